@@ -1,0 +1,143 @@
+//! The one error type: a TensorFlow status code, the node at fault, and the cause.
+
+use std::fmt;
+
+/// The result of anything that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// TensorFlow's status codes, with their numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Code {
+    Cancelled = 1,
+    Unknown = 2,
+    InvalidArgument = 3,
+    DeadlineExceeded = 4,
+    NotFound = 5,
+    AlreadyExists = 6,
+    PermissionDenied = 7,
+    ResourceExhausted = 8,
+    FailedPrecondition = 9,
+    Aborted = 10,
+    OutOfRange = 11,
+    Unimplemented = 12,
+    Internal = 13,
+    Unavailable = 14,
+    DataLoss = 15,
+}
+
+impl fmt::Display for Code {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+/// Why a file could not be read, or a program could not be compiled or run.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Error(Box<Details>);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Details {
+    code: Code,
+    message: String,
+    node: Option<String>,
+    notes: Vec<String>,
+    only_if_reached: bool,
+}
+
+/// Deep recursion would otherwise bury the cause under a thousand notes.
+const MAX_NOTES: usize = 12;
+
+impl Error {
+    /// An error that names no node yet.
+    pub fn new(code: Code, message: impl Into<String>) -> Self {
+        let message = message.into();
+        Self(Box::new(Details { code, message, node: None, notes: vec![], only_if_reached: false }))
+    }
+
+    /// The status code that TensorFlow would give.
+    pub fn code(&self) -> Code {
+        self.0.code
+    }
+
+    /// The cause, without the node or the notes.
+    pub fn message(&self) -> &str {
+        &self.0.message
+    }
+
+    /// The name of the node at fault, if there is one.
+    pub fn node(&self) -> Option<&str> {
+        self.0.node.as_deref()
+    }
+
+    /// Blames `node`, unless a node further in has already been blamed.
+    #[doc(hidden)]
+    pub fn at(mut self, node: impl Into<String>) -> Self {
+        self.0.node.get_or_insert_with(|| node.into());
+        self
+    }
+
+    /// Puts a subject, such as a file name, before the cause.
+    #[doc(hidden)]
+    pub fn about(mut self, subject: impl fmt::Display) -> Self {
+        self.0.message = format!("{subject}: {}", self.0.message);
+        self
+    }
+
+    /// Adds a line on where the failure happened, such as a loop's trip or a caller.
+    #[doc(hidden)]
+    pub fn note(mut self, note: impl Into<String>) -> Self {
+        match self.0.notes.len() {
+            ..MAX_NOTES => self.0.notes.push(note.into()),
+            MAX_NOTES => self.0.notes.push("...".into()),
+            _ => {}
+        }
+        self
+    }
+
+    /// Marks a failure found while compiling that counts only if control reaches it, such as a
+    /// shape mismatch in a branch that may never be taken.
+    #[doc(hidden)]
+    pub fn only_if_reached(mut self) -> Self {
+        self.0.only_if_reached = true;
+        self
+    }
+
+    #[doc(hidden)]
+    pub fn is_only_if_reached(&self) -> bool {
+        self.0.only_if_reached
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(node) = self.node() {
+            write!(f, "node '{node}': ")?;
+        }
+        f.write_str(self.message())?;
+        self.0.notes.iter().try_for_each(|note| write!(f, "\n  {note}"))
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// Builds an [`Error`]: `err!(NotFound, "no node '{name}'")`. The default code is `InvalidArgument`.
+#[macro_export]
+macro_rules! err {
+    ($code:ident, $($format:tt)+) => { $crate::Error::new($crate::Code::$code, format!($($format)+)) };
+    ($($format:tt)+) => { $crate::err!(InvalidArgument, $($format)+) };
+}
+
+/// Returns early with an [`err!`].
+#[macro_export]
+macro_rules! bail {
+    ($($error:tt)+) => { return Err($crate::err!($($error)+)) };
+}
+
+/// Returns early with an [`err!`] unless the condition holds.
+#[macro_export]
+macro_rules! ensure {
+    ($condition:expr, $($error:tt)+) => {
+        if $condition {} else { $crate::bail!($($error)+) }
+    };
+}

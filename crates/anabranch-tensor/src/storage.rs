@@ -1,0 +1,70 @@
+//! The memory behind a tensor: a vector of ours, or a foreign buffer that is never written.
+#![allow(unsafe_code)]
+
+use std::any::Any;
+
+use crate::{DType, Element};
+
+pub(crate) struct Storage {
+    dtype: DType,
+    /// Points to `len` aligned, initialised elements of `dtype` for as long as `_owner` lives.
+    data: *mut u8,
+    len: usize,
+    foreign: bool,
+    _owner: Box<dyn Any + Send + Sync>,
+}
+
+// SAFETY: the elements are `Send + Sync`, and are written only through `&mut self`.
+unsafe impl Send for Storage {}
+// SAFETY: as above.
+unsafe impl Sync for Storage {}
+
+impl Storage {
+    pub fn owned<T: Element>(mut elements: Vec<T>) -> Self {
+        let (data, len) = (elements.as_mut_ptr().cast(), elements.len());
+        Self { dtype: T::DTYPE, data, len, foreign: false, _owner: Box::new(elements) }
+    }
+
+    /// # Safety
+    /// See [`Tensor::from_foreign`](crate::Tensor::from_foreign).
+    pub unsafe fn foreign(
+        dtype: DType,
+        data: *const u8,
+        len: usize,
+        owner: Box<dyn Any + Send + Sync>,
+    ) -> Self {
+        // An empty foreign buffer may be null, which a slice may not.
+        let data = if len == 0 { std::ptr::dangling::<u128>().cast() } else { data };
+        Self { dtype, data: data.cast_mut(), len, foreign: true, _owner: owner }
+    }
+
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    pub fn is_foreign(&self) -> bool {
+        self.foreign
+    }
+
+    pub fn elements<T: Element>(&self) -> Option<&[T]> {
+        // SAFETY: the invariant on `data`; `Element` is sealed, so the dtype identifies `T`.
+        (T::DTYPE == self.dtype)
+            .then(|| unsafe { std::slice::from_raw_parts(self.data.cast(), self.len) })
+    }
+
+    pub fn elements_mut<T: Element>(&mut self) -> Option<&mut [T]> {
+        // SAFETY: as in `elements`, and memory that is not foreign is ours alone.
+        (T::DTYPE == self.dtype && !self.foreign)
+            .then(|| unsafe { std::slice::from_raw_parts_mut(self.data.cast(), self.len) })
+    }
+
+    pub fn bytes(&self) -> Option<&[u8]> {
+        // SAFETY: the invariant on `data`; every element type but a string is plain, unpadded data.
+        (self.dtype != DType::String)
+            .then(|| unsafe { std::slice::from_raw_parts(self.data, self.len * self.dtype.size()) })
+    }
+}
