@@ -63,7 +63,8 @@ impl Shape {
     /// Whether a tensor of this shape can have these dimensions.
     pub fn admits(&self, dims: &[usize]) -> bool {
         self.dims().is_none_or(|ours| {
-            ours.len() == dims.len() && ours.iter().zip(dims).all(|(a, b)| a.is_none_or(|a| a == *b))
+            ours.len() == dims.len()
+                && ours.iter().zip(dims).all(|(a, b)| a.is_none_or(|a| a == *b))
         })
     }
 

@@ -185,7 +185,8 @@ fn wrong_dtype<T: Element>(actual: DType) -> Error {
 
 impl PartialEq for Tensor {
     fn eq(&self, other: &Self) -> bool {
-        self.dims == other.dims && dispatch!(self.dtype(), T => self.data::<T>() == other.data::<T>())
+        self.dims == other.dims
+            && dispatch!(self.dtype(), T => self.data::<T>() == other.data::<T>())
     }
 }
 
