@@ -1,0 +1,26 @@
+//! The TensorFlow-shaped graph (names, attrs, devices, control edges, a function library) and its
+//! rewrites. Ops, attrs and fields that it does not know pass through untouched.
+
+mod attr;
+mod data_type;
+mod def;
+mod function;
+mod graph;
+mod instantiate;
+mod library;
+mod node;
+mod op_table;
+mod signature;
+mod tensor_attr;
+mod validate;
+
+pub use attr::{Attr, Attrs, FromAttr, FuncRef};
+pub use data_type::DataType;
+pub use def::{FunctionDef, NodeDef, split_tensor_name};
+pub use function::Function;
+pub use graph::{Graph, Module, Versions};
+pub use library::Library;
+pub use node::{Node, NodeId, Port};
+pub use op_table::{op_names, op_signature};
+pub use signature::{ArgDef, ArgType, AttrDef, Signature};
+pub use tensor_attr::TensorAttr;
