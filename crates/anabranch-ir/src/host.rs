@@ -1,0 +1,121 @@
+//! Operations outside the primitives, which both engines run by calling Rust.
+
+use std::any::Any;
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::ops::Deref;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anabranch_tensor::{Result, bail, ensure};
+
+use crate::{Builder, Datum, Effects, Type, Value};
+
+pub trait HostOp: Any + Send + Sync {
+    fn name(&self) -> &str;
+
+    fn result_types(&self, args: &[&Type]) -> Result<Vec<Type>>;
+
+    /// The arguments may be views of the caller's memory: whatever is stored for later must be
+    /// [`detached`](Datum::detached), which the caller may skip only if `effects` is repeatable.
+    fn run(&self, args: &[Datum], env: &Env) -> Result<Vec<Datum>>;
+
+    fn effects(&self) -> Effects {
+        Effects::MAY_FAIL
+    }
+
+    /// The cotangent of each argument, given those of the results; `None` stands for zero.
+    /// What it builds is linear in `cotangents`, which is how forward mode is derived from it.
+    fn pullback(
+        &self,
+        _builder: &mut Builder,
+        _args: &[Value],
+        _results: &[Value],
+        _cotangents: &[Option<Value>],
+    ) -> Result<Vec<Option<Value>>> {
+        bail!(NotFound, "{} has no derivative", self.name())
+    }
+
+    /// Why this runs a part of the graph outside native code, if that is what it does.
+    fn fallback(&self) -> Option<String> {
+        None
+    }
+}
+
+/// A shared host op, equal only to itself.
+#[derive(Clone)]
+pub struct Host(Arc<dyn HostOp>);
+
+impl Host {
+    pub fn new(op: impl HostOp) -> Self {
+        Self(Arc::new(op))
+    }
+
+    pub fn downcast<T: HostOp>(&self) -> Option<&T> {
+        (&*self.0 as &dyn Any).downcast_ref()
+    }
+}
+
+impl Deref for Host {
+    type Target = dyn HostOp;
+
+    fn deref(&self) -> &Self::Target {
+        &*self.0
+    }
+}
+
+impl PartialEq for Host {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Host {}
+
+impl Hash for Host {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        Arc::as_ptr(&self.0).cast::<()>().hash(state);
+    }
+}
+
+impl fmt::Debug for Host {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+/// The settings of one call.
+#[derive(Clone, Copy, Debug)]
+pub struct Env<'a> {
+    /// Set from outside to stop the call. Every loop looks at it on each trip.
+    pub stop: &'a AtomicBool,
+    /// How many more calls may nest.
+    pub calls_left: usize,
+}
+
+impl Env<'_> {
+    /// Fails with `Cancelled` once the call has been told to stop.
+    pub fn check_stop(&self) -> Result<()> {
+        ensure!(!self.stop.load(Ordering::Relaxed), Cancelled, "the run was interrupted");
+        Ok(())
+    }
+
+    /// The settings inside a call to `function`.
+    pub fn enter(self, function: &str) -> Result<Self> {
+        self.check_stop()?;
+        let Some(calls_left) = self.calls_left.checked_sub(1) else {
+            bail!(
+                ResourceExhausted,
+                "calls to '{function}' nest too deeply; does its recursion end?"
+            )
+        };
+        Ok(Self { calls_left, ..self })
+    }
+}
+
+impl Default for Env<'_> {
+    fn default() -> Self {
+        static NEVER: AtomicBool = AtomicBool::new(false);
+        Self { stop: &NEVER, calls_left: 1000 }
+    }
+}

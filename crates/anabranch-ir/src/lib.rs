@@ -1,0 +1,38 @@
+//! Typed SSA with `case` and `while` regions and calls, over a closed set of primitives.
+//!
+//! A [`Program`] is made by a [`Builder`], which infers types, folds and deduplicates, and is never
+//! changed afterwards: a pass reads one program and writes another through a [`Rebuilder`].
+//! Instructions run in order. A region may use any value of the regions around it.
+
+mod builder;
+mod datum;
+mod effects;
+mod host;
+mod infer;
+mod origin;
+mod prim;
+mod program;
+mod rebuild;
+mod types;
+
+pub use builder::{Builder, Folder, LoopPart};
+pub use datum::{Datum, List, Variable};
+pub use effects::Effects;
+pub use host::{Env, Host, HostOp};
+pub use infer::{Operand, infer};
+pub use origin::Origin;
+pub use prim::{Binary, Combine, Compare, ConvSpec, Indexing, Padding, Prim, Reduction, Unary};
+pub use program::{
+    Case, CustomGradient, Derivative, Function, FunctionId, Inst, Mode, Op, Program, Region, Value,
+    ValueTable, Values, While,
+};
+pub use rebuild::{Pass, Rebuilder, rebuild};
+pub use types::Type;
+
+/// How deep regions may nest within one function.
+pub const MAX_NESTING: usize = 256;
+
+/// Runs `f` with stack to spare. Every recursion into a region or a call goes through this.
+pub fn deeper<R>(f: impl FnOnce() -> R) -> R {
+    stacker::maybe_grow(512 << 10, 8 << 20, f)
+}
