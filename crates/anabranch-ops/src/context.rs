@@ -1,0 +1,202 @@
+//! What a translation is given: the builder, the node's attrs, and the values of its inputs.
+//!
+//! A translation handles only known ranks, and constant axes, permutations and paddings. It asks
+//! for them with the `known_*` methods and passes their errors on; where the answer is not known
+//! until run time, the node is translated then instead. So it must ask before it adds an effect.
+
+use std::any::Any;
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+
+use anabranch_graph::{ArgType, Attr, DataType, FromAttr, Node, op_signature};
+use anabranch_ir::{Builder, Type, Value, Values};
+use anabranch_tensor::{Dim, Error, Result, Shape, Tensor, bail, ensure, err, normalize_axis};
+use smallvec::smallvec;
+
+use crate::Resources;
+use crate::registry::{self, Translation};
+
+/// Dereferences to the builder.
+pub struct Context<'a> {
+    builder: &'a mut Builder,
+    node: &'a Node,
+    inputs: &'a [Value],
+    resources: &'a Resources,
+    /// The calls that lead to the node, which with its name identify its state.
+    scope: &'a str,
+    /// The value whose rank or content was asked for in vain.
+    pub(crate) wanted: Option<Value>,
+    /// What is known of the outputs' shapes even if the node must wait for run time.
+    pub(crate) promised: Vec<Shape>,
+}
+
+impl Deref for Context<'_> {
+    type Target = Builder;
+
+    fn deref(&self) -> &Builder {
+        self.builder
+    }
+}
+
+impl DerefMut for Context<'_> {
+    fn deref_mut(&mut self) -> &mut Builder {
+        self.builder
+    }
+}
+
+impl<'a> Context<'a> {
+    pub fn node(&self) -> &'a Node {
+        self.node
+    }
+
+    /// An attr, or the op's default for it.
+    pub fn attr<T: FromAttr<'a>>(&self, name: &str) -> Result<T> {
+        self.node.get(name)
+    }
+
+    pub fn input(&self, index: usize) -> Result<Value> {
+        self.inputs.get(index).copied().ok_or_else(|| err!("input {index} is missing"))
+    }
+
+    /// The first `N` inputs: `let [x, y] = cx.inputs()?`.
+    pub fn inputs<const N: usize>(&self) -> Result<[Value; N]> {
+        self.inputs.first_chunk().copied().ok_or_else(|| err!("{N} inputs are needed"))
+    }
+
+    pub fn all_inputs(&self) -> &'a [Value] {
+        self.inputs
+    }
+
+    /// What is known of a tensor's shape, which may be nothing.
+    pub fn shape(&self, x: Value) -> Shape {
+        self.ty(x).shape().cloned().unwrap_or_default()
+    }
+
+    pub fn known_rank(&mut self, x: Value) -> Result<usize> {
+        Ok(self.known_dims(x)?.len())
+    }
+
+    /// What is known of each dimension.
+    pub fn known_dims(&mut self, x: Value) -> Result<Vec<Dim>> {
+        self.dtype(x)?;
+        self.shape(x).dims().map(<[_]>::to_vec).ok_or_else(|| self.defer(x))
+    }
+
+    /// The size of one axis. Ask only where a size found at run time will not do.
+    pub fn known_dim(&mut self, x: Value, axis: usize) -> Result<usize> {
+        let dims = self.known_dims(x)?;
+        dims[normalize_axis(axis as i64, dims.len())?].ok_or_else(|| self.defer(x))
+    }
+
+    pub fn known_tensor(&mut self, x: Value) -> Result<Tensor> {
+        self.as_constant(x).cloned().ok_or_else(|| self.defer(x))
+    }
+
+    /// The elements of an integer tensor of any rank.
+    pub fn known_ints(&mut self, x: Value) -> Result<Vec<i64>> {
+        if self.ty(x).element_count() == Some(0) {
+            return Ok(vec![]);
+        }
+        self.known_tensor(x)?.to_i64s()
+    }
+
+    /// The only element of an integer tensor.
+    pub fn known_int(&mut self, x: Value) -> Result<i64> {
+        match self.known_ints(x)?[..] {
+            [n] => Ok(n),
+            _ => bail!("expected one integer, got {}", self.ty(x)),
+        }
+    }
+
+    /// Says what the outputs' shapes will be, so that they stay known if a later question has to
+    /// wait for run time.
+    pub fn promise(&mut self, shapes: impl IntoIterator<Item = Shape>) {
+        self.promised = shapes.into_iter().collect();
+    }
+
+    fn defer(&mut self, wanted: Value) -> Error {
+        self.wanted = Some(wanted);
+        err!(Internal, "an operand is not known until run time")
+    }
+
+    /// State that this node keeps for the whole session.
+    pub fn state<T: Any + Send + Sync>(&self, make: impl FnOnce() -> T) -> Arc<T> {
+        self.resources.get_or_make(&format!("{}{}", self.scope, self.node.name), make)
+    }
+
+    /// State that nodes share by their attrs `container` and `shared_name`, or else this node's.
+    pub fn shared<T: Any + Send + Sync>(&self, make: impl FnOnce() -> T) -> Result<Arc<T>> {
+        Ok(self.resources.get_or_make(&resource_name(self.node)?, make))
+    }
+
+    /// The type of each output by the op's signature, with no shapes.
+    pub fn output_types(&self) -> Result<Vec<Type>> {
+        let Some(signature) = op_signature(&self.node.op) else {
+            bail!(Internal, "{} has no signature", self.node.op)
+        };
+        Ok(signature.output_types(&self.node.attrs)?.into_iter().map(widest_type).collect())
+    }
+
+    pub(crate) fn new(
+        builder: &'a mut Builder,
+        node: &'a Node,
+        inputs: &'a [Value],
+        resources: &'a Resources,
+        scope: &'a str,
+    ) -> Self {
+        Self { builder, node, inputs, resources, scope, wanted: None, promised: vec![] }
+    }
+
+    /// Runs the node's translation.
+    pub(crate) fn translate(&mut self) -> Result<Values> {
+        let Some(op) = registry::find(&self.node.op) else {
+            bail!(NotFound, "op {} is not supported", self.node.op)
+        };
+        match op.translation {
+            Translation::Single(translate) => Ok(smallvec![translate(self)?]),
+            Translation::Multiple(translate) => translate(self),
+        }
+    }
+}
+
+/// The name under which a node's resource is shared.
+pub(crate) fn resource_name(node: &Node) -> Result<String> {
+    let text = |name| node.get_opt::<&[u8]>(name).map(Option::unwrap_or_default);
+    let name = Some(text("shared_name")?).filter(|name| !name.is_empty());
+    let name = String::from_utf8_lossy(name.unwrap_or(node.name.as_bytes()));
+    Ok(match text("container")? {
+        b"" | b"localhost" => name.into(),
+        container => format!("{}/{name}", String::from_utf8_lossy(container)),
+    })
+}
+
+/// The type of everything that can travel along an edge of this type.
+pub(crate) fn widest_type(ty: DataType) -> Type {
+    match ty.dtype() {
+        Some(dtype) if !ty.is_ref() => Type::Tensor(dtype, Shape::UNKNOWN),
+        _ => Type::Any,
+    }
+}
+
+/// Adds a stateless TensorFlow op, for a translation or a pullback that is written in terms of
+/// another: `apply(b, "Digamma", [], &[x])`. Attrs that give the inputs' types may be left out.
+pub fn apply<'n>(
+    builder: &mut Builder,
+    op: &str,
+    attrs: impl IntoIterator<Item = (&'n str, Attr)>,
+    inputs: &[Value],
+) -> Result<Values> {
+    let mut node = Node::new(builder.origin().name().unwrap_or(op), op, []);
+    node.attrs = attrs.into_iter().collect();
+    let signature = op_signature(op).ok_or_else(|| err!(Internal, "{op} has no signature"))?;
+    let mut position = 0;
+    for arg in &signature.inputs {
+        ensure!(position <= inputs.len(), Internal, "{op} is given too few inputs");
+        let dtype = inputs.get(position).and_then(|&input| builder.ty(input).dtype());
+        if let (ArgType::Attr(name), Some(dtype)) = (&arg.ty, dtype) {
+            node.attrs.set(name, dtype);
+        }
+        position += signature.arg_len(arg, &node.attrs)?;
+    }
+    Context::new(builder, &node, inputs, &Resources::default(), "").translate()
+}

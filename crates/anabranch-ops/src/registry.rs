@@ -1,0 +1,60 @@
+//! The table of supported ops: one entry, and one translation, for each.
+
+use std::sync::LazyLock;
+
+use anabranch_ir::{Value, Values};
+use anabranch_tensor::Result;
+use rustc_hash::FxHashMap;
+
+use crate::Context;
+use crate::families::FAMILIES;
+
+pub(crate) struct Op {
+    name: &'static str,
+    pub(crate) translation: Translation,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Translation {
+    Single(fn(&mut Context) -> Result<Value>),
+    Multiple(fn(&mut Context) -> Result<Values>),
+}
+
+/// An op with one output.
+pub(crate) const fn op(name: &'static str, translate: fn(&mut Context) -> Result<Value>) -> Op {
+    Op { name, translation: Translation::Single(translate) }
+}
+
+/// An op with no output, or several.
+pub(crate) const fn multi(name: &'static str, translate: fn(&mut Context) -> Result<Values>) -> Op {
+    Op { name, translation: Translation::Multiple(translate) }
+}
+
+static INDEX: LazyLock<FxHashMap<&str, &Op>> =
+    LazyLock::new(|| FAMILIES.iter().flat_map(|(_, ops)| *ops).map(|op| (op.name, op)).collect());
+
+pub(crate) fn find(name: &str) -> Option<&'static Op> {
+    INDEX.get(name).copied()
+}
+
+/// Whether the op of this name can run.
+pub fn is_supported(name: &str) -> bool {
+    INDEX.contains_key(name)
+}
+
+/// The family and name of every op that can run.
+pub fn supported_ops() -> impl Iterator<Item = (&'static str, &'static str)> {
+    FAMILIES.iter().flat_map(|(family, ops)| ops.iter().map(|op| (*family, op.name)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_op_has_one_entry() {
+        let mut seen = std::collections::BTreeSet::new();
+        let twice: Vec<_> = supported_ops().filter(|(_, name)| !seen.insert(*name)).collect();
+        assert_eq!(twice, []);
+    }
+}

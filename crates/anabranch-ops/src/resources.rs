@@ -1,0 +1,25 @@
+//! The state that a session keeps between calls: variables, tables, queues and random streams.
+
+use std::any::{Any, TypeId};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use rustc_hash::FxHashMap;
+
+type Shared = Arc<dyn Any + Send + Sync>;
+
+/// Objects by type and name. Clones share them.
+#[derive(Clone, Default)]
+pub struct Resources(Arc<Mutex<FxHashMap<(TypeId, String), Shared>>>);
+
+impl Resources {
+    /// The `T` of this name, which `make` makes if there is none yet.
+    pub fn get_or_make<T: Any + Send + Sync>(
+        &self,
+        name: &str,
+        make: impl FnOnce() -> T,
+    ) -> Arc<T> {
+        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let entry = all.entry((TypeId::of::<T>(), name.into())).or_insert_with(|| Arc::new(make()));
+        entry.clone().downcast().expect("the key holds the type")
+    }
+}
