@@ -1,0 +1,209 @@
+//! Checkpoints: an index `PREFIX.index`, and shards `PREFIX.data-00000-of-00001` with the elements.
+//! Reading verifies every checksum, and puts partitioned variables back together.
+
+mod slice;
+mod table;
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{Read, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+
+use anabranch_graph::DataType;
+use anabranch_tensor::{Bytes, DType, Dims, Result, Tensor, element_count, ensure, err, memory};
+
+use self::slice::Slice;
+pub(crate) use self::table::is_table;
+use self::table::{Table, mask};
+use crate::files::{io_error, write_atomically};
+use crate::proto::{decode_shape, encode_shape};
+use crate::wire::{self, Writer};
+
+/// Tensors by their keys.
+pub type Tensors = BTreeMap<String, Tensor>;
+
+fn with_suffix(prefix: &Path, suffix: &str) -> PathBuf {
+    let mut path = prefix.as_os_str().to_owned();
+    path.push(suffix);
+    path.into()
+}
+
+pub(crate) fn index_path(prefix: &Path) -> PathBuf {
+    with_suffix(prefix, ".index")
+}
+
+pub(crate) fn shard_path(prefix: &Path, shard: i64, shards: i64) -> PathBuf {
+    with_suffix(prefix, &format!(".data-{shard:05}-of-{shards:05}"))
+}
+
+/// The part of `tensor` that an element of RestoreV2's `shape_and_slices` asks for.
+pub fn slice_of(tensor: &Tensor, spec: &str) -> Result<Tensor> {
+    if spec.is_empty() { Ok(tensor.clone()) } else { Slice::parse(spec)?.cut(tensor) }
+}
+
+/// An open checkpoint.
+pub struct Reader {
+    prefix: PathBuf,
+    index: Table,
+    shards: i64,
+}
+
+impl Reader {
+    pub fn open(prefix: &Path) -> Result<Self> {
+        let path = index_path(prefix);
+        let bytes = fs::read(&path).map_err(|error| io_error(&path, error))?;
+        let explained = |error| {
+            crate::sniff::by_signature(&bytes).filter(|_| !is_table(&bytes)).unwrap_or(error)
+        };
+        Self::from_index(prefix, &bytes).map_err(|error| explained(error).about(path.display()))
+    }
+
+    /// A checkpoint whose index file has these contents.
+    pub fn from_index(prefix: &Path, index: &[u8]) -> Result<Self> {
+        let index = table::read(index)?;
+        let header = index.get(&vec![]).ok_or_else(|| err!(DataLoss, "the index has no header"))?;
+        let is_little_endian = wire::int_at(header, 2)? == 0;
+        ensure!(is_little_endian, Unimplemented, "big-endian checkpoints are not supported");
+        Ok(Self { prefix: prefix.into(), shards: wire::int_at(header, 1)?, index })
+    }
+
+    /// The tensor under `key`.
+    pub fn get(&self, key: &str) -> Result<Tensor> {
+        let entry = self.index.get(key.as_bytes()).filter(|_| !key.is_empty());
+        let entry = entry.ok_or_else(|| err!(NotFound, "the checkpoint has no tensor '{key}'"))?;
+        self.assemble(key, entry).map_err(|error| {
+            error.note(format!("reading '{key}' from checkpoint {}", self.prefix.display()))
+        })
+    }
+
+    /// Every tensor of a type that we can hold.
+    pub fn read_all(&self) -> Result<Tensors> {
+        // The header's key is empty, and the key of a slice starts with a zero.
+        let entries = self.index.range(vec![1]..).filter_map(|(key, entry)| {
+            let is_held = wire::int_at(entry, 1).map(|n| DataType(n as i32).dtype().is_some());
+            str::from_utf8(key).ok().filter(|_| is_held != Ok(false))
+        });
+        entries.map(|key| Ok((key.to_owned(), self.get(key)?))).collect()
+    }
+
+    fn assemble(&self, key: &str, entry: &[u8]) -> Result<Tensor> {
+        let mut parts = vec![];
+        for slice in wire::all_at(entry, 7)? {
+            let slice = Slice::decode(slice)?;
+            let entry = self.index.get(&slice.key(key));
+            parts.push((
+                slice,
+                self.read(entry.ok_or_else(|| err!(DataLoss, "a slice is missing"))?)?,
+            ));
+        }
+        if parts.is_empty() {
+            return self.read(entry);
+        }
+        let (dtype, dims) = type_of(entry)?;
+        let stored: usize = parts.iter().map(|(_, part)| part.len()).sum();
+        ensure!(stored == element_count(&dims)?, DataLoss, "the slices do not cover the tensor");
+        let mut whole = Tensor::zeros(dtype, &dims)?;
+        parts.iter().try_for_each(|(slice, part)| slice.paste(part, &mut whole))?;
+        Ok(whole)
+    }
+
+    fn read(&self, entry: &[u8]) -> Result<Tensor> {
+        let (dtype, dims) = type_of(entry)?;
+        let path = shard_path(&self.prefix, wire::int_at(entry, 3)?, self.shards);
+        let bytes =
+            read_range(&path, wire::int_at(entry, 4)? as u64, wire::int_at(entry, 5)? as u64)?;
+        let stated = wire::find(entry, 6)?.map_or(Ok([0; 4]), wire::Field::fixed32)?;
+        let decode = || {
+            let (tensor, crc) = match dtype {
+                DType::String => decode_strings(&bytes, &dims)?,
+                _ => (Tensor::from_bytes(dtype, &dims, &bytes)?, crc32c::crc32c(&bytes)),
+            };
+            ensure!(
+                mask(crc) == stated,
+                DataLoss,
+                "the file is corrupt: a checksum does not match"
+            );
+            Ok(tensor)
+        };
+        decode().map_err(|error| error.about(path.display()))
+    }
+}
+
+fn type_of(entry: &[u8]) -> Result<(DType, Dims)> {
+    let dtype = DataType(wire::int_at(entry, 1)? as i32).to_dtype()?;
+    Ok((dtype, decode_shape(wire::bytes_at(entry, 2)?)?.to_fixed().ok_or_else(wire::truncated)?))
+}
+
+fn read_range(path: &Path, offset: u64, size: u64) -> Result<Vec<u8>> {
+    let failed = |error| io_error(path, error);
+    let mut file = File::open(path).map_err(failed)?;
+    let (actual, needed) = (file.metadata().map_err(failed)?.len(), offset.saturating_add(size));
+    if actual < needed {
+        let mut start = vec![];
+        file.take(256).read_to_end(&mut start).map_err(failed)?;
+        let what = crate::sniff::by_signature(&start);
+        let truncated = err!(DataLoss, "the file is truncated: it has {actual} bytes of {needed}");
+        let error = what.into_iter().fold(truncated, |error, what| error.note(what.message()));
+        return Err(error.about(path.display()));
+    }
+    let mut bytes = memory::with_capacity(size as usize)?;
+    file.seek(SeekFrom::Start(offset)).map_err(failed)?;
+    file.take(size).read_to_end(&mut bytes).map_err(failed)?;
+    Ok(bytes)
+}
+
+/// Strings are stored as their lengths, a checksum of those, and their bytes. Checksums cover the
+/// lengths as fixed-width integers.
+fn checksum_of_lengths(lengths: &[u64]) -> u32 {
+    lengths.iter().fold(0, |crc, &length| {
+        let width = if u32::try_from(length).is_ok() { 4 } else { 8 };
+        crc32c::crc32c_append(crc, &length.to_le_bytes()[..width])
+    })
+}
+
+fn decode_strings(mut bytes: &[u8], dims: &[usize]) -> Result<(Tensor, u32)> {
+    let lengths = (0..element_count(dims)?).map(|_| wire::take_varint(&mut bytes));
+    let lengths = lengths.collect::<Result<Vec<_>>>()?;
+    let crc = crc32c::crc32c_append(checksum_of_lengths(&lengths), bytes);
+    wire::take(&mut bytes, 4)?;
+    let strings = lengths.into_iter().map(|length| wire::take(&mut bytes, length).map(Bytes::from));
+    Ok((Tensor::new(dims, strings.collect::<Result<_>>()?)?, crc))
+}
+
+/// Appends a tensor's elements to a shard, and gives their checksum.
+fn append(tensor: &Tensor, shard: &mut Writer) -> Result<u32> {
+    let Ok(strings) = tensor.data::<Bytes>() else {
+        shard.raw(tensor.bytes()?);
+        return Ok(crc32c::crc32c(tensor.bytes()?));
+    };
+    let lengths: Vec<_> = strings.iter().map(|string| string.len() as u64).collect();
+    lengths.iter().for_each(|&length| shard.varint(length));
+    let (crc, start) = (checksum_of_lengths(&lengths), shard.0.len());
+    shard.raw(&mask(crc));
+    strings.iter().for_each(|string| shard.raw(string));
+    Ok(crc32c::crc32c_append(crc, &shard.0[start..]))
+}
+
+/// Writes a checkpoint of one shard.
+pub fn write(prefix: &Path, tensors: &Tensors) -> Result<()> {
+    let header = Writer::build(|w| {
+        w.int(1, 1);
+        w.message(3, |version| version.int(1, 1));
+    });
+    let (mut index, mut shard) = (Table::from([(vec![], header)]), Writer::default());
+    for (key, tensor) in tensors {
+        ensure!(!key.is_empty(), "a tensor in a checkpoint needs a name");
+        let offset = shard.0.len();
+        let crc = append(tensor, &mut shard)?;
+        let entry = Writer::build(|w| {
+            w.int(1, DataType::from(tensor.dtype()).0.into());
+            w.message(2, |w| encode_shape(&tensor.shape(), w));
+            w.int_unless_zero(4, offset as i64);
+            w.int_unless_zero(5, (shard.0.len() - offset) as i64);
+            w.fixed32(6, mask(crc));
+        });
+        index.insert(key.clone().into(), entry);
+    }
+    write_atomically(&shard_path(prefix, 0, 1), &shard.0)?;
+    write_atomically(&index_path(prefix), &table::write(&index))
+}
