@@ -1,0 +1,10 @@
+//! Runs tensor programs whose branches and loops depend on their data as native code.
+//!
+//! A [`Model`] is a TensorFlow graph with its variables and signatures, read from a file.
+#![warn(missing_docs)]
+
+mod model;
+
+pub use anabranch_tensor::{Bytes, Complex32, Complex64, bf16, f16};
+pub use anabranch_tensor::{Code, DType, Element, Error, Result, Shape, Tensor};
+pub use model::{Model, SignatureInfo, TensorInfo};

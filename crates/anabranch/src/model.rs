@@ -1,0 +1,111 @@
+//! A model as a value: read from files, described, and written back.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use anabranch_formats::{self as formats, StoredModel};
+use anabranch_tensor::{DType, Result, Shape};
+
+/// A graph with its functions, signatures, assets and the values that its variables start with.
+///
+/// Cloning is cheap. A session keeps the model as it was when the session was opened.
+#[derive(Clone)]
+pub struct Model(Arc<StoredModel>);
+
+/// The inputs and outputs that a SavedModel offers under one name.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct SignatureInfo {
+    /// The inputs by key.
+    pub inputs: BTreeMap<String, TensorInfo>,
+    /// The outputs by key.
+    pub outputs: BTreeMap<String, TensorInfo>,
+}
+
+/// What a model says about one of its tensors.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct TensorInfo {
+    /// The name by which it is fed or fetched, such as `x:0`.
+    pub name: String,
+    /// The type of its elements, unless it is one that no [`Tensor`](crate::Tensor) can hold.
+    pub dtype: Option<DType>,
+    /// What is known of its shape.
+    pub shape: Shape,
+}
+
+impl Model {
+    /// Reads a GraphDef (binary or text, whatever its extension), a `.meta` file with the checkpoint
+    /// beside it, or a SavedModel. Of a SavedModel's several graphs, this takes the one tagged `serve`.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        StoredModel::load(path.as_ref(), None).map(Self::from_stored)
+    }
+
+    /// Like [`load`](Self::load), taking the SavedModel's graph that has exactly these tags.
+    pub fn load_with_tags(path: impl AsRef<Path>, tags: &[&str]) -> Result<Self> {
+        StoredModel::load(path.as_ref(), Some(tags)).map(Self::from_stored)
+    }
+
+    /// Reads the contents of a GraphDef file, binary or text.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        StoredModel::decode(bytes).map(Self::from_stored)
+    }
+
+    /// Writes a binary GraphDef if `path` ends in `.pb`, a text one if it ends in `.pbtxt`, and
+    /// otherwise a SavedModel folder. The same model always gives the same bytes, and a failure
+    /// leaves what was at `path` as it was.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        self.0.save(path.as_ref())
+    }
+
+    /// The tags of the SavedModel's graph that this is.
+    pub fn tags(&self) -> &[String] {
+        &self.0.tags
+    }
+
+    /// The signatures by name.
+    pub fn signatures(&self) -> BTreeMap<String, SignatureInfo> {
+        let describe = |tensors: &BTreeMap<String, formats::TensorInfo>| {
+            let describe = |info: &formats::TensorInfo| TensorInfo {
+                name: info.name.clone(),
+                dtype: info.dtype.dtype(),
+                shape: info.shape.clone(),
+            };
+            tensors.iter().map(|(key, info)| (key.clone(), describe(info))).collect()
+        };
+        let signatures = self.0.signatures.iter().map(|(name, def)| {
+            let (inputs, outputs) = (describe(def.inputs()), describe(def.outputs()));
+            (name.clone(), SignatureInfo { inputs, outputs })
+        });
+        signatures.collect()
+    }
+
+    #[doc(hidden)]
+    pub fn from_stored(stored: StoredModel) -> Self {
+        Self(Arc::new(stored))
+    }
+
+    #[doc(hidden)]
+    pub fn stored(&self) -> &StoredModel {
+        &self.0
+    }
+
+    /// The contents for editing, which are copied first if a clone or a session shares them.
+    #[doc(hidden)]
+    pub fn stored_mut(&mut self) -> &mut StoredModel {
+        Arc::make_mut(&mut self.0)
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Model")
+            .field("nodes", &self.0.module.graph.len())
+            .field("functions", &self.0.module.library.len())
+            .field("variables", &self.0.variables.len())
+            .field("signatures", &self.0.signatures.keys())
+            .finish()
+    }
+}
