@@ -1,0 +1,95 @@
+//! The element types that kernels take.
+//!
+//! A generic function is compiled in the crate that calls it, with that crate's settings. So each
+//! type carries a table of its inner loops, and those are compiled here, once and optimised.
+
+use std::fmt::Debug;
+
+use bytemuck::Pod;
+
+use crate::conv::ConvLoops;
+use crate::math::MathLoops;
+use crate::matmul::Tiles;
+use crate::reduce::ReduceLoops;
+
+/// A type that can be reduced and added: `f32`, `f64`, `i32`, `i64`, and `u8` (which serves `bool`).
+pub trait Number:
+    Pod + PartialOrd + Debug + Send + Sync + num_traits::Num + num_traits::Bounded
+{
+    /// Not above any value: minus infinity for floats.
+    const BOTTOM: Self;
+    /// Not below any value: infinity for floats.
+    const TOP: Self;
+
+    /// Addition that wraps on integers.
+    fn plus(self, other: Self) -> Self;
+    /// Multiplication that wraps on integers.
+    fn times(self, other: Self) -> Self;
+
+    #[doc(hidden)]
+    fn reduce_loops() -> &'static ReduceLoops<Self>;
+}
+
+macro_rules! number {
+    ($type:ty, $bottom:ident, $top:ident, $plus:path, $times:path) => {
+        impl Number for $type {
+            const BOTTOM: Self = Self::$bottom;
+            const TOP: Self = Self::$top;
+
+            #[inline(always)]
+            fn plus(self, other: Self) -> Self {
+                $plus(self, other)
+            }
+
+            #[inline(always)]
+            fn times(self, other: Self) -> Self {
+                $times(self, other)
+            }
+
+            fn reduce_loops() -> &'static ReduceLoops<Self> {
+                static LOOPS: ReduceLoops<$type> = ReduceLoops::NEW;
+                &LOOPS
+            }
+        }
+    };
+}
+
+number!(f32, NEG_INFINITY, INFINITY, std::ops::Add::add, std::ops::Mul::mul);
+number!(f64, NEG_INFINITY, INFINITY, std::ops::Add::add, std::ops::Mul::mul);
+number!(i32, MIN, MAX, i32::wrapping_add, i32::wrapping_mul);
+number!(i64, MIN, MAX, i64::wrapping_add, i64::wrapping_mul);
+number!(u8, MIN, MAX, u8::wrapping_add, u8::wrapping_mul);
+
+/// `f32` or `f64`.
+pub trait Float: Number + num_traits::Float {
+    #[doc(hidden)]
+    fn tiles() -> &'static Tiles<Self>;
+    #[doc(hidden)]
+    fn conv_loops() -> &'static ConvLoops<Self>;
+    #[doc(hidden)]
+    fn math_loops() -> &'static MathLoops<Self>;
+}
+
+macro_rules! float {
+    ($type:ty, $tiles:ident) => {
+        impl Float for $type {
+            #[inline]
+            fn tiles() -> &'static Tiles<Self> {
+                &crate::matmul::$tiles[crate::Level::get() as usize]
+            }
+
+            fn conv_loops() -> &'static ConvLoops<Self> {
+                static LOOPS: ConvLoops<$type> = ConvLoops::NEW;
+                &LOOPS
+            }
+
+            fn math_loops() -> &'static MathLoops<Self> {
+                static LOOPS: MathLoops<$type> = MathLoops::new();
+                &LOOPS
+            }
+        }
+    };
+}
+
+float!(f32, F32_TILES);
+float!(f64, F64_TILES);

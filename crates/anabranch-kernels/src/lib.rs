@@ -1,0 +1,37 @@
+//! Number crunching on slices: what compiled code calls when a tensor is too big for registers.
+//!
+//! Every kernel writes into an output that the caller provides and allocates nothing once the
+//! calling threads' scratch space has grown to fit. Results never depend on the number of threads
+//! or on which thread ran what. The instruction set is chosen at run time (see [`Level`]).
+//!
+//! Slices too short for the stated shape are a bug in the caller, and panic. Bad *data*, such as an
+//! index out of range, is reported in the result.
+
+#![allow(unsafe_code)]
+
+mod conv;
+mod element;
+mod math;
+mod matmul;
+mod movement;
+mod reduce;
+mod scratch;
+mod simd;
+mod softmax;
+mod team;
+
+pub use conv::{
+    Conv, PackedFilter, Pool, Window, average_pool, average_pool_gradient, conv2d,
+    conv2d_filter_gradient, conv2d_input_gradient, conv2d_packed, max_pool, max_pool_gradient,
+    max_pool_select,
+};
+pub use element::{Float, Number};
+pub use math::{Function, map, map_in_place};
+pub use matmul::{Addend, Batch, Matrix, Output, Packed, batch_matmul, matmul, matmul_packed};
+pub use movement::{
+    BadIndex, Indices, StridedCopy, compress, count_nonzero, gather, nonzero, scatter_add,
+};
+pub use reduce::{Axes, Extreme, Positions, Reduction, arg_reduce, reduce};
+pub use simd::Level;
+pub use softmax::{log_softmax, softmax};
+pub use team::Team;

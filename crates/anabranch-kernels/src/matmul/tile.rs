@@ -1,0 +1,302 @@
+//! The register tiles behind every product and convolution.
+//!
+//! A tile holds a few rows by a few vectors of the output in registers while it walks the depth.
+//! Each output element is one chain of multiply-adds in order of depth, whatever the tile's shape,
+//! so how a product is cut into tiles and tasks does not change its result.
+
+use std::ptr;
+
+use num_traits::Zero;
+
+use crate::simd::{Portable, Vector};
+
+/// The most rows of any tile.
+pub(crate) const MAX_ROWS: usize = 8;
+
+/// A right-hand side seen as panels two vectors wide. A row-major matrix is one too, with panels
+/// side by side.
+#[derive(Clone, Copy)]
+pub(crate) struct Panels<T> {
+    pub data: *const T,
+    pub depth_stride: usize,
+    pub panel_stride: usize,
+}
+
+// SAFETY: it is a shared view of plain numbers.
+unsafe impl<T: Sync> Sync for Panels<T> {}
+
+/// `count` steps of `stride` elements through the left-hand side.
+#[derive(Clone, Copy)]
+pub(crate) struct Steps {
+    pub count: usize,
+    pub stride: usize,
+}
+
+impl Steps {
+    pub const ONCE: Self = Self { count: 1, stride: 0 };
+}
+
+/// The operands of `out = a × b + addend` for up to [`MAX_ROWS`] rows.
+#[derive(Clone, Copy)]
+pub(crate) struct Tile<T> {
+    /// Where each row of the left-hand side starts.
+    pub a: [*const T; MAX_ROWS],
+    /// A row is three nested walks, outermost first. A matrix needs one; a convolution's window
+    /// needs them all.
+    pub depth: [Steps; 3],
+    pub b: Panels<T>,
+    pub out: *mut T,
+    pub out_stride: usize,
+    /// Null if there is none.
+    pub addend: *const T,
+    pub addend_stride: usize,
+}
+
+impl<T> Tile<T> {
+    /// A tile with no rows or output yet.
+    pub fn new(depth: [Steps; 3], b: Panels<T>, out_stride: usize) -> Self {
+        let (a, out, addend) = ([ptr::null(); MAX_ROWS], ptr::null_mut(), ptr::null());
+        Self { a, depth, b, out, out_stride, addend, addend_stride: 0 }
+    }
+}
+
+/// Computes the columns from the second argument to the third.
+type Kernel<T> = unsafe fn(&Tile<T>, usize, usize);
+/// The dot products of one vector with four others, all of the given length.
+type Dots<T> = unsafe fn(*const T, [*const T; 4], usize) -> [T; 4];
+
+/// The kernels for one element type and instruction set. Arrays are indexed by rows less one.
+pub struct Tiles<T: 'static> {
+    pub(crate) lanes: usize,
+    /// The most rows whose sums for a whole panel fit in registers.
+    pub(crate) rows: usize,
+    /// One vector, or part of one.
+    narrow: [Kernel<T>; MAX_ROWS],
+    panel: &'static [Kernel<T>],
+    /// With few rows, one panel has too few sums to hide the latency of a multiply-add.
+    two_panels: [Kernel<T>; 3],
+    four_panels: Kernel<T>,
+    pub(crate) dots: Dots<T>,
+    /// Copies rows of a row-major matrix into panels.
+    pub(crate) pack: unsafe fn(Panels<T>, Panels<T>, usize, usize),
+}
+
+impl<T> Tiles<T> {
+    pub(crate) fn panel_width(&self) -> usize {
+        2 * self.lanes
+    }
+
+    /// The most rows that [`Self::run`] takes with this many columns.
+    pub(crate) fn rows_for(&self, columns: usize) -> usize {
+        if columns < self.panel_width() { MAX_ROWS } else { self.rows }
+    }
+
+    /// Computes `rows` rows by `columns` columns.
+    ///
+    /// # Safety
+    /// `rows` is within `1..=rows_for(columns)`, and the tile's pointers are valid for that shape.
+    #[inline]
+    pub(crate) unsafe fn run(&self, tile: &Tile<T>, rows: usize, columns: usize) {
+        let mut done = 0;
+        let mut cover = |kernel: Kernel<T>, end: usize| {
+            if done < end {
+                // SAFETY: the table is for this processor, and the caller vouches for the tile.
+                unsafe { kernel(tile, done, end) };
+                done = end;
+            }
+        };
+        // Panel widths are powers of two.
+        let whole = |panels: usize| columns & !(panels * self.panel_width() - 1);
+        if rows == 1 {
+            cover(self.four_panels, whole(4));
+        }
+        if let Some(&kernel) = self.two_panels.get(rows - 1) {
+            cover(kernel, whole(2));
+        }
+        if whole(1) > 0 {
+            cover(self.panel[rows - 1], whole(1));
+        }
+        cover(self.narrow[rows - 1], columns);
+    }
+}
+
+/// Covers `start..end` with tiles of `ROWS` by `VECTORS`. Only a tile of one vector may be ragged.
+#[inline(always)]
+unsafe fn multiply<V: Vector, const ROWS: usize, const VECTORS: usize>(
+    tile: &Tile<V::Element>,
+    start: usize,
+    end: usize,
+) {
+    let Panels { data, depth_stride, panel_stride } = tile.b;
+    let [outer, middle, inner] = tile.depth;
+    let mut column = start;
+    // SAFETY: the conditions of `Tiles::run` cover every element read or written. Pointers that
+    // step past the end after their last use wrap.
+    unsafe {
+        while column < end {
+            let lanes = V::LANES.min(end - column);
+            let mask = V::mask(lanes);
+            let load = |from| if VECTORS == 1 { V::load_masked(from, mask) } else { V::load(from) };
+            let vector = column / V::LANES;
+            let mut b = data.wrapping_add(vector / 2 * panel_stride + vector % 2 * V::LANES);
+            let mut sums = [[V::splat(Zero::zero()); VECTORS]; ROWS];
+            for y in 0..outer.count {
+                for x in 0..middle.count {
+                    let mut at = y * outer.stride + x * middle.stride;
+                    for _ in 0..inner.count {
+                        let mut right = [V::splat(Zero::zero()); VECTORS];
+                        for (v, right) in right.iter_mut().enumerate() {
+                            *right = load(b.add(v / 2 * panel_stride + v % 2 * V::LANES));
+                        }
+                        for row in 0..ROWS {
+                            let left = V::splat(*tile.a[row].add(at));
+                            for v in 0..VECTORS {
+                                sums[row][v] = left.mul_add(right[v], sums[row][v]);
+                            }
+                        }
+                        at += inner.stride;
+                        b = b.wrapping_add(depth_stride);
+                    }
+                }
+            }
+            if !tile.addend.is_null() {
+                for row in 0..ROWS {
+                    let addend = tile.addend.add(row * tile.addend_stride + column);
+                    for v in 0..VECTORS {
+                        sums[row][v] = sums[row][v].add(load(addend.add(v * V::LANES)));
+                    }
+                }
+            }
+            for row in 0..ROWS {
+                let out = tile.out.add(row * tile.out_stride + column);
+                for v in 0..VECTORS {
+                    // Masked stores are slow on AMD's AVX2, so a full vector avoids them.
+                    if VECTORS == 1 && lanes < V::LANES {
+                        sums[row][v].store_masked(out, mask);
+                    } else {
+                        sums[row][v].store(out.add(v * V::LANES));
+                    }
+                }
+            }
+            column += VECTORS * V::LANES;
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn dots<V: Vector>(
+    shared: *const V::Element,
+    others: [*const V::Element; 4],
+    len: usize,
+) -> [V::Element; 4] {
+    // SAFETY: all five pointers are valid for `len` elements, and the masks stop there.
+    unsafe {
+        let mut sums = [[V::splat(Zero::zero()); 2]; 4];
+        let mut at = 0;
+        while at + 2 * V::LANES <= len {
+            for half in 0..2 {
+                let left = V::load(shared.add(at));
+                for i in 0..4 {
+                    sums[i][half] = left.mul_add(V::load(others[i].add(at)), sums[i][half]);
+                }
+                at += V::LANES;
+            }
+        }
+        while at < len {
+            let mask = V::mask(V::LANES.min(len - at));
+            let left = V::load_masked(shared.add(at), mask);
+            for i in 0..4 {
+                sums[i][0] = left.mul_add(V::load_masked(others[i].add(at), mask), sums[i][0]);
+            }
+            at += V::LANES;
+        }
+        let mut totals = [Zero::zero(); 4];
+        for i in 0..4 {
+            totals[i] = sums[i][0].add(sums[i][1]).total();
+        }
+        totals
+    }
+}
+
+#[inline(always)]
+unsafe fn pack<V: Vector>(
+    from: Panels<V::Element>,
+    to: Panels<V::Element>,
+    depth: usize,
+    columns: usize,
+) {
+    /// Rows copied together, so that both sides move through whole runs of cache lines.
+    const BAND: usize = 8;
+    for first in (0..depth).step_by(BAND) {
+        for vector in 0..columns.div_ceil(V::LANES) {
+            let place = |panels: Panels<V::Element>, row: usize| {
+                let column = vector / 2 * panels.panel_stride + vector % 2 * V::LANES;
+                panels.data.wrapping_add(row * panels.depth_stride + column)
+            };
+            // SAFETY: `from` holds `depth` by `columns`, and `to` the same in whole vectors.
+            unsafe {
+                let mask = V::mask(V::LANES.min(columns - vector * V::LANES));
+                for row in first..depth.min(first + BAND) {
+                    V::load_masked(place(from, row), mask).store(place(to, row).cast_mut());
+                }
+            }
+        }
+    }
+}
+
+/// The table for one vector type, with its kernels compiled under the given attribute.
+macro_rules! tiles {
+    ($(#[$features:meta])? $vector:ty, rows: $($rows:literal)*) => {{
+        type T = <$vector as Vector>::Element;
+        $(#[$features])?
+        unsafe fn kernel<const R: usize, const N: usize>(tile: &Tile<T>, start: usize, end: usize) {
+            // SAFETY: the conditions are passed on.
+            unsafe { multiply::<$vector, R, N>(tile, start, end) }
+        }
+        $(#[$features])?
+        unsafe fn dots_kernel(shared: *const T, others: [*const T; 4], len: usize) -> [T; 4] {
+            // SAFETY: the conditions are passed on.
+            unsafe { dots::<$vector>(shared, others, len) }
+        }
+        $(#[$features])?
+        unsafe fn pack_kernel(from: Panels<T>, to: Panels<T>, depth: usize, columns: usize) {
+            // SAFETY: the conditions are passed on.
+            unsafe { pack::<$vector>(from, to, depth, columns) }
+        }
+        Tiles {
+            lanes: <$vector>::LANES,
+            rows: [$($rows),*].len(),
+            narrow: [
+                kernel::<1, 1>, kernel::<2, 1>, kernel::<3, 1>, kernel::<4, 1>,
+                kernel::<5, 1>, kernel::<6, 1>, kernel::<7, 1>, kernel::<8, 1>,
+            ],
+            panel: &[$(kernel::<$rows, 2>),*],
+            two_panels: [kernel::<1, 4>, kernel::<2, 4>, kernel::<3, 4>],
+            four_panels: kernel::<1, 8>,
+            dots: dots_kernel,
+            pack: pack_kernel,
+        }
+    }};
+}
+
+/// One table for each `Level` that the target has, in the order of that enum.
+macro_rules! levels {
+    ($portable:ty, $avx2:ident, $avx512:ident) => {
+        &[
+            #[cfg(not(target_arch = "x86_64"))]
+            tiles!($portable, rows: 1 2 3 4 5 6 7 8),
+            #[cfg(target_arch = "x86_64")]
+            tiles!($portable, rows: 1 2 3 4),
+            #[cfg(target_arch = "x86_64")]
+            tiles!(#[target_feature(enable = "avx2,fma")] std::arch::x86_64::$avx2, rows: 1 2 3 4 5 6),
+            #[cfg(target_arch = "x86_64")]
+            tiles!(
+                #[target_feature(enable = "avx512f")] std::arch::x86_64::$avx512,
+                rows: 1 2 3 4 5 6 7 8
+            ),
+        ]
+    };
+}
+
+pub(crate) static F32_TILES: &[Tiles<f32>] = levels!(Portable<f32, 4>, __m256, __m512);
+pub(crate) static F64_TILES: &[Tiles<f64>] = levels!(Portable<f64, 2>, __m256d, __m512d);

@@ -1,0 +1,129 @@
+//! Transposes a matrix in blocks, so that both sides use whole cache lines.
+
+use std::ops::Range;
+
+use super::with_constant_size;
+
+/// The start of a matrix and the distance between its rows, in elements.
+type Source = (*const u8, isize);
+type Destination = (*mut u8, isize);
+
+/// Copies element `[row][column]` of `from` to `[column][row]` of `to`; an element is `size` bytes.
+///
+/// # Safety
+/// Both matrices are valid for that shape, and do not overlap.
+pub(crate) unsafe fn transpose(
+    size: usize,
+    from: Source,
+    to: Destination,
+    rows: usize,
+    columns: usize,
+) {
+    const BLOCK: usize = 32;
+    for row in (0..rows).step_by(BLOCK) {
+        for column in (0..columns).step_by(BLOCK) {
+            let (rows, columns) = (row..rows.min(row + BLOCK), column..columns.min(column + BLOCK));
+            // SAFETY: the block lies in the matrices.
+            unsafe {
+                let (row_end, column_end) =
+                    in_registers(size, from, to, rows.clone(), columns.clone());
+                one_by_one(size, from, to, rows.start..row_end, column_end..columns.end);
+                one_by_one(size, from, to, row_end..rows.end, columns);
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn offset(size: usize, stride: isize, row: usize, column: usize) -> isize {
+    (row as isize * stride + column as isize) * size as isize
+}
+
+unsafe fn one_by_one(
+    size: usize,
+    from: Source,
+    to: Destination,
+    rows: Range<usize>,
+    columns: Range<usize>,
+) {
+    with_constant_size!(size => for row in rows {
+        for column in columns.clone() {
+            // SAFETY: the element lies in the caller's block.
+            unsafe {
+                let element = from.0.offset(offset(size, from.1, row, column));
+                element.copy_to_nonoverlapping(to.0.offset(offset(size, to.1, column, row)), size);
+            }
+        }
+    });
+}
+
+/// Transposes the whole squares that vector shuffles can, and returns where they end.
+#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
+unsafe fn in_registers(
+    size: usize,
+    from: Source,
+    to: Destination,
+    rows: Range<usize>,
+    columns: Range<usize>,
+) -> (usize, usize) {
+    #[cfg(target_arch = "x86_64")]
+    if crate::Level::get() >= crate::Level::Avx2 {
+        // SAFETY: the processor has AVX2, and the caller vouches for the block.
+        match size {
+            4 => return unsafe { avx2::squares::<4>(from, to, rows, columns) },
+            8 => return unsafe { avx2::squares::<8>(from, to, rows, columns) },
+            _ => {}
+        }
+    }
+    (rows.start, columns.start)
+}
+
+#[cfg(target_arch = "x86_64")]
+mod avx2 {
+    use std::arch::x86_64::*;
+    use std::ops::Range;
+
+    use super::{Destination, Source, offset};
+
+    /// Works on strips of 16 bytes by one vector's worth of rows. Loading two rows into the halves
+    /// of each vector leaves only shuffles within halves.
+    #[target_feature(enable = "avx2")]
+    pub(super) unsafe fn squares<const SIZE: usize>(
+        from: Source,
+        to: Destination,
+        rows: Range<usize>,
+        columns: Range<usize>,
+    ) -> (usize, usize) {
+        let half = 16 / SIZE;
+        let (row_end, column_end) =
+            (rows.end - rows.len() % (2 * half), columns.end - columns.len() % half);
+        for column in (columns.start..column_end).step_by(half) {
+            for row in (rows.start..row_end).step_by(2 * half) {
+                // SAFETY: the strip lies in the caller's block.
+                unsafe {
+                    let source = |i| from.0.offset(offset(SIZE, from.1, row + i, column)).cast();
+                    let load = |i| _mm256_loadu2_m128i(source(i + half), source(i));
+                    let store = |i, vector| {
+                        _mm256_storeu_si256(
+                            to.0.offset(offset(SIZE, to.1, column + i, row)).cast(),
+                            vector,
+                        );
+                    };
+                    let store_pair = |i, a, b| {
+                        store(i, _mm256_unpacklo_epi64(a, b));
+                        store(i + 1, _mm256_unpackhi_epi64(a, b));
+                    };
+                    let (a, b) = (load(0), load(1));
+                    if SIZE == 8 {
+                        store_pair(0, a, b);
+                    } else {
+                        let (c, d) = (load(2), load(3));
+                        store_pair(0, _mm256_unpacklo_epi32(a, b), _mm256_unpacklo_epi32(c, d));
+                        store_pair(2, _mm256_unpackhi_epi32(a, b), _mm256_unpackhi_epi32(c, d));
+                    }
+                }
+            }
+        }
+        (row_end, column_end)
+    }
+}

@@ -1,0 +1,50 @@
+//! Working memory aligned to cache lines, and a per-thread stock of it that outlives calls.
+
+use std::cell::RefCell;
+
+use bytemuck::{Pod, Zeroable};
+
+#[derive(Clone, Copy)]
+#[repr(C, align(64))]
+struct Line([u8; 64]);
+
+// SAFETY: a `Line` is 64 plain bytes with no padding.
+unsafe impl Zeroable for Line {}
+// SAFETY: as above.
+unsafe impl Pod for Line {}
+
+/// A buffer that only grows.
+#[derive(Default)]
+pub(crate) struct Buffer(Vec<Line>);
+
+impl Buffer {
+    /// Room for `len` elements, whose values are arbitrary.
+    pub fn reserve<T: Pod>(&mut self, len: usize) -> &mut [T] {
+        let lines = (len * size_of::<T>()).div_ceil(size_of::<Line>());
+        if lines > self.0.len() {
+            self.0.clear();
+            self.0.resize(lines, Line::zeroed());
+        }
+        &mut bytemuck::cast_slice_mut(&mut self.0)[..len]
+    }
+
+    pub fn as_ptr<T>(&self) -> *const T {
+        self.0.as_ptr().cast()
+    }
+}
+
+thread_local! {
+    /// A stack, since a kernel that holds scratch may call another.
+    static STOCK: RefCell<Vec<Buffer>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Lends `work` room for `len` elements, whose values are arbitrary.
+pub(crate) fn with_scratch<T: Pod, R>(len: usize, work: impl FnOnce(&mut [T]) -> R) -> R {
+    if len == 0 {
+        return work(&mut []);
+    }
+    let mut buffer = STOCK.with_borrow_mut(Vec::pop).unwrap_or_default();
+    let result = work(buffer.reserve(len));
+    STOCK.with_borrow_mut(|stock| stock.push(buffer));
+    result
+}

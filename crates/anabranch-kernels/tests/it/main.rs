@@ -1,0 +1,33 @@
+//! Every kernel against plain loops, on seeded shapes.
+
+mod allocation;
+mod conv;
+mod math;
+mod matmul;
+mod movement;
+mod reduce;
+mod team;
+
+use anabranch_kernels::{Float, Level};
+use fastrand::Rng;
+
+/// Small whole numbers, whose sums are exact in any order, so results can be compared for equality.
+fn whole_numbers<T: Float>(rng: &mut Rng, len: usize) -> Vec<T> {
+    (0..len).map(|_| T::from(rng.i8(-4..=4)).unwrap()).collect()
+}
+
+/// The level is fixed for a process, so the lower ones are tested in children.
+#[test]
+fn lower_levels_pass_too() {
+    if std::env::var_os("ANABRANCH_SIMD").is_some() {
+        return;
+    }
+    for (level, name) in [(Level::Portable, "portable"), (Level::Avx2, "avx2")] {
+        if level < Level::get() {
+            let mut tests = std::process::Command::new(std::env::current_exe().unwrap());
+            let output =
+                tests.args(["--skip", "team::"]).env("ANABRANCH_SIMD", name).output().unwrap();
+            assert!(output.status.success(), "{name}: {}", String::from_utf8_lossy(&output.stdout));
+        }
+    }
+}
