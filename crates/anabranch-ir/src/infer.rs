@@ -7,7 +7,7 @@
 use anabranch_tensor::{DType, Dim, Dims, Result, Shape, Tensor, bail, ensure, err};
 use smallvec::{SmallVec, smallvec};
 
-use crate::{Binary, Compare, ConvSpec, Effects, Indexing, Prim, Reduction, Type};
+use crate::{Binary, Combine, Compare, ConvSpec, Effects, Indexing, Prim, Reduction, Type};
 
 /// What is known of an operand.
 #[derive(Clone, Debug)]
@@ -208,6 +208,7 @@ fn result_types(prim: &Prim, args: &[Operand]) -> Result<SmallVec<[Type; 1]>> {
         (Prim::SumTo, [x, shape]) => {
             let ((dtype, from), to) = (x.tensor()?, shape.shape()?);
             check_broadcasts(&to, from)?;
+            Binary::Sub.result(dtype).ok_or_else(|| undefined("sum", dtype))?;
             Type::Tensor(dtype, to)
         }
         (Prim::Iota(dtype), [len]) => Type::Tensor(*dtype, Shape::from_iter([len.size()?])),
@@ -239,14 +240,16 @@ fn result_types(prim: &Prim, args: &[Operand]) -> Result<SmallVec<[Type; 1]>> {
             check_slice(along(dims, *axis)?, start.index()?, len, *stride)?;
             Type::Tensor(dtype, with_dim(dims, *axis, len))
         }
-        (Prim::UpdateSlice { axis, stride, .. }, [x, update, start]) => {
+        (Prim::UpdateSlice { axis, stride, combine }, [x, update, start]) => {
+            check_combines(*combine, x)?;
             let (dims, len) = (x.ranked()?.1, along(update.ranked()?.1, *axis)?);
             check_slice(along(dims, *axis)?, start.index()?, len, *stride)?;
             agree(&Type::Tensor(x.tensor()?.0, with_dim(dims, *axis, len)), update.ty)?;
             x.ty.clone()
         }
         (Prim::Gather(indexing), [x, indices]) => gathered(x, indices, indexing)?,
-        (Prim::Scatter(indexing, _), [x, indices, updates]) => {
+        (Prim::Scatter(indexing, combine), [x, indices, updates]) => {
+            check_combines(*combine, x)?;
             agree(&gathered(x, indices, indexing)?, updates.ty)?;
             x.ty.clone()
         }
@@ -383,6 +386,13 @@ fn agree(expected: &Type, actual: &Type) -> Result<Type> {
     let both = expected.meet(actual);
     ensure!(both != Type::Never, "expected {expected}, got {actual}");
     Ok(both)
+}
+
+fn check_combines(combine: Combine, x: &Operand) -> Result<()> {
+    let dtype = x.tensor()?.0;
+    let defined = combine.binary().is_none_or(|op| op.result(dtype).is_some());
+    ensure!(defined, "{} is not defined on {dtype}", combine.name());
+    Ok(())
 }
 
 fn common_dtype(args: &[Operand]) -> Result<DType> {

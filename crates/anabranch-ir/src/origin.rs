@@ -41,6 +41,14 @@ impl Origin {
             .fold(error.at(name), |error, caller| error.note(format!("inside '{}'", caller.name)))
     }
 
+    /// Notes in `error` that this loop failed on a trip, counted from 0.
+    pub fn on_trip(&self, error: Error, trip: u64) -> Error {
+        error.note(match self.name() {
+            Some(name) => format!("on trip {trip} of loop '{name}'"),
+            None => format!("on trip {trip} of a loop"),
+        })
+    }
+
     fn chain(&self) -> impl Iterator<Item = &Node> {
         std::iter::successors(self.0.as_deref(), |node| node.caller.0.as_deref())
     }

@@ -70,6 +70,7 @@ pub enum Prim {
         axes: Dims,
     },
     /// `x`. The position of the first maximum or minimum along `axis`, which must not be empty.
+    /// NaN never wins: the search starts from position 0 and the reduction's identity.
     ArgReduce {
         op: Reduction,
         axis: usize,

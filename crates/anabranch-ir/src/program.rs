@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use anabranch_tensor::Tensor;
+use anabranch_tensor::{DType, Result, Tensor};
 use smallvec::SmallVec;
 
 use crate::{Effects, Origin, Prim, Type};
@@ -172,6 +172,17 @@ pub enum Op {
 pub struct Case {
     pub selector: Value,
     pub branches: Vec<Region>,
+}
+
+impl Case {
+    /// The branch that `selector` picks among `branches`.
+    pub fn taken(selector: &Tensor, branches: usize) -> Result<usize> {
+        let index = match selector.dtype() {
+            DType::Bool => selector.item::<bool>()?.into(),
+            _ => selector.item::<i32>()?,
+        };
+        Ok(usize::try_from(index).unwrap_or(usize::MAX).min(branches - 1))
+    }
 }
 
 /// Both regions take the carries, which start as `inits`. `cond` gives a bool scalar, `body` gives

@@ -63,8 +63,7 @@ impl Builder {
     ) -> Result<Values> {
         self.check_selector(selector, branches)?;
         if let Some(known) = self.as_constant(selector).filter(|_| self.folder.is_some()) {
-            let index = known.item::<i32>().or_else(|_| known.item::<bool>().map(i32::from))?;
-            let taken = usize::try_from(index).unwrap_or(usize::MAX).min(branches - 1);
+            let taken = Case::taken(known, branches)?;
             return deeper(|| build(self, taken));
         }
         let regions = (0..branches).map(|branch| self.region(&[], count, |b, _| build(b, branch)));

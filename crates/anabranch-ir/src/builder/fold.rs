@@ -108,7 +108,11 @@ impl Builder {
                 let (zero, shape) = (self.constant(Tensor::zeros(dtype, &[])?), self.shape_of(x)?);
                 self.broadcast(zero, shape)?
             }
-            (Prim::Accumulate, _) if effects == Effects::NONE => self.add(x, args[1])?,
+            (Prim::Accumulate, _)
+                if effects == Effects::NONE && ty.dtype() != Some(DType::Bool) =>
+            {
+                self.add(x, args[1])?
+            }
             (Prim::ListLen, _) if let Type::List { len: Some(len), .. } = *self.ty(x) => {
                 self.int(len as i64)
             }

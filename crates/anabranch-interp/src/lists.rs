@@ -1,0 +1,174 @@
+//! Lists, by the rules of TensorFlow's TensorList. Indices have been checked.
+
+use std::sync::Arc;
+
+use anabranch_ir::{Binary, Datum, List, Type};
+use anabranch_tensor::{DType, Dims, Result, Shape, Tensor, bail, ensure, err, memory};
+
+use crate::elementwise::binary;
+use crate::movement::{extract, insert};
+use crate::strided::View;
+
+/// The list for changing, copied first if something else holds it.
+pub fn edit(list: &mut Datum) -> Result<&mut List> {
+    match list {
+        Datum::List(list) => Ok(Arc::make_mut(list)),
+        other => bail!("expected a list, got {}", other.ty()),
+    }
+}
+
+/// What a partial shape operand says.
+pub fn partial_shape(operand: &Datum) -> Result<Shape> {
+    let operand = operand.tensor()?;
+    let dims = operand.to_i64s()?.into_iter().map(|dim| usize::try_from(dim).ok());
+    Ok(if operand.rank() == 0 { Shape::UNKNOWN } else { dims.collect() })
+}
+
+pub fn element_shape(list: &List) -> Tensor {
+    match list.element_shape.dims() {
+        Some(dims) => {
+            Tensor::vector(dims.iter().map(|dim| dim.map_or(-1, |dim| dim as i64)).collect())
+        }
+        None => Tensor::scalar(-1i64),
+    }
+}
+
+pub fn from_tensor(x: &Tensor, element_shape: Shape) -> Result<List> {
+    let mut items = memory::with_capacity(x.dims()[0])?;
+    for row in 0..x.dims()[0] {
+        items.push(Some(extract(x, &row_view(x.dims(), row), &x.dims()[1..])?.into()));
+    }
+    Ok(List { items, element_shape, max_len: None })
+}
+
+fn row_view(dims: &[usize], row: usize) -> View {
+    let mut view = View::dense(dims).sliced(0, row as isize, 1);
+    view.steps.remove(0);
+    view
+}
+
+/// `ty` is the static type of the result.
+pub fn stack(list: &List, dtype: DType, hint: &Shape, ty: &Type) -> Result<Tensor> {
+    let rows = ty.shape().and_then(Shape::dims).and_then(|dims| dims.get(1..));
+    let row = element_dims(
+        list,
+        hint,
+        &rows.map_or(Shape::UNKNOWN, |dims| dims.iter().copied().collect()),
+    )?;
+    let dims = [&[list.items.len()], &row[..]].concat();
+    let mut result = Tensor::zeros(dtype, &dims)?;
+    for (i, item) in list.items.iter().enumerate() {
+        let Some(item) = item.as_ref().map(Datum::tensor).transpose()? else { continue };
+        let fits = item.dtype() == dtype && item.dims() == &row[..];
+        ensure!(fits, "cannot stack a {} as a {}", Type::of(item), Type::fixed(dtype, &row));
+        insert(&mut result, &row_view(&dims, i), item, None)?;
+    }
+    Ok(result)
+}
+
+/// The dimensions of an unwritten element.
+fn element_dims(list: &List, hint: &Shape, typed: &Shape) -> Result<Dims> {
+    let mut shape = both(&list.element_shape, hint)?;
+    if shape.to_fixed().is_none() {
+        shape = both(&shape, typed)?;
+    }
+    if shape.to_fixed().is_none() {
+        for item in list.items.iter().flatten() {
+            shape = both(&shape, &item.tensor()?.shape())?;
+        }
+    }
+    shape.to_fixed().ok_or_else(|| {
+        err!("a list has no written element, and its element shape {shape} is not fully defined")
+    })
+}
+
+fn both(a: &Shape, b: &Shape) -> Result<Shape> {
+    a.meet(b).ok_or_else(|| err!("a list's elements have incompatible shapes {a} and {b}"))
+}
+
+/// What `item`, which is or was in `list`, reads as.
+pub fn read(list: &List, item: Option<Datum>, hint: &Shape, ty: &Type) -> Result<Datum> {
+    match (item, ty) {
+        (Some(item), _) => Ok(item),
+        (None, Type::Tensor(dtype, shape)) => {
+            Ok(Tensor::zeros(*dtype, &element_dims(list, hint, shape)?)?.into())
+        }
+        (None, Type::List { len, .. }) => {
+            Ok(List { items: memory::filled(None, len.unwrap_or(0))?, ..List::default() }.into())
+        }
+        (None, _) => bail!("this element of the list was never written"),
+    }
+}
+
+/// `datum`, if it is a value of `ty`.
+pub fn checked(datum: Datum, ty: &Type) -> Result<Datum> {
+    ensure!(datum.fits(ty), "expected {ty}, got {}", datum.ty());
+    Ok(datum)
+}
+
+pub fn set(list: &mut List, index: usize, item: Datum) -> Result<()> {
+    if let Datum::Tensor(item) = &item {
+        let promised = &list.element_shape;
+        ensure!(
+            promised.admits(item.dims()),
+            "an element of shape {} is incompatible with a list of {promised}",
+            item.shape()
+        );
+    }
+    list.items[index] = Some(item);
+    Ok(())
+}
+
+pub fn push(list: &mut List, item: Datum) -> Result<()> {
+    let len = list.items.len();
+    ensure!(list.max_len.is_none_or(|max| len < max), "cannot push onto a full list of {len}");
+    resize(list, len + 1)?;
+    set(list, len, item)
+}
+
+pub fn resize(list: &mut List, len: usize) -> Result<()> {
+    let bytes = len.saturating_mul(size_of::<Option<Datum>>());
+    if bytes > memory::budget()
+        || list.items.try_reserve(len.saturating_sub(list.items.len())).is_err()
+    {
+        return Err(memory::exhausted(bytes));
+    }
+    list.items.resize(len, None);
+    Ok(())
+}
+
+/// A handle has no zero, and stays as it is.
+pub fn zeros_like(mut x: Datum) -> Result<Datum> {
+    match &mut x {
+        Datum::Tensor(x) => *x = Tensor::zeros(x.dtype(), x.dims())?,
+        Datum::List(list) => {
+            for item in &mut Arc::make_mut(list).items {
+                *item = item.take().map(zeros_like).transpose()?;
+            }
+        }
+        Datum::Variable(_) | Datum::Opaque(_) => {}
+    }
+    Ok(x)
+}
+
+pub fn accumulate(x: Datum, y: Datum) -> Result<Datum> {
+    match (x, y) {
+        (Datum::Tensor(x), Datum::Tensor(y)) if x.dtype() == y.dtype() && x.dims() == y.dims() => {
+            let op = if x.dtype() == DType::Bool { Binary::Or } else { Binary::Add };
+            let dims = Dims::from_slice(x.dims());
+            Ok(binary(op, x, y, &dims)?.into())
+        }
+        (Datum::List(x), Datum::List(y)) if x.items.len() == y.items.len() => {
+            let mut sum = Arc::unwrap_or_clone(x);
+            sum.element_shape = both(&sum.element_shape, &y.element_shape)?;
+            for (item, other) in sum.items.iter_mut().zip(&y.items) {
+                *item = match (item.take(), other.clone()) {
+                    (Some(x), Some(y)) => Some(accumulate(x, y)?),
+                    (x, y) => x.or(y),
+                };
+            }
+            Ok(sum.into())
+        }
+        (x, y) => bail!("cannot add {} and {}", x.ty(), y.ty()),
+    }
+}
