@@ -155,7 +155,7 @@ fn fold_lanes<T: Copy, const N: usize>(
 }
 
 #[inline(always)]
-fn lanes_at<T, const N: usize>(input: &[T], at: usize) -> &[T; N] {
+pub(crate) fn lanes_at<T, const N: usize>(input: &[T], at: usize) -> &[T; N] {
     input[at..].first_chunk().expect("the shape was checked")
 }
 
@@ -183,7 +183,7 @@ pub(crate) fn fold_row<T: Copy>(row: &[T], identity: T, combine: impl Fn(T, T) -
 
 /// The starts of strips of `width` that cover `0..len`. The last may overlap the one before.
 #[inline(always)]
-fn strips(len: usize, width: usize) -> impl Iterator<Item = usize> {
+pub(crate) fn strips(len: usize, width: usize) -> impl Iterator<Item = usize> {
     (0..len.div_ceil(width)).map(move |strip| (strip * width).min(len - width))
 }
 

@@ -2,8 +2,10 @@
 
 use std::ops::Range;
 
-use super::{Conv, pixel, pixel_mut, pixels_of};
+use super::window::Place;
+use super::{Conv, Window, pixel, pixel_mut, pixels_of};
 use crate::Float;
+use crate::reduce::{lanes_at, strips};
 use crate::simd::vectorized;
 
 /// `sums[c] += narrow[c / multiplier] * wide[c]`
@@ -24,29 +26,59 @@ fn add_products<T: Float>(narrow: &[T], wide: &[T], sums: &mut [T]) {
     }
 }
 
-pub(super) fn forward<T: Float>(
-    conv: &Conv,
-    pixels: Range<usize>,
+/// One output pixel when each channel has one filter, summed in registers `N` channels at a time.
+#[inline(always)]
+fn in_strips<T: Float, const N: usize>(
+    window: &Window,
+    place: Place,
     [input, filter]: [&[T]; 2],
     out: &mut [T],
 ) {
-    let Conv { window, in_channels, out_channels, .. } = *conv;
-    out.fill(T::zero());
+    let channels = out.len();
+    for first in strips(channels, N) {
+        let mut sums = [T::zero(); N];
+        window.for_each_tap(
+            place,
+            #[inline(always)]
+            |tap, under| {
+                let values: &[T; N] = lanes_at(input, under * channels + first);
+                add_products(values, lanes_at::<T, N>(filter, tap * channels + first), &mut sums);
+            },
+        );
+        out[first..first + N].copy_from_slice(&sums);
+    }
+}
+
+pub(super) fn forward<T: Float>(
+    conv: &Conv,
+    pixels: Range<usize>,
+    operands: [&[T]; 2],
+    out: &mut [T],
+) {
+    let (Conv { window, in_channels, out_channels, .. }, [input, filter]) = (*conv, operands);
     vectorized(
         #[inline(always)]
         || {
             for (place, out) in window.places(pixels).zip(out.chunks_exact_mut(out_channels)) {
-                window.for_each_tap(
-                    place,
-                    #[inline(always)]
-                    |tap, under| {
-                        add_products(
-                            pixel(input, under, in_channels),
-                            pixel(filter, tap, out_channels),
-                            out,
+                match (in_channels == out_channels, out_channels) {
+                    (true, 64..) => in_strips::<T, 64>(&window, place, operands, out),
+                    (true, 32..) => in_strips::<T, 32>(&window, place, operands, out),
+                    (true, 8..) => in_strips::<T, 8>(&window, place, operands, out),
+                    _ => {
+                        out.fill(T::zero());
+                        window.for_each_tap(
+                            place,
+                            #[inline(always)]
+                            |tap, under| {
+                                add_products(
+                                    pixel(input, under, in_channels),
+                                    pixel(filter, tap, out_channels),
+                                    out,
+                                );
+                            },
                         );
-                    },
-                );
+                    }
+                }
             }
         },
     );

@@ -4,6 +4,9 @@
 //! Each output element is one chain of multiply-adds in order of depth, whatever the tile's shape,
 //! so how a product is cut into tiles and tasks does not change its result.
 
+// Counted loops over the sums are what the compiler reliably unrolls into registers.
+#![allow(clippy::needless_range_loop)]
+
 use std::ptr;
 
 use num_traits::Zero;
@@ -74,7 +77,7 @@ pub struct Tiles<T: 'static> {
     narrow: [Kernel<T>; MAX_ROWS],
     panel: &'static [Kernel<T>],
     /// With few rows, one panel has too few sums to hide the latency of a multiply-add.
-    two_panels: [Kernel<T>; 3],
+    two_panels: [Kernel<T>; 2],
     four_panels: Kernel<T>,
     pub(crate) dots: Dots<T>,
     /// Copies rows of a row-major matrix into panels.
@@ -271,7 +274,7 @@ macro_rules! tiles {
                 kernel::<5, 1>, kernel::<6, 1>, kernel::<7, 1>, kernel::<8, 1>,
             ],
             panel: &[$(kernel::<$rows, 2>),*],
-            two_panels: [kernel::<1, 4>, kernel::<2, 4>, kernel::<3, 4>],
+            two_panels: [kernel::<1, 4>, kernel::<2, 4>],
             four_panels: kernel::<1, 8>,
             dots: dots_kernel,
             pack: pack_kernel,

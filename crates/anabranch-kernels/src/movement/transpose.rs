@@ -69,10 +69,12 @@ unsafe fn in_registers(
     #[cfg(target_arch = "x86_64")]
     if crate::Level::get() >= crate::Level::Avx2 {
         // SAFETY: the processor has AVX2, and the caller vouches for the block.
-        match size {
-            4 => return unsafe { avx2::squares::<4>(from, to, rows, columns) },
-            8 => return unsafe { avx2::squares::<8>(from, to, rows, columns) },
-            _ => {}
+        unsafe {
+            match size {
+                4 => return avx2::squares::<4>(from, to, rows, columns),
+                8 => return avx2::squares::<8>(from, to, rows, columns),
+                _ => {}
+            }
         }
     }
     (rows.start, columns.start)
@@ -97,8 +99,8 @@ mod avx2 {
         let half = 16 / SIZE;
         let (row_end, column_end) =
             (rows.end - rows.len() % (2 * half), columns.end - columns.len() % half);
-        for column in (columns.start..column_end).step_by(half) {
-            for row in (rows.start..row_end).step_by(2 * half) {
+        for row in (rows.start..row_end).step_by(2 * half) {
+            for column in (columns.start..column_end).step_by(half) {
                 // SAFETY: the strip lies in the caller's block.
                 unsafe {
                     let source = |i| from.0.offset(offset(SIZE, from.1, row + i, column)).cast();
