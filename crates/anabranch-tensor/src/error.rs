@@ -55,6 +55,14 @@ impl Error {
         Self(Box::new(Details { code, message, node: None, notes: vec![], only_if_reached: false }))
     }
 
+    /// The error for a panic that was caught before it could cross into another language.
+    #[doc(hidden)]
+    pub fn from_panic(payload: &(dyn std::any::Any + Send)) -> Self {
+        let message = payload.downcast_ref::<String>().map(String::as_str);
+        let message = message.or(payload.downcast_ref::<&str>().copied()).unwrap_or("a panic");
+        Self::new(Code::Internal, format!("a bug in anabranch: {message}"))
+    }
+
     /// The status code that TensorFlow would give.
     pub fn code(&self) -> Code {
         self.0.code
