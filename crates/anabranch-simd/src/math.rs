@@ -1,0 +1,192 @@
+//! Elementary functions of `F32` and `F64` lanes, expanded into basic operations.
+//!
+//! Each is right for infinities, NaNs and subnormals, and `tests/it/math.rs` holds it to a bound in
+//! units of the last place.
+
+use std::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
+
+use crate::{Operand, Ty, Value};
+
+/// The layout of a float type, and what its precision asks of the approximations.
+struct Format {
+    fraction_bits: i64,
+    bias: i64,
+    /// Terms of the series for `exp` on ±ln(2)/2, and for `atanh` on ±0.172.
+    exp_terms: usize,
+    log_terms: usize,
+    /// ln(2) as a sum whose first part has enough trailing zeros to be multiplied exactly.
+    ln_2: (f64, f64),
+}
+
+const SINGLE: Format = Format {
+    fraction_bits: 23,
+    bias: 127,
+    exp_terms: 7,
+    log_terms: 4,
+    ln_2: (0.693359375, LN_2 - 0.693359375),
+};
+
+const DOUBLE: Format = Format {
+    fraction_bits: 52,
+    bias: 1023,
+    exp_terms: 13,
+    log_terms: 10,
+    ln_2: (0.6931471803691238, 1.9082149292705877e-10),
+};
+
+/// Least-squares fits of erf(x)/x - 1 in x² on [0, 1], and of ln(erfc(1 + t)) on [0, 3].
+const ERF_SMALL: [f64; 7] = [
+    0.128379166,
+    -0.376126269,
+    0.112835975,
+    -0.0268543288,
+    0.00518931194,
+    -0.000801885498,
+    7.88249707e-05,
+];
+const ERF_LARGE: [f64; 8] = [
+    -1.84960551,
+    -2.63896749,
+    -0.843107471,
+    -0.0415610414,
+    0.0100398622,
+    -0.00200350912,
+    0.000284487354,
+    -2.05727514e-05,
+];
+
+impl<'b> Value<'b> {
+    fn format(self) -> &'static Format {
+        assert!(self.ty.is_float());
+        if self.ty == Ty::F32 { &SINGLE } else { &DOUBLE }
+    }
+
+    /// The polynomial with these coefficients, lowest power first.
+    fn polynomial(self, coefficients: impl DoubleEndedIterator<Item = f64>) -> Self {
+        let terms = coefficients.rev().map(|it| it.like(self));
+        terms.reduce(|sum, term| sum.mul_add(self, term)).expect("a polynomial has terms")
+    }
+
+    /// This magnitude with the sign of `other`.
+    fn signed_like(self, other: Self) -> Self {
+        self | (other & -0.0)
+    }
+
+    /// Writes e^x as 2^n (1 + p). Gives p, and an integer whose low bits are `n + offset`.
+    fn split_exp(self, offset: i64) -> (Self, Self) {
+        let format = self.format();
+        // Adding this pushes the fraction out of a float, and leaves a whole number in its low bits.
+        let shifter = ((3i64 << (format.fraction_bits - 1)) + offset) as f64;
+        let shifted = self.mul_add(LOG2_E, shifter);
+        let n = shifted - shifter;
+        let r = n.mul_sub_from(format.ln_2.1, n.mul_sub_from(format.ln_2.0, self));
+        let inverse_factorial = |k: usize| 1.0 / (1..=k).map(|it| it as f64).product::<f64>();
+        let tail = r.polynomial((2..=format.exp_terms).map(inverse_factorial));
+        (tail.mul_add(r * r, r), shifted.bitcast(self.ty.integer()))
+    }
+
+    /// The power of two whose biased exponent is in the low bits of `exponent`.
+    fn power_of_two(self, exponent: Self) -> Self {
+        (exponent << self.format().fraction_bits).bitcast(self.ty)
+    }
+
+    /// e^x.
+    pub fn exp(self) -> Self {
+        let format = self.format();
+        let limit = (format.bias + format.fraction_bits + 3) as f64 * LN_2;
+        let (p, exponent) = self.min(limit).max(-limit).split_exp(2 * format.bias);
+        // Two factors reach the subnormals and infinity, where one would wrap.
+        let half = exponent.shift_right_logical(1);
+        let first = self.power_of_two(half);
+        p.mul_add(first, first) * self.power_of_two(exponent - half)
+    }
+
+    /// e^x - 1 for arguments whose power of two is a normal number.
+    fn moderate_expm1(self) -> Self {
+        let (p, exponent) = self.split_exp(self.format().bias);
+        let scale = self.power_of_two(exponent);
+        p.mul_add(scale, scale - 1.0)
+    }
+
+    /// e^x - 1, accurate near zero.
+    pub fn expm1(self) -> Self {
+        let moderate = self.min(50.0).max(-50.0).moderate_expm1();
+        self.eq(0.0).select(self, self.gt(50.0).select(self.exp(), moderate))
+    }
+
+    /// The hyperbolic tangent.
+    pub fn tanh(self) -> Self {
+        let magnitude = self.abs().min(20.0);
+        let grown = (magnitude + magnitude).moderate_expm1();
+        (grown / (grown + 2.0)).signed_like(self)
+    }
+
+    /// 1 / (1 + e^-x). Results below the normal numbers may be zero.
+    pub fn sigmoid(self) -> Self {
+        let format = self.format();
+        // At the upper limit the power of two is infinite, and the remainder positive.
+        let limit = (format.bias as f64 + 1.25) * LN_2;
+        let (p, exponent) = (-self).min(limit).max(-50.0).split_exp(format.bias);
+        1.0.like(self) / (p + 1.0).mul_add(self.power_of_two(exponent), 1.0)
+    }
+
+    /// The natural logarithm.
+    pub fn log(self) -> Self {
+        let (format, integer) = (self.format(), self.ty.integer());
+        let (fraction_bits, bias) = (format.fraction_bits, format.bias);
+        let whole = (1i64 << fraction_bits) as f64;
+        let subnormal = self.lt(2f64.powi(1 - bias as i32));
+        let normal = subnormal.select(self * whole, self).bitcast(integer);
+
+        // The argument is 2^n m, with m between √½ and √2.
+        let low = FRAC_1_SQRT_2.like(self).bitcast(integer);
+        let shifted = normal + (1.0.like(self).bitcast(integer) - low);
+        let f = ((shifted & ((1 << fraction_bits) - 1)) + low).bitcast(self.ty) - 1.0;
+        let exponent = shifted.shift_right_logical(fraction_bits).bitcast(self.ty) | whole;
+        let offset = whole + bias as f64;
+        let n = exponent - subnormal.select((offset + fraction_bits as f64).like(self), offset);
+
+        // ln(1 + f) = 2 atanh(s), and 2s = f - sf.
+        let s = f / (f + 2.0);
+        let series = (s * s).polynomial((1..=format.log_terms).map(|k| 2.0 / (2 * k + 1) as f64));
+        let correction = s.mul_sub((s * s).mul_sub_from(series, f), n * format.ln_2.1);
+        let finite = n.mul_add(format.ln_2.0, f - correction);
+
+        let infinity = f64::INFINITY.like(self);
+        let edge = self.eq(0.0).select((-f64::INFINITY).like(self), f64::NAN);
+        self.gt(0.0).select(self.lt(infinity).select(finite, infinity), edge)
+    }
+
+    /// ln(1 + x), accurate near zero.
+    pub fn log1p(self) -> Self {
+        let sum = self + 1.0;
+        let (log, lost) = (sum.log(), (self - (sum - 1.0)) / sum);
+        self.eq(0.0).select(self, lost.is_nan().select(log, log + lost))
+    }
+
+    /// ln(1 + e^x).
+    pub fn softplus(self) -> Self {
+        self.max(0.0) + (self | -0.0).exp().log1p()
+    }
+
+    /// The error function of `F32` lanes.
+    pub fn erf(self) -> Self {
+        assert_eq!(self.ty, Ty::F32);
+        let x = self.abs().min(4.0);
+        let small = (x * x).polynomial(ERF_SMALL.into_iter()).mul_add(x, x);
+        let large = 1.0.like(x) - (x - 1.0).polynomial(ERF_LARGE.into_iter()).exp();
+        x.ge(1.0).select(large, small).signed_like(self)
+    }
+
+    /// `F32` lanes to a power, with the special cases of C's `powf`.
+    pub fn pow(self, exponent: Self) -> Self {
+        assert_eq!(self.ty, Ty::F32);
+        let (x, y) = (self, exponent);
+        let power = (x.abs().convert(Ty::F64).log() * y.convert(Ty::F64)).exp().convert(Ty::F32);
+        let (whole, half) = (y.floor().eq(y), y * 0.5);
+        let signed = (whole & half.floor().ne(half)).select(power.signed_like(x), power);
+        let complex = (x.lt(0.0) & x.gt(-f64::INFINITY)).and_not(whole);
+        let one = y.eq(0.0) | x.eq(1.0) | (x.eq(-1.0) & y.abs().eq(f64::INFINITY));
+        one.select(1.0.like(x), complex.select(f64::NAN.like(x), signed))
+    }
+}

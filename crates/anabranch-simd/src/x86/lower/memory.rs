@@ -1,0 +1,162 @@
+//! Loads and stores. Under a mask they touch only the elements of its true lanes.
+
+use super::{Lowering, Parts};
+use crate::program::{Binary, Comparison, Id, Lanes, Place, Ty};
+use crate::x86::inst::{Class, FRAME_WORK, Flags, Form, Inst, Kind, Length, Memory, Reg};
+use crate::x86::opcodes::*;
+
+/// For each set of eight bits, the positions of its ones.
+static POSITIONS: [[u8; 8]; 256] = {
+    let mut table = [[0; 8]; 256];
+    let mut entry = 0;
+    while entry < 256 * 8 {
+        let (bits, position) = (entry / 8, entry % 8);
+        let earlier = (bits & ((1usize << position) - 1)).count_ones();
+        table[bits][earlier as usize] = position as u8;
+        entry += 1;
+    }
+    table
+};
+
+impl Lowering<'_> {
+    pub(super) fn memory(&self, at: Place) -> Memory {
+        let (base, index) = (Some(self.part(at.base, 0)), at.index.map(|id| self.part(id, 0)));
+        Memory { base, index, scale: at.size, offset: at.offset * i32::from(at.size) }
+    }
+
+    fn part_memory(&self, at: Place, ty: Ty, part: usize) -> Memory {
+        self.memory(at).after(part * self.part_lanes(ty) * usize::from(at.size))
+    }
+
+    pub(super) fn load(&mut self, at: Place, ty: Ty, mask: Option<Id>) -> Parts {
+        let opcode = if at.size == 1 { VPMOVZXBD } else { VMOVUPS.sized(ty.is_wide()) };
+        let mut parts = Parts::new();
+        for part in 0..self.part_count(ty) {
+            let memory = self.part_memory(at, ty, part);
+            let inst = match mask.map(|mask| self.part(mask, part)) {
+                Some(mask) if !self.function.evex && at.size == 1 => {
+                    let (work, zero) = (Memory::frame(FRAME_WORK[0]), self.constant(ty, |_| 0));
+                    self.store_whole(work, zero);
+                    self.copy_bytes(memory, work, mask);
+                    Inst::vector(opcode).at(work)
+                }
+                Some(mask) if !self.function.evex => Inst::vector(VMASKMOVPS).a(mask).at(memory),
+                mask => Inst::vector(opcode).at(memory).c(mask),
+            };
+            parts.push(self.vector(inst));
+        }
+        parts
+    }
+
+    pub(super) fn gather(&mut self, at: Place, ty: Ty, offsets: Id, mask: Id) -> Parts {
+        let wide = ty.is_wide();
+        let base = self.define(Class::General, Inst::new(Kind::Address).at(self.memory(at)));
+        let memory = Memory { base: Some(base), index: None, scale: at.size, offset: 0 };
+        let mut parts = Parts::new();
+        for part in 0..self.part_count(ty) {
+            let mut offsets = self.part(offsets, if wide { part / 2 } else { part });
+            if wide && part % 2 == 1 {
+                offsets = self.high_half(offsets, Ty::I32);
+            }
+            let gather = Inst::new(Kind::Gather { wide }).a(offsets).c(self.part(mask, part));
+            parts.push(self.vector(gather.at(memory)));
+        }
+        parts
+    }
+
+    pub(super) fn store(&mut self, at: Place, value: Id, lanes: Lanes) {
+        let (ty, parts) = (self.program.ty(value), self.parts(value));
+        let mask = match lanes {
+            Lanes::First if ty == Ty::Index => {
+                return self.push(Inst::new(Kind::Store(at.size)).a(parts[0]).at(self.memory(at)));
+            }
+            Lanes::First => return self.store_first(self.memory(at), parts[0], at.size.into()),
+            Lanes::Compressed { mask, exact } => return self.compress(at, value, mask, exact),
+            Lanes::Masked(mask) => Some(mask),
+            Lanes::All => None,
+        };
+        for (part, &reg) in parts.iter().enumerate() {
+            let (memory, mask) = (self.part_memory(at, ty, part), mask.map(|m| self.part(m, part)));
+            match at.size {
+                1 => self.store_bytes(memory, reg, mask),
+                _ => self.store_part(memory, reg, ty, mask),
+            }
+        }
+    }
+
+    pub(super) fn store_whole(&mut self, memory: Memory, part: Reg) {
+        self.store_part(memory, part, Ty::I32, None);
+    }
+
+    fn store_part(&mut self, memory: Memory, part: Reg, ty: Ty, mask: Option<Reg>) {
+        let inst = match mask {
+            Some(mask) if !self.function.evex => Inst::vector(VMASKMOVPS_STORE).a(mask),
+            mask => Inst::vector(VMOVUPS_STORE.sized(ty.is_wide())).c(mask),
+        };
+        self.push(inst.form(Form::Store).b(part).at(memory));
+    }
+
+    pub(super) fn store_first(&mut self, memory: Memory, part: Reg, size: usize) {
+        let inst = match size {
+            1 => Inst::vector(VPEXTRB).immediate(0),
+            4 => Inst::vector(VMOVSS_STORE),
+            _ => Inst::vector(VMOVSD_STORE),
+        };
+        self.push(inst.length(Length::Low).form(Form::Store).b(part).at(memory));
+    }
+
+    fn store_bytes(&mut self, memory: Memory, part: Reg, mask: Option<Reg>) {
+        if self.function.evex {
+            return self.push(Inst::vector(VPMOVDB).form(Form::Store).b(part).c(mask).at(memory));
+        }
+        let low_bytes = self.constant(Ty::I32, |_| 0x0C08_0400);
+        let halves = self.vector(Inst::vector(VPSHUFB).a(part).b(low_bytes));
+        let packed = self.permute(halves, |word| word % 2 * 4);
+        let work = Memory::frame(FRAME_WORK[0]);
+        self.store_first(if mask.is_some() { work } else { memory }, packed, 8);
+        if let Some(mask) = mask {
+            self.copy_bytes(work, memory, mask);
+        }
+    }
+
+    /// Copies the bytes of a mask's true lanes, since AVX2 masks nothing smaller than a word.
+    fn copy_bytes(&mut self, source: Memory, target: Memory, mask: Reg) {
+        let bits = self.mask_bits(mask, Ty::Mask32);
+        for lane in 0..self.part_lanes(Ty::I32) {
+            let (bit, skip) = (Inst::new(Kind::Scalar(Binary::And, 1 << lane)), self.label());
+            let bit = self.define(Class::General, bit.a(bits));
+            self.push(Inst::new(Kind::Compare(0)).a(bit));
+            self.push(Inst::new(Kind::Jump(Flags::ZERO, skip)));
+            let byte = self.define(Class::General, Inst::new(Kind::Load(1)).at(source.after(lane)));
+            self.push(Inst::new(Kind::Store(1)).a(byte).at(target.after(lane)));
+            self.push(Inst::new(Kind::Label(skip)));
+        }
+    }
+
+    fn compress(&mut self, at: Place, value: Id, mask: Id, exact: bool) {
+        let (ty, mut memory) = (self.program.ty(value), self.memory(at));
+        for (part, mask) in self.parts(value).into_iter().zip(self.parts(mask)) {
+            // Compressing straight to memory takes hundreds of cycles on Zen 4.
+            let packed = if self.function.evex {
+                let compress = Inst::vector(VCOMPRESSPS.sized(ty.is_wide())).form(Form::Store);
+                self.vector(compress.b(part).c(mask))
+            } else {
+                // Read as words, a mask of 64-bit lanes has each bit twice, which moves both halves.
+                let index = Some(self.mask_bits(mask, Ty::Mask32));
+                let table = Inst::new(Kind::Immediate(POSITIONS.as_ptr() as i64));
+                let base = Some(self.define(Class::General, table));
+                let entry = Memory { base, index, scale: 8, offset: 0 };
+                let sources = self.vector(Inst::vector(VPMOVZXBD).at(entry));
+                self.vector(Inst::vector(VPERMD).a(sources).b(part))
+            };
+            let count = self.count(mask, ty);
+            let filled = exact.then(|| {
+                let lanes = self.constant(ty.integer(), |lane| lane as i64);
+                let count = self.splat(count, ty);
+                self.compare(Comparison::Lt, ty.integer(), lanes, count)
+            });
+            self.store_part(memory, packed, ty, filled);
+            memory.index = Some(memory.index.map_or(count, |index| self.add(index, count)));
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! Elementary functions keep their error bounds, in units of the last place (ULP).
+
+use anabranch_simd::{Builder, Level, Ty, Value};
+
+use crate::{call, each_vector};
+
+type Function = for<'b> fn(Value<'b>) -> Value<'b>;
+
+const SPECIAL: [f64; 16] = [
+    0.0,
+    0.5,
+    1.0,
+    2.0,
+    3.0,
+    88.7,
+    89.0,
+    104.0,
+    709.7,
+    710.0,
+    745.0,
+    1e-40,
+    1e-310,
+    3e38,
+    f64::INFINITY,
+    f64::NAN,
+];
+
+fn arguments() -> Vec<f64> {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut all = SPECIAL.to_vec();
+    for _ in 0..1500 {
+        all.extend([1.0, 5.0, 110.0, 750.0].map(|scale| scale * rng.f64()));
+        all.extend([f32::from_bits(rng.u32(..)).into(), f64::from_bits(rng.u64(..))]);
+    }
+    all.iter().flat_map(|&x| [x, -x]).collect()
+}
+
+/// Applies a function of the first and second halves of `input`, which are rounded to `ty`.
+fn apply(
+    level: Level,
+    ty: Ty,
+    input: &[f64],
+    f: impl for<'b> Fn(Value<'b>, Value<'b>) -> Value<'b>,
+) -> Vec<f64> {
+    let b = Builder::new(level, level.lanes());
+    each_vector(&b, b.param(2), |at, mask| {
+        let [x, y] = [at, at + b.param(3)].map(|at| b.param(0).element(at, 8).load(Ty::F64, mask));
+        b.param(1).element(at, 8).store(f(x.convert(ty), y.convert(ty)).convert(Ty::F64), mask);
+    });
+    let mut output = vec![0.0; input.len() / 2];
+    call(&b.finish(), input, &mut output, input.len() / 2, input.len() / 2);
+    output
+}
+
+fn round(ty: Ty, x: f64) -> f64 {
+    if ty == Ty::F32 { f64::from(x as f32) } else { x }
+}
+
+fn ulps(ty: Ty, got: f64, exact: f64) -> u64 {
+    match ty {
+        _ if got.is_nan() && exact.is_nan() => 0,
+        Ty::F32 => (got as f32).to_bits().abs_diff((exact as f32).to_bits()).into(),
+        _ => got.to_bits().abs_diff(exact.to_bits()),
+    }
+}
+
+fn check(types: &[Ty], f: Function, exact: fn(f64) -> f64, bound: u64, flushes: bool) {
+    let xs = arguments();
+    for (level, &ty) in Level::available().flat_map(|it| types.iter().map(move |ty| (it, ty))) {
+        let tiny = if ty == Ty::F32 { f32::MIN_POSITIVE.into() } else { f64::MIN_POSITIVE };
+        for (&x, got) in xs.iter().zip(apply(level, ty, &xs.repeat(2), |x, _| f(x))) {
+            let exact = exact(round(ty, x));
+            let close = ulps(ty, got, exact) <= bound || (flushes && got == 0.0 && exact < tiny);
+            assert!(close, "{level:?} {ty:?} at {x:e}: {got:e} for {exact:e}");
+        }
+    }
+}
+
+const BOTH: &[Ty] = &[Ty::F32, Ty::F64];
+
+#[test]
+fn exponentials() {
+    check(BOTH, |x| x.exp(), f64::exp, 1, false);
+    check(BOTH, |x| x.expm1(), f64::exp_m1, 2, false);
+}
+
+#[test]
+fn logarithms() {
+    check(BOTH, |x| x.log(), f64::ln, 1, false);
+    check(BOTH, |x| x.log1p(), f64::ln_1p, 2, false);
+}
+
+#[test]
+fn activations() {
+    check(BOTH, |x| x.tanh(), f64::tanh, 3, false);
+    check(BOTH, |x| x.sigmoid(), |x| 1.0 / (1.0 + (-x).exp()), 3, true);
+    check(BOTH, |x| x.softplus(), |x| x.max(0.0) + (-x.abs()).exp().ln_1p(), 3, false);
+    check(&[Ty::F32], |x| x.erf(), libm::erf, 2, false);
+}
+
+#[test]
+fn powers() {
+    let xs = arguments();
+    let grid = xs[..32].iter().flat_map(|&x| xs[..32].iter().map(move |&y| (x, y)));
+    let (xs, ys): (Vec<_>, Vec<_>) = grid.chain(xs.iter().copied().zip(xs[3..].to_vec())).unzip();
+    for level in Level::available() {
+        let got = apply(level, Ty::F32, &[&xs[..], &ys].concat(), |x, y| x.pow(y));
+        for ((&x, &y), got) in xs.iter().zip(&ys).zip(got) {
+            let exact = libm::pow(round(Ty::F32, x), round(Ty::F32, y));
+            assert!(ulps(Ty::F32, got, exact) <= 1, "{level:?} {x:e}^{y:e}: {got:e} for {exact:e}");
+        }
+    }
+}
