@@ -38,9 +38,8 @@ pub fn first_field(text: &[u8]) -> &str {
 /// The binary form of a message named `name`.
 pub fn to_binary(name: &str, text: &[u8]) -> Result<Vec<u8>> {
     let text = str::from_utf8(text).map_err(|error| err!("the text is not UTF-8: {error}"))?;
-    let text = text.trim_start_matches('\u{feff}');
-    let open_brackets = check_depth(text)?;
-    let message = DynamicMessage::parse_text_format(descriptor(name), text).map_err(|error| {
+    let (text, open_brackets) = prepare(text.trim_start_matches('\u{feff}'))?;
+    let message = DynamicMessage::parse_text_format(descriptor(name), &text).map_err(|error| {
         let label = error.labels().and_then(Iterator::last);
         let offset = label.map_or(text.len(), |label| label.offset());
         let line = 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
@@ -73,16 +72,22 @@ fn has_unknown_fields(message: &DynamicMessage) -> bool {
     message.unknown_fields().next().is_some() || message.fields().any(|(_, value)| within(value))
 }
 
-/// Refuses nesting past the limit, and gives the number of brackets left open.
-fn check_depth(text: &str) -> Result<usize> {
-    let (mut bytes, mut depth) = (text.bytes(), 0usize);
-    while let Some(byte) = bytes.next() {
+/// The text as the parser wants it, with the optional colon of `attr [{...}]` put in, and the number
+/// of brackets left open. Nesting past the limit is refused.
+fn prepare(text: &str) -> Result<(String, usize)> {
+    let (mut bytes, mut depth, mut follows_word) = (text.bytes().enumerate(), 0usize, false);
+    let (mut prepared, mut copied) = (String::with_capacity(text.len()), 0);
+    while let Some((position, byte)) = bytes.next() {
         match byte {
             b'{' | b'<' => depth += 1,
             b'}' | b'>' => depth = depth.saturating_sub(1),
-            b'#' => _ = bytes.find(|&byte| byte == b'\n'),
+            b'[' if follows_word => {
+                prepared.extend([&text[copied..position], ":"]);
+                copied = position;
+            }
+            b'#' => _ = bytes.find(|&(_, byte)| byte == b'\n'),
             b'"' | b'\'' => {
-                while let Some(inner) = bytes.next().filter(|&inner| inner != byte) {
+                while let Some((_, inner)) = bytes.next().filter(|&(_, inner)| inner != byte) {
                     if inner == b'\\' {
                         bytes.next();
                     }
@@ -91,6 +96,9 @@ fn check_depth(text: &str) -> Result<usize> {
             _ => {}
         }
         ensure!(depth <= MAX_DEPTH, "messages are nested more than {MAX_DEPTH} deep");
+        if !byte.is_ascii_whitespace() && byte != b'#' {
+            follows_word = byte.is_ascii_alphanumeric();
+        }
     }
-    Ok(depth)
+    Ok((prepared + &text[copied..], depth))
 }
