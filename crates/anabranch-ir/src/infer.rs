@@ -122,6 +122,7 @@ pub fn infer(prim: &Prim, args: &[Operand]) -> Result<(SmallVec<[Type; 1]>, Effe
         }
         Prim::Accumulate => unless(fixed_operands),
         Prim::Iota(_) => unless(known(0)),
+        Prim::Reshape if always_divides(&args[0], &args[1]) => Effects::NONE,
         Prim::Reshape | Prim::Broadcast | Prim::SumTo | Prim::Slice { .. } => {
             unless(fixed_operands && known(1))
         }
@@ -129,7 +130,10 @@ pub fn infer(prim: &Prim, args: &[Operand]) -> Result<(SmallVec<[Type; 1]>, Effe
             unless(fixed_operands && known(2))
         }
         Prim::Gather(indexing) | Prim::Scatter(indexing, _) => {
-            unless(fixed_operands && indexing.lenient)
+            let size = args[0].ty.shape().and_then(|shape| shape.dim(indexing.axis)).unwrap_or(0);
+            let within = |index: &Option<i64>| index.is_some_and(|i| (0..size as i64).contains(&i));
+            let in_range = args[1].elements.as_ref().is_some_and(|all| all.iter().all(within));
+            unless(fixed_operands && (indexing.lenient || in_range))
         }
         Prim::ListNew(_) | Prim::ListFromTensor | Prim::ListStack(_) | Prim::ListGet(_) => {
             Effects::MAY_FAIL
@@ -144,6 +148,17 @@ pub fn infer(prim: &Prim, args: &[Operand]) -> Result<(SmallVec<[Type; 1]>, Effe
         Prim::Host(host) => host.effects(),
     };
     Ok((types, effects))
+}
+
+/// Whether `shape` has a -1 that comes out whole, whatever the unknown dimensions of `x` are.
+fn always_divides(x: &Operand, shape: &Operand) -> bool {
+    let Some(entries) = shape.elements.as_ref().filter(|all| all.contains(&Some(-1))) else {
+        return false;
+    };
+    let dims = x.ty.shape().and_then(Shape::dims).unwrap_or_default();
+    let have = dims.iter().flatten().try_fold(1u64, |n, &dim| n.checked_mul(dim as u64));
+    let want = entries.iter().try_fold(1u64, |n, &entry| n.checked_mul(entry?.unsigned_abs()));
+    have.zip(want).is_some_and(|(have, want)| have.checked_rem(want) == Some(0))
 }
 
 /// Whether an integer op can meet a second operand that it is not defined for.

@@ -147,6 +147,11 @@ impl<'a> Context<'a> {
         Self { builder, node, inputs, resources, scope, wanted: None, promised: vec![] }
     }
 
+    /// A context for the same node that borrows this one's builder.
+    pub(crate) fn reborrow(&mut self) -> Context<'_> {
+        Context::new(self.builder, self.node, self.inputs, self.resources, self.scope)
+    }
+
     /// Runs the node's translation.
     pub(crate) fn translate(&mut self) -> Result<Values> {
         let Some(op) = registry::find(&self.node.op) else {
@@ -155,6 +160,7 @@ impl<'a> Context<'a> {
         match op.translation {
             Translation::Single(translate) => Ok(smallvec![translate(self)?]),
             Translation::Multiple(translate) => translate(self),
+            Translation::Formula(formula) => formula.translate(self),
         }
     }
 }

@@ -3,6 +3,7 @@
 
 mod context;
 mod families;
+mod formula;
 mod kernel;
 mod registry;
 mod resources;

@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 
 use crate::Context;
 use crate::families::FAMILIES;
+use crate::formula::Formula;
 
 pub(crate) struct Op {
     name: &'static str,
@@ -18,6 +19,7 @@ pub(crate) struct Op {
 pub(crate) enum Translation {
     Single(fn(&mut Context) -> Result<Value>),
     Multiple(fn(&mut Context) -> Result<Values>),
+    Formula(Formula),
 }
 
 /// An op with one output.
@@ -28,6 +30,10 @@ pub(crate) const fn op(name: &'static str, translate: fn(&mut Context) -> Result
 /// An op with no output, or several.
 pub(crate) const fn multi(name: &'static str, translate: fn(&mut Context) -> Result<Values>) -> Op {
     Op { name, translation: Translation::Multiple(translate) }
+}
+
+pub(crate) const fn formula(name: &'static str, formula: Formula) -> Op {
+    Op { name, translation: Translation::Formula(formula) }
 }
 
 static INDEX: LazyLock<FxHashMap<&str, &Op>> =

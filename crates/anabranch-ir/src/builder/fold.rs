@@ -124,7 +124,8 @@ impl Builder {
             (Prim::Reshape, Some((Prim::Reshape, &[inner, _])))
                 if infallible(self, x) && effects == Effects::NONE =>
             {
-                self.reshape_to(inner, &ty.fixed_dims().unwrap_or_default())?
+                let shape = ty.fixed_dims().map_or(args[1], |dims| self.dims(&dims));
+                self.reshape(inner, shape)?
             }
             (Prim::Transpose(outer), Some((Prim::Transpose(first), &[inner]))) => self
                 .prim(Prim::Transpose(outer.iter().map(|&axis| first[axis]).collect()), &[inner])?,

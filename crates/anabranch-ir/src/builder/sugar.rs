@@ -141,25 +141,39 @@ impl Builder {
 
     /// Inserts an axis of size 1 at each of `axes`, which are positions in the result, in order.
     pub fn expand_dims(&mut self, x: Value, axes: &[usize]) -> Result<Value> {
-        let mut dims = self.all_dims(x)?;
+        let mut sources: Vec<_> = (0..self.known_dims(x)?.len()).map(Some).collect();
         for &axis in axes {
-            if axis > dims.len() {
+            if axis > sources.len() {
                 return Err(
                     self.run_time_error(err!("axis {axis} is out of range for {}", self.ty(x)))
                 );
             }
-            dims.insert(axis, self.int(1));
+            sources.insert(axis, None);
         }
-        let shape = self.shape_from(&dims)?;
-        self.reshape(x, shape)
+        self.regroup(x, &sources)
     }
 
     /// Removes `axes`, which have size 1.
     pub fn squeeze(&mut self, x: Value, axes: &[usize]) -> Result<Value> {
-        let dims = self.all_dims(x)?.into_iter().enumerate();
-        let kept: Values =
-            dims.filter(|(axis, _)| !axes.contains(axis)).map(|(_, dim)| dim).collect();
-        let shape = self.shape_from(&kept)?;
+        let kept = (0..self.known_dims(x)?.len()).filter(|axis| !axes.contains(axis));
+        self.regroup(x, &kept.map(Some).collect::<Vec<_>>())
+    }
+
+    /// Reshapes `x` to the sizes of these axes of its own, where `None` stands for 1.
+    fn regroup(&mut self, x: Value, sources: &[Option<usize>]) -> Result<Value> {
+        let known = self.known_dims(x)?;
+        let unknown = known.iter().filter(|dim| dim.is_none()).count();
+        // A lone unknown size can be -1, which needs no arithmetic at run time.
+        let shape = if unknown == 0 || (unknown == 1 && !known.contains(&Some(0))) {
+            let entry = |axis: usize| known[axis].map_or(-1, |dim| dim as i64);
+            self.ints(&sources.iter().map(|source| source.map_or(1, entry)).collect::<Vec<_>>())
+        } else {
+            let one = self.int(1);
+            let dims =
+                sources.iter().map(|source| source.map_or(Ok(one), |axis| self.dim(x, axis)));
+            let dims = dims.collect::<Result<Values>>()?;
+            self.shape_from(&dims)?
+        };
         self.reshape(x, shape)
     }
 

@@ -1,0 +1,88 @@
+//! Biases, activation functions and losses.
+
+use anabranch_ir::{Indexing, Unary};
+use anabranch_tensor::{Result, Shape, ensure};
+
+use super::indexing::hits;
+use crate::formula::{Site, Term, binary, several, single, unary};
+use crate::registry::Op;
+
+const SELU_SCALE: f64 = 1.050_700_987_355_480_5;
+const SELU_FLOOR: f64 = 1.758_099_340_847_376_8;
+
+pub(super) const OPS: &[Op] = &[
+    single("BiasAdd", |s| bias_add(s.input(0), s.input(1))),
+    single("BiasAddV1", |s| bias_add(s.input(0), s.input(1))),
+    single("BiasAddGrad", |s| Ok(s.input(0).sum(&other_axes(s.input(0))?))),
+    unary("Relu", |x| x.relu()),
+    binary("ReluGrad", |dy, x| dy.only_where(x.gt(0))),
+    // With the bound first, the derivative at 6 is zero.
+    unary("Relu6", |x| x.site.number(x.dtype(), 6.0).min(x.relu())),
+    binary("Relu6Grad", |dy, x| dy.only_where(x.gt(0) & x.lt(6))),
+    single("LeakyRelu", |s| Ok(leaky_relu(s.input(0), s.float("alpha")?))),
+    single("LeakyReluGrad", |s| {
+        Ok(s.input(1).gt(0).select(s.input(0), s.input(0) * s.float("alpha")?))
+    }),
+    unary("Elu", |x| x.lt(0).select(x.min(0).expm1(), x)),
+    binary("EluGrad", |dy, y| y.lt(0).select((y + 1) * dy, dy)),
+    unary("Selu", |x| x.lt(0).select(SELU_FLOOR * x.min(0).expm1(), SELU_SCALE * x)),
+    binary("SeluGrad", |dy, y| y.lt(0).select(dy * (y + SELU_FLOOR), dy * SELU_SCALE)),
+    unary("Softplus", |x| x.unary(Unary::Softplus)),
+    binary("SoftplusGrad", |dy, x| dy * x.sigmoid()),
+    unary("Softsign", |x| x / (x.abs() + 1)),
+    binary("SoftsignGrad", |dy, x| dy / ((x.abs() + 1) * (x.abs() + 1))),
+    unary("Softmax", |x| x.softmax(false)),
+    unary("LogSoftmax", |x| x.softmax(true)),
+    several("SoftmaxCrossEntropyWithLogits", cross_entropy),
+    several("SparseSoftmaxCrossEntropyWithLogits", sparse_cross_entropy),
+];
+
+pub(super) fn leaky_relu(x: Term, alpha: f64) -> Term {
+    x.gt(0).select(x, x * alpha)
+}
+
+/// The axis of `x` that the node's `data_format` gives to channels.
+pub(super) fn channel_axis(x: Term) -> Result<usize> {
+    let rank = x.rank()?;
+    ensure!(rank >= 2, "expected a tensor of rank 2 or more, got {}", x.ty());
+    let format = x.site.attr_or("data_format", "NHWC")?;
+    Ok(if format.starts_with("NC") || format == "CHANNELS_FIRST" { 1 } else { rank - 1 })
+}
+
+/// Every axis but the channels.
+pub(super) fn other_axes(x: Term) -> Result<Vec<usize>> {
+    let channels = channel_axis(x)?;
+    Ok((0..x.rank()?).filter(|&axis| axis != channels).collect())
+}
+
+/// A vector with an element for each channel of `x`, shaped to broadcast against it.
+pub(super) fn per_channel<'a>(vector: Term<'a>, x: Term<'a>) -> Result<Term<'a>> {
+    let axis = channel_axis(x)?;
+    Ok(vector.expect(Shape::from_iter([x.known_shape().dim(axis)])).expand_to(x.rank()? - axis))
+}
+
+pub(super) fn bias_add<'a>(x: Term<'a>, bias: Term<'a>) -> Result<Term<'a>> {
+    Ok(x + per_channel(bias, x)?)
+}
+
+/// As in TensorFlow, the derivative takes each row of labels to sum to 1.
+fn cross_entropy(s: Site) -> Result<Vec<Term>> {
+    let [logits, labels] = s.inputs();
+    let shape = (logits + labels).expect_rank(2).shape();
+    let [logits, labels] = [logits, labels].map(|x| x.broadcast_as(shape));
+    let (surprise, backprop) = (-logits.softmax(true), logits.softmax(false) - labels);
+    let loss = (labels * surprise).sum(&[1]).with_gradient(&[logits, labels], |dy| {
+        vec![dy.expand(&[1]) * backprop, dy.expand(&[1]) * surprise]
+    });
+    Ok(vec![loss, backprop])
+}
+
+fn sparse_cross_entropy(s: Site) -> Result<Vec<Term>> {
+    let (logits, labels) = (s.input(0).expect_rank(2), s.input(1).expect_rank(1));
+    let loss = -logits
+        .softmax(true)
+        .gather_by(Indexing { axis: 1, batch_dims: 1, lenient: false }, labels);
+    let (classes, chosen) = (logits.dim(1), labels.index());
+    (chosen.ge(0) & chosen.lt(classes)).require("a label is out of range", &[labels, classes])?;
+    Ok(vec![loss, logits.softmax(false) - hits(labels, classes, 1)?.cast(logits.dtype())])
+}

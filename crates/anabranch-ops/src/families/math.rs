@@ -1,0 +1,233 @@
+//! Elementwise arithmetic, comparisons, logic and casts.
+
+use anabranch_ir::{Binary, Prim, Unary};
+use anabranch_tensor::{DType, Result, Shape, Tensor, ensure};
+
+use crate::Kernel;
+use crate::formula::{Site, Term, binary, single, unary};
+use crate::registry::Op;
+
+pub(super) const OPS: &[Op] = &[
+    binary("Add", |x, y| x + y),
+    binary("AddV2", |x, y| x + y),
+    binary("Sub", |x, y| x - y),
+    binary("Mul", |x, y| x * y),
+    binary("Div", |x, y| x / y),
+    binary("RealDiv", |x, y| x / y),
+    binary("TruncateDiv", |x, y| truncate(x / y)),
+    binary("FloorDiv", |x, y| x.binary(Binary::FloorDiv, y)),
+    binary("Mod", |x, y| x % y),
+    binary("TruncateMod", |x, y| x % y),
+    binary("FloorMod", |x, y| x.floor_mod(y)),
+    binary("Pow", pow),
+    binary("Maximum", |x, y| x.max(y)),
+    binary("Minimum", |x, y| x.min(y)),
+    binary("Atan2", |y, x| y.binary(Binary::Atan2, x)),
+    binary("SquaredDifference", |x, y| (x - y).conj() * (x - y)),
+    binary("DivNoNan", div_no_nan),
+    binary("MulNoNan", |x, y| (x * y).only_where(y.ne(0))),
+    binary("Xdivy", |x, y| (x / x.eq(0).select(1, y)).only_where(x.ne(0))),
+    binary("Xlogy", |x, y| (x * x.eq(0).select(1, y).log()).only_where(x.ne(0))),
+    binary("Xlog1py", |x, y| (x * y.only_where(x.ne(0)).unary(Unary::Log1p)).only_where(x.ne(0))),
+    binary("NextAfter", next_after),
+    single("AddN", add_n),
+    single("AccumulateNV2", add_n),
+    single("ClipByValue", |s| Ok(s.input(0).clamp(s.input(1), s.input(2)))),
+    unary("Neg", |x| -x),
+    unary("Abs", |x| x.abs()),
+    unary("Sign", |x| x.sign()),
+    unary("Square", |x| x * x),
+    unary("Reciprocal", |x| 1 / x),
+    unary("Inv", |x| 1 / x),
+    unary("Floor", |x| x.floor()),
+    unary("Ceil", |x| x.ceil()),
+    unary("Rint", |x| x.round()),
+    unary("Round", |x| if x.dtype().is_integer() { x } else { x.round() }),
+    unary("Sqrt", |x| x.sqrt()),
+    unary("Rsqrt", |x| x.rsqrt()),
+    unary("Exp", |x| x.exp()),
+    unary("Expm1", |x| x.expm1()),
+    unary("Log", |x| x.log()),
+    unary("Log1p", |x| x.unary(Unary::Log1p)),
+    unary("Sin", |x| x.unary(Unary::Sin)),
+    unary("Cos", |x| x.unary(Unary::Cos)),
+    unary("Tan", |x| x.unary(Unary::Tan)),
+    unary("Asin", |x| x.unary(Unary::Asin)),
+    unary("Acos", |x| x.unary(Unary::Acos)),
+    unary("Atan", |x| x.unary(Unary::Atan)),
+    unary("Sinh", |x| x.unary(Unary::Sinh)),
+    unary("Cosh", |x| x.unary(Unary::Cosh)),
+    unary("Tanh", |x| x.tanh()),
+    unary("Asinh", |x| x.unary(Unary::Asinh)),
+    unary("Acosh", |x| x.unary(Unary::Acosh)),
+    unary("Atanh", |x| x.unary(Unary::Atanh)),
+    unary("Sigmoid", |x| x.sigmoid()),
+    unary("Erf", |x| x.unary(Unary::Erf)),
+    unary("Erfc", |x| x.unary(Unary::Erfc)),
+    binary("TanhGrad", |y, dy| dy * (1 - y * y).conj()),
+    binary("SigmoidGrad", |y, dy| dy * y.conj() * (1 - y.conj())),
+    binary("SqrtGrad", |y, dy| 0.5 * dy / y.conj()),
+    binary("RsqrtGrad", |y, dy| -0.5 * dy * (y * y * y).conj()),
+    binary("ReciprocalGrad", |y, dy| -dy * (y * y).conj()),
+    binary("InvGrad", |y, dy| -dy * (y * y).conj()),
+    binary("Complex", |re, im| re.binary(Binary::Complex, im)),
+    unary("ComplexAbs", |z| z.abs()),
+    unary("Conj", |z| z.conj()),
+    unary("Real", |z| z.unary(Unary::Real)),
+    unary("Imag", |z| z.unary(Unary::Imag)),
+    unary("Angle", |z| z.unary(Unary::Imag).binary(Binary::Atan2, z.unary(Unary::Real))),
+    single("Equal", |s| equality(s, true)),
+    single("NotEqual", |s| equality(s, false)),
+    binary("Less", |x, y| x.lt(y)),
+    binary("LessEqual", |x, y| x.le(y)),
+    binary("Greater", |x, y| x.gt(y)),
+    binary("GreaterEqual", |x, y| x.ge(y)),
+    single("ApproximateEqual", |s| Ok((s.input(0) - s.input(1)).abs().lt(s.float("tolerance")?))),
+    unary("IsNan", |x| x.ne(x)),
+    unary("IsInf", |x| x.abs().eq(f64::INFINITY)),
+    unary("IsFinite", |x| x.abs().lt(f64::INFINITY)),
+    binary("LogicalAnd", |x, y| x & y),
+    binary("LogicalOr", |x, y| x | y),
+    unary("LogicalNot", |x| !x),
+    binary("BitwiseAnd", |x, y| x & y),
+    binary("BitwiseOr", |x, y| x | y),
+    binary("BitwiseXor", |x, y| x.binary(Binary::Xor, y)),
+    unary("Invert", |x| !x),
+    binary("LeftShift", |x, y| x.binary(Binary::Shl, y)),
+    binary("RightShift", |x, y| x.binary(Binary::Shr, y)),
+    single("PopulationCount", population_count),
+    single("Select", select_rows),
+    single("SelectV2", |s| Ok(s.input(0).select(s.input(1), s.input(2)))),
+    single("Cast", cast),
+    single("_HostCast", cast),
+    single("Bitcast", bitcast),
+    single("ToBool", to_bool),
+    single("_UnaryOpsComposition", |s| {
+        let ops: Vec<&str> = s.attr("op_names")?;
+        Ok(ops.into_iter().fold(s.input(0), |x, op| s.apply(op, &[], &[x])))
+    }),
+];
+
+fn truncate(x: Term) -> Term {
+    if x.dtype().is_float() { x.lt(0).select(x.ceil(), x.floor()) } else { x }
+}
+
+fn pow<'a>(x: Term<'a>, y: Term<'a>) -> Term<'a> {
+    let squares = y.as_constant().is_some() && y.is(x.site.number(x.dtype(), 2.0));
+    if squares { x * x } else { x.pow(y) }
+}
+
+/// The divisor is replaced where it is zero, so that the derivative has no NaN either.
+pub(super) fn div_no_nan<'a>(x: Term<'a>, y: Term<'a>) -> Term<'a> {
+    (x / y.eq(0).select(1, y)).only_where(y.ne(0))
+}
+
+/// The signed integer type as wide as a float type.
+fn bits_of(dtype: DType) -> DType {
+    match dtype.size() {
+        2 => DType::I16,
+        4 => DType::I32,
+        _ => DType::I64,
+    }
+}
+
+fn next_after<'a>(x: Term<'a>, towards: Term<'a>) -> Term<'a> {
+    let (s, dtype) = (x.site, x.dtype());
+    let float = |bits| s.prim(Prim::Bitcast(dtype), &[bits]);
+    let bits = s.prim(Prim::Bitcast(bits_of(dtype)), &[x]);
+    let grows = x.lt(towards).eq(x.gt(0));
+    let tiniest = float(s.number(bits_of(dtype), 1.0));
+    let from_zero = towards.gt(0).select(tiniest, -tiniest);
+    let next = x.eq(0).select(from_zero, float(grows.select(bits + 1, bits - 1)));
+    let next = (x.lt(towards) | x.gt(towards)).select(next, x.ne(x).select(x, towards));
+    next.with_gradient(&[x], |dy| vec![dy.sum_to(x.shape())])
+}
+
+fn add_n(s: Site) -> Result<Term> {
+    let rest = s.all_inputs().into_iter().skip(1);
+    Ok(rest.fold(s.input(0), |sum, x| s.prim(Prim::Accumulate, &[sum, x])))
+}
+
+/// Shapes that are known not to broadcast may give a plain answer. Those that prove so only at run
+/// time always fail, since the result's rank would otherwise be unknown.
+fn equality(s: Site, equal: bool) -> Result<Term> {
+    let [x, y] = s.inputs();
+    let (a, b) = (x.known_shape(), y.known_shape());
+    let aligned =
+        a.dims().unwrap_or_default().iter().rev().zip(b.dims().unwrap_or_default().iter().rev());
+    let clash = aligned.filter_map(|(m, n)| m.zip(*n)).any(|(m, n)| m != n && m != 1 && n != 1);
+    if clash && !s.attr::<bool>("incompatible_shape_error")? {
+        return Ok(s.flag(!equal));
+    }
+    Ok(if equal { x.eq(y) } else { x.ne(y) })
+}
+
+fn population_count(s: Site) -> Result<Term> {
+    let kernel = Kernel::pure(|args| {
+        let elements = args[0].bytes()?.chunks(args[0].dtype().size());
+        let ones = |bytes: &[u8]| bytes.iter().map(|byte| byte.count_ones() as u8).sum::<u8>();
+        Ok(vec![Tensor::new(args[0].dims(), elements.map(ones).collect())?])
+    });
+    Ok(s.call(kernel.shapes([s.input(0).known_shape()])))
+}
+
+/// The condition is a scalar, a vector that picks whole rows, or as large as the alternatives.
+fn select_rows(s: Site) -> Result<Term> {
+    let [condition, x, y] = s.inputs();
+    x.require_shape_of(y)?;
+    s.promise(x.known_shape());
+    match condition.rank()? {
+        0 => Ok(condition.select(x, y)),
+        1 if x.rank()? > 1 => {
+            let rows = condition.expect(Shape::from_iter([x.known_shape().dim(0)]));
+            Ok(rows.expand_to(x.rank()?).select(x, y))
+        }
+        _ => condition.require_shape_of(x).map(|()| condition.select(x, y)),
+    }
+}
+
+fn cast(s: Site) -> Result<Term> {
+    let (x, to) = (s.input(0), s.attr::<DType>("DstT")?);
+    let precision = |dtype| match dtype {
+        DType::BF16 => 7,
+        DType::F16 => 10,
+        DType::F32 => 23,
+        _ => 52,
+    };
+    let from = x.dtype();
+    if s.attr("Truncate")? && from.is_float() && to.is_float() && from.size() > to.size() {
+        let bits = s.prim(Prim::Bitcast(bits_of(from)), &[x]);
+        let mask = s.int(-1 << (precision(from) - precision(to))).cast(bits_of(from));
+        let cut = x.ne(x).select(x, s.prim(Prim::Bitcast(from), &[bits & mask]));
+        return Ok(cut.cast(to).with_gradient(&[x], |dy| vec![dy.cast(from)]));
+    }
+    Ok(x.cast(to))
+}
+
+/// A wider type takes the place of the last axis, and a narrower one adds an axis.
+fn bitcast(s: Site) -> Result<Term> {
+    let (x, to) = (s.input(0), s.attr::<DType>("type")?);
+    let from = x.dtype();
+    if from.size() == to.size() && [from, to].iter().all(|t| t.is_integer() || t.is_float()) {
+        return Ok(s.prim(Prim::Bitcast(to), &[x]));
+    }
+    let mut dims = x.known_dims()?;
+    let rank = dims.len();
+    if from.size() > to.size() {
+        dims.push(Some(from.size() / to.size()));
+    } else if from.size() < to.size() {
+        ensure!(dims.pop().is_some(), "cannot read a {from} scalar as {to}");
+    }
+    let (kept, added) = (rank.min(dims.len()), dims.get(rank).copied().flatten());
+    let kernel = Kernel::pure(move |args| {
+        let dims: Vec<_> = args[0].dims()[..kept].iter().copied().chain(added).collect();
+        Ok(vec![Tensor::from_bytes(to, &dims, args[0].bytes()?)?])
+    });
+    Ok(s.call(kernel.shapes([dims.into_iter().collect()])))
+}
+
+fn to_bool(s: Site) -> Result<Term> {
+    let x = s.input(0);
+    s.promise(Shape::scalar());
+    Ok(if x.rank()? == 0 { x.ne(s.zero(x.dtype())) } else { x.element_count().gt(0) })
+}
