@@ -5,7 +5,7 @@ use std::ops::{Index, IndexMut};
 use anabranch_tensor::{Error, Result, err};
 use rustc_hash::FxHashMap;
 
-use crate::{DataType, Library, Node, NodeId, Port, split_tensor_name};
+use crate::{DataType, Library, Node, NodeId, Port, order, split_tensor_name};
 
 /// Nodes and their edges. Ids are dense, and stay valid as nodes are added and edges edited.
 #[derive(Clone, Debug, Default)]
@@ -44,13 +44,18 @@ impl Graph {
     }
 
     /// Adds a node, with a suffix on its name if that is taken.
-    pub fn add_unique(&mut self, mut node: Node) -> NodeId {
-        if self.ids.contains_key(&node.name) {
+    pub fn add_unique(&mut self, node: Node) -> NodeId {
+        self.add_avoiding(node, &|_| false)
+    }
+
+    /// Adds a node, with a suffix on its name if that is taken or reserved.
+    pub fn add_avoiding(&mut self, mut node: Node, is_reserved: &dyn Fn(&str) -> bool) -> NodeId {
+        if self.ids.contains_key(&node.name) || is_reserved(&node.name) {
             let suffix = self.suffixes.entry(node.name.clone()).or_default();
             node.name = loop {
                 *suffix += 1;
                 let name = format!("{}_{suffix}", node.name);
-                if !self.ids.contains_key(&name) {
+                if !self.ids.contains_key(&name) && !is_reserved(&name) {
                     break name;
                 }
             };
@@ -115,42 +120,31 @@ impl Graph {
         library.signature(&node.op)?.output_type(port.index, &node.attrs).ok()
     }
 
+    /// The types that their users give to the outputs of unknown ops.
+    pub fn inferred_types(&self, library: &Library) -> FxHashMap<Port, DataType> {
+        let unknown: Vec<bool> =
+            self.nodes.iter().map(|n| library.signature(&n.op).is_none()).collect();
+        let mut types = FxHashMap::default();
+        for node in self.nodes.iter().filter(|n| n.inputs.iter().any(|p| unknown[p.node.index()])) {
+            let wanted =
+                library.signature(&node.op).and_then(|op| op.input_types(&node.attrs).ok());
+            let typed = node.inputs.iter().copied().zip(wanted.unwrap_or_default());
+            types.extend(typed.filter(|(port, _)| unknown[port.node.index()]));
+        }
+        types
+    }
+
     /// Every node, each after its predecessors, except that a Merge may come before the
     /// NextIteration that feeds it. Any other cycle is an error. Sorted nodes keep their order.
     pub fn topological_order(&self) -> Result<Vec<NodeId>> {
-        #[derive(Clone, Copy, PartialEq)]
-        enum Mark {
-            New,
-            Open,
-            Done,
-        }
-        let mut marks = vec![Mark::New; self.len()];
-        let mut order = Vec::with_capacity(self.len());
-        let mut path = Vec::new();
-        for root in self.ids() {
-            if marks[root.index()] == Mark::New {
-                path.push((root, self[root].predecessors()));
-            }
-            while let Some((id, predecessors)) = path.last_mut() {
-                let id = *id;
-                marks[id.index()] = Mark::Open;
-                match predecessors
-                    .find(|&p| marks[p.index()] != Mark::Done && !self.is_back_edge(p, id))
-                {
-                    Some(next) if marks[next.index()] == Mark::Open => {
-                        let cycle = path.iter().map(|step| step.0).skip_while(|&id| id != next);
-                        return Err(self.cycle_error(cycle.collect()));
-                    }
-                    Some(next) => path.push((next, self[next].predecessors())),
-                    None => {
-                        marks[id.index()] = Mark::Done;
-                        order.push(id);
-                        path.pop();
-                    }
-                }
-            }
-        }
-        Ok(order)
+        let predecessors = |index| {
+            let id = NodeId::new(index);
+            self[id].predecessors().filter(move |&p| !self.is_back_edge(p, id)).map(NodeId::index)
+        };
+        let ids = |indices: Vec<usize>| indices.into_iter().map(NodeId::new).collect();
+        order::sort(self.len(), 0..self.len(), predecessors)
+            .map(ids)
+            .map_err(|cycle| self.cycle_error(ids(cycle)))
     }
 
     /// Whether an edge between these nodes leads into a loop's next trip.

@@ -2,15 +2,22 @@
 //! rewrites. Ops, attrs and fields that it does not know pass through untouched.
 
 mod attr;
+mod callees;
 mod data_type;
 mod def;
+mod frames;
 mod function;
+mod functionalize;
 mod graph;
 mod instantiate;
 mod library;
 mod node;
 mod op_table;
+mod order;
+mod prepare;
+mod prune;
 mod signature;
+mod structure;
 mod tensor_attr;
 mod validate;
 
@@ -18,9 +25,11 @@ pub use attr::{Attr, Attrs, FromAttr, FuncRef};
 pub use data_type::DataType;
 pub use def::{FunctionDef, NodeDef, split_tensor_name};
 pub use function::Function;
+pub use functionalize::functionalize;
 pub use graph::{Graph, Module, Versions};
 pub use library::Library;
 pub use node::{Node, NodeId, Port};
 pub use op_table::{op_names, op_signature};
+pub use prepare::{Prepared, prepare};
 pub use signature::{ArgDef, ArgType, AttrDef, Signature};
 pub use tensor_attr::TensorAttr;

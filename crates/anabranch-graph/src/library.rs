@@ -104,6 +104,25 @@ impl Library {
         }
     }
 
+    /// Whether a node may read or change state, as one of an unknown op may.
+    pub fn is_stateful(&self, node: &Node) -> bool {
+        let takes_ref = |op: &Signature| op.inputs.iter().any(|arg| arg.is_ref);
+        self.signature(&node.op).is_none_or(|op| op.is_stateful || takes_ref(op))
+    }
+
+    /// The op and attrs of each node of a function, without instantiating it.
+    pub(crate) fn ops_of(&self, name: &str) -> Vec<(&str, &Attrs)> {
+        match self.functions.get(name) {
+            Some(Entry::Defined(template)) => {
+                template.def.nodes.iter().map(|n| (&*n.op, &n.attrs)).collect()
+            }
+            Some(Entry::Built(function)) => {
+                function.body.nodes().iter().map(|n| (&*n.op, &n.attrs)).collect()
+            }
+            None => vec![],
+        }
+    }
+
     /// A function's definition, as it was added or as it is to be written.
     pub fn def(&self, name: &str) -> Result<Arc<FunctionDef>> {
         match self.entry(name)? {

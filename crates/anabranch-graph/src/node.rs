@@ -12,6 +12,11 @@ use crate::{Attr, Attrs, FromAttr, op_signature};
 pub struct NodeId(pub u32);
 
 impl NodeId {
+    /// The id with this index.
+    pub fn new(index: usize) -> Self {
+        Self(index as u32)
+    }
+
     /// The index for side tables.
     pub fn index(self) -> usize {
         self.0 as usize
@@ -116,11 +121,13 @@ impl Node {
 
     /// Whether this op makes, absorbs or moves dead tensors, so has no meaning in functional form.
     pub fn is_dataflow(&self) -> bool {
-        self.is_switch()
-            || self.is_merge()
-            || self.is_enter()
-            || self.is_exit()
-            || self.is_next_iteration()
-            || matches!(&*self.op, "LoopCond" | "ControlTrigger")
+        is_dataflow_op(&self.op)
     }
+}
+
+pub(crate) fn is_dataflow_op(op: &str) -> bool {
+    matches!(
+        op.strip_prefix("Ref").unwrap_or(op),
+        "Switch" | "Merge" | "Enter" | "Exit" | "NextIteration"
+    ) || matches!(op, "_SwitchN" | "_XlaMerge" | "LoopCond" | "ControlTrigger")
 }
