@@ -137,7 +137,6 @@ pub fn resize(list: &mut List, len: usize) -> Result<()> {
     Ok(())
 }
 
-/// A handle has no zero, and stays as it is.
 pub fn zeros_like(mut x: Datum) -> Result<Datum> {
     match &mut x {
         Datum::Tensor(x) => *x = Tensor::zeros(x.dtype(), x.dims())?,
@@ -146,17 +145,19 @@ pub fn zeros_like(mut x: Datum) -> Result<Datum> {
                 *item = item.take().map(zeros_like).transpose()?;
             }
         }
-        Datum::Variable(_) | Datum::Opaque(_) => {}
+        Datum::Variable(variable) => return variable.snapshot().0.map_or(Ok(x), zeros_like),
+        Datum::Opaque(_) => {}
     }
     Ok(x)
 }
 
 pub fn accumulate(x: Datum, y: Datum) -> Result<Datum> {
     match (x, y) {
+        (Datum::Tensor(x), _) if matches!(x.dtype(), DType::Bool | DType::String) => Ok(x.into()),
+        (handle @ (Datum::Variable(_) | Datum::Opaque(_)), _) => Ok(handle),
         (Datum::Tensor(x), Datum::Tensor(y)) if x.dtype() == y.dtype() && x.dims() == y.dims() => {
-            let op = if x.dtype() == DType::Bool { Binary::Or } else { Binary::Add };
             let dims = Dims::from_slice(x.dims());
-            Ok(binary(op, x, y, &dims)?.into())
+            Ok(binary(Binary::Add, x, y, &dims)?.into())
         }
         (Datum::List(x), Datum::List(y)) if x.items.len() == y.items.len() => {
             let mut sum = Arc::unwrap_or_clone(x);

@@ -385,7 +385,8 @@ fn result_types(prim: &Prim, args: &[Operand]) -> Result<SmallVec<[Type; 1]>> {
             return Ok(smallvec![]);
         }
         (Prim::Refine(expected), [x]) => agree(expected, x.ty)?,
-        (Prim::ZerosLike | Prim::StopGradient | Prim::Watch, [x]) => x.ty.clone(),
+        (Prim::ZerosLike, [x]) => x.ty.tangent(),
+        (Prim::StopGradient | Prim::Watch, [x]) => x.ty.clone(),
         (Prim::Keep, _) => return Ok(smallvec![]),
         (Prim::Fail { .. }, _) => Type::Never,
         (Prim::Host(host), _) => {

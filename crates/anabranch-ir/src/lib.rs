@@ -5,6 +5,7 @@
 //! Instructions run in order. A region may use any value of the regions around it.
 
 mod builder;
+mod counting;
 mod datum;
 mod effects;
 mod host;
@@ -13,9 +14,12 @@ mod origin;
 mod prim;
 mod program;
 mod rebuild;
+mod text;
 mod types;
+mod verify;
 
 pub use builder::{Builder, Folder, LoopPart};
+pub use counting::{Counted, Induction, Producers};
 pub use datum::{Datum, List, Variable};
 pub use effects::Effects;
 pub use host::{Env, Host, HostOp};
@@ -27,7 +31,9 @@ pub use program::{
     ValueTable, Values, While,
 };
 pub use rebuild::{Pass, Rebuilder, rebuild};
+pub use text::parse;
 pub use types::Type;
+pub use verify::verify;
 
 /// How deep regions may nest within one function.
 pub const MAX_NESTING: usize = 256;

@@ -121,9 +121,11 @@ pub enum Prim {
     ListPop(Type),
     /// `list, len`. New elements are unwritten.
     ListResize,
-    /// `x`. Zeros in the form of a tensor, or of each written element of a list.
+    /// `x`. Zeros in the form of a tensor, a variable's content, or each written element of a list.
+    /// Anything else stays as it is.
     ZerosLike,
     /// `x, y`: tensors of one shape, or lists of one length, added element by element.
+    /// Of what is not a number, the first is kept.
     Accumulate,
 
     /// `variable`
@@ -156,6 +158,10 @@ macro_rules! named {
 
         impl $name {
             pub const ALL: &[Self] = &[$(Self::$variant,)*];
+
+            pub fn from_name(name: &str) -> Option<Self> {
+                Self::ALL.iter().copied().find(|op| op.name() == name)
+            }
 
             pub fn name(self) -> &'static str {
                 match self { $(Self::$variant => $text,)* }

@@ -56,6 +56,10 @@ impl ValueTable {
         self.types.is_empty()
     }
 
+    pub(crate) fn set_type(&mut self, value: Value, ty: Type) {
+        self.types[value.index()] = ty;
+    }
+
     pub(crate) fn push(&mut self, ty: Type, constant: Option<Tensor>) -> Value {
         self.types.push(ty);
         self.constants.push(constant);
@@ -175,6 +179,11 @@ pub struct Case {
 }
 
 impl Case {
+    pub(crate) fn can_choose(selector: &Type, branches: usize) -> bool {
+        (*selector == Type::scalar(DType::Bool) && branches == 2)
+            || (*selector == Type::scalar(DType::I32) && branches > 0)
+    }
+
     /// The branch that `selector` picks among `branches`.
     pub fn taken(selector: &Tensor, branches: usize) -> Result<usize> {
         let index = match selector.dtype() {

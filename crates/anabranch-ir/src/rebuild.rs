@@ -1,10 +1,11 @@
 //! The frame of every pass: reading one program while building another.
 
-use anabranch_tensor::{Result, err};
+use anabranch_tensor::{Dims, Result, Shape, err};
+use smallvec::smallvec;
 
 use crate::{
-    Builder, CustomGradient, Derivative, FunctionId, Inst, LoopPart, Op, Program, Region, Type,
-    Value, Values, While,
+    Builder, CustomGradient, Derivative, FunctionId, Inst, LoopPart, Op, Prim, Program, Region,
+    Type, Value, Values, While,
 };
 
 /// What a pass does differently from copying.
@@ -122,7 +123,7 @@ impl<'p> Rebuilder<'p> {
         let results = match &inst.op {
             Op::Prim(prim, args) => {
                 let args = self.values(b, args)?;
-                b.emit(prim.clone(), &args)?
+                self.prim(b, prim, args, &inst.results)?
             }
             Op::Case(case) => {
                 let selector = self.value(b, case.selector)?;
@@ -163,6 +164,37 @@ impl<'p> Rebuilder<'p> {
         };
         self.bind(&inst.results, &results);
         Ok(())
+    }
+
+    /// A list that is no longer written, because a branch or a loop has folded away, has lost its
+    /// element type. Whatever reads it is told the type that it used to give.
+    fn prim(
+        &self,
+        b: &mut Builder,
+        prim: &Prim,
+        mut args: Values,
+        old: &[Value],
+    ) -> Result<Values> {
+        let unwritten =
+            args.first().is_some_and(|&list| b.ty(list).element() == Some(&Type::Never));
+        let Some(ty) = old.last().filter(|_| unwritten).map(|&result| self.old.ty(result)) else {
+            return b.emit(prim.clone(), &args);
+        };
+        match prim {
+            Prim::ListGet(_) => b.emit(Prim::ListGet(ty.clone()), &args),
+            Prim::ListPop(_) => b.emit(Prim::ListPop(ty.clone()), &args),
+            Prim::ListStack(_) => {
+                let rows = ty.shape().and_then(Shape::dims).and_then(|dims| dims.get(1..));
+                if let Some(row) =
+                    rows.and_then(|dims| dims.iter().copied().collect::<Option<Dims>>())
+                {
+                    args[1] = b.dims(&row);
+                }
+                let stacked = b.prim(prim.clone(), &args)?;
+                Ok(smallvec![b.refine(stacked, ty)?])
+            }
+            _ => b.emit(prim.clone(), &args),
+        }
     }
 
     /// Rebuilds `region` as a region with the same parameter types.

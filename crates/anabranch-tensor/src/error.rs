@@ -26,6 +26,30 @@ pub enum Code {
     DataLoss = 15,
 }
 
+impl Code {
+    #[doc(hidden)]
+    pub const ALL: &[Self] = {
+        use Code::*;
+        &[
+            Cancelled,
+            Unknown,
+            InvalidArgument,
+            DeadlineExceeded,
+            NotFound,
+            AlreadyExists,
+            PermissionDenied,
+            ResourceExhausted,
+            FailedPrecondition,
+            Aborted,
+            OutOfRange,
+            Unimplemented,
+            Internal,
+            Unavailable,
+            DataLoss,
+        ]
+    };
+}
+
 impl fmt::Display for Code {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Debug::fmt(self, f)

@@ -96,9 +96,11 @@ impl Builder {
     fn check_selector(&self, selector: Value, branches: usize) -> Result<()> {
         self.check_operands(&[selector])?;
         let ty = self.ty(selector);
-        let valid = (*ty == Type::scalar(DType::Bool) && branches == 2)
-            || (*ty == Type::scalar(DType::I32) && branches > 0);
-        ensure!(valid, Internal, "{ty} cannot choose among {branches} branches");
+        ensure!(
+            Case::can_choose(ty, branches),
+            Internal,
+            "{ty} cannot choose among {branches} branches"
+        );
         Ok(())
     }
 

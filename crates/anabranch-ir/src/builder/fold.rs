@@ -104,12 +104,13 @@ impl Builder {
             |b: &Self, v: Value| b.definition(v).is_some_and(|inst| inst.effects == Effects::NONE);
         Ok(Some(match (prim, source) {
             (Prim::Shape, _) if let Some(dims) = self.ty(x).fixed_dims() => self.dims(&dims),
-            (Prim::ZerosLike, _) if let (Some(dtype), Some(_)) = (ty.dtype(), ty.shape()) => {
+            (Prim::ZerosLike, _) if let Some(dtype) = self.ty(x).dtype() => {
                 let (zero, shape) = (self.constant(Tensor::zeros(dtype, &[])?), self.shape_of(x)?);
                 self.broadcast(zero, shape)?
             }
             (Prim::Accumulate, _)
-                if effects == Effects::NONE && ty.dtype() != Some(DType::Bool) =>
+                if effects == Effects::NONE
+                    && ty.dtype().is_some_and(|dtype| dtype.is_integer() || dtype.is_inexact()) =>
             {
                 self.add(x, args[1])?
             }

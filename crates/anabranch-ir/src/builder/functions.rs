@@ -2,6 +2,7 @@
 
 use anabranch_tensor::{Result, ensure, err};
 
+use super::Place;
 use crate::{Builder, Effects, Function, FunctionId, Op, Program, Region, Type, Value, Values};
 
 pub(super) struct Slot {
@@ -87,11 +88,33 @@ impl Builder {
         self.open_at(0, params)
     }
 
+    /// Gives the function that [`begin_function`](Self::begin_function) opened one more parameter.
+    pub fn add_param(&mut self, ty: Type) -> Value {
+        let param = self.values.push(ty, None);
+        self.places.push(Place { depth: 0, region: self.open[0].id, inst: None });
+        self.open[0].params.push(param);
+        param
+    }
+
     pub fn end_function(&mut self, name: &str, results: &[Value]) -> FunctionId {
         let body = self.close(results);
         let id = self.declare(name, &self.types(&body.params), &self.types(results));
         self.functions[id.index()].body = Some(body);
         id
+    }
+
+    /// Completes a declared function. Without `results`, its types are those that `body` gives.
+    pub(crate) fn set_body(
+        &mut self,
+        id: FunctionId,
+        body: Region,
+        results: Option<Vec<Type>>,
+    ) -> Result<()> {
+        let results = results.unwrap_or_else(|| self.types(&body.results));
+        let slot = &mut self.functions[id.index()];
+        slot.results = results;
+        ensure!(slot.body.replace(body).is_none(), "'{}' is defined twice", slot.name);
+        Ok(())
     }
 
     /// The program that starts at `entry`.

@@ -113,6 +113,16 @@ impl Builder {
         self.open.get(depth as usize).filter(|open| open.id == region)?.insts.get(inst? as usize)
     }
 
+    /// How many regions of the current function are open around its body.
+    pub fn depth(&self) -> usize {
+        self.open.last().map_or(0, |open| self.open.len() - 1 - open.function_depth)
+    }
+
+    /// Takes the text form's word for a type. The verifier checks it.
+    pub(crate) fn assume(&mut self, value: Value, ty: Type) {
+        self.values.set_type(value, ty);
+    }
+
     pub fn origin(&self) -> &Origin {
         &self.origin
     }

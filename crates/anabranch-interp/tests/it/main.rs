@@ -1,0 +1,3 @@
+mod primitives;
+mod programs;
+mod text;
