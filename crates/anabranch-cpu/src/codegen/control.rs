@@ -1,0 +1,269 @@
+//! Branches, loops and calls.
+
+use std::mem::offset_of;
+
+use anabranch_ir::{Case, Effects, Function, FunctionId, Inst, Op, Region, Value, While};
+use anabranch_tensor::{DType, Result};
+use cranelift_codegen::ir::{self as clif, BlockArg, InstBuilder, JumpTableData, types};
+use rustc_hash::FxHashSet;
+
+use super::dense::{Repr, Scalars, Storage, TRUSTED};
+use super::{Codegen, WORD};
+use crate::form::Form;
+use crate::runtime::Context;
+
+/// A function's body, or a loop in it.
+pub struct Scope {
+    /// The depth of the innermost region whose values stay the same throughout.
+    pub invariant_depth: usize,
+    /// Differs each time that the scope is entered.
+    pub epoch: clif::Value,
+    /// Where a failure inside goes.
+    unwind: clif::Block,
+}
+
+/// Branches with at most this many integer instructions both run, and the result is selected: that
+/// costs less than a misprediction.
+const MAX_SPECULATED: usize = 8;
+
+impl<'p> Codegen<'p, '_> {
+    pub(super) fn unwind(&self) -> clif::Block {
+        self.scopes.last().expect("a function is a scope").unwind
+    }
+
+    fn open_scope(&mut self, invariant_depth: usize) -> clif::Block {
+        let offset = offset_of!(Context, epoch) as i32;
+        let epoch = self.b.ins().load(WORD, TRUSTED, self.context, offset);
+        let epoch = self.b.ins().iadd_imm_s(epoch, 1);
+        self.b.ins().store(TRUSTED, epoch, self.context, offset);
+        let unwind = self.cold_block();
+        self.scopes.push(Scope { invariant_depth, epoch, unwind });
+        unwind
+    }
+
+    pub(super) fn function_body(
+        &mut self,
+        function: &'p Function,
+        words: clif::Value,
+    ) -> Result<()> {
+        let (body, unwind) = (&function.body, self.open_scope(1));
+        let forms = self.forms(&body.params);
+        let width = forms.iter().map(Form::width).sum();
+        let mut args = self.load_words(words, 0..width).into_iter();
+        let params: Vec<_> = forms.iter().map(|form| self.received(form, &mut args)).collect();
+        self.define_params(&body.params, &params);
+        let mut outputs = Scalars::new();
+        for mut result in self.region(body, &body.params, &self.unit.result_forms(function))? {
+            // The stack frame ends here, so what is in registers leaves in a block.
+            if let Repr::Dense(dense) = &mut result
+                && let Storage::Registers(scalars) = dense.storage.clone()
+            {
+                *dense = self.allocate(dense.dtype, dense.dims.clone());
+                let data = self.memory(dense).1;
+                self.store_all(&scalars, data);
+            }
+            outputs.extend(self.words_of(&result));
+        }
+        let results = self.b.ins().iadd_imm_s(words, width as i64 * 8);
+        self.store_all(&outputs, results);
+        self.leave(true);
+        self.b.switch_to_block(unwind);
+        self.leave(false);
+        Ok(())
+    }
+
+    fn leave(&mut self, done: bool) {
+        let done = self.b.ins().iconst(types::I8, i64::from(done));
+        self.b.ins().return_(&[done]);
+    }
+
+    pub(super) fn call_function(&mut self, inst: &'p Inst, id: FunctionId, args: &[Value]) {
+        let function = self.unit.program.function(id);
+        let (params, results) =
+            (self.forms(&function.body.params), self.unit.result_forms(function));
+        let dying: FxHashSet<_> = self.current.dying.iter().copied().collect();
+        let args = self.take_all(args, &params, |arg| dying.contains(&arg));
+        let inputs: Scalars = args.iter().flat_map(|arg| self.words_of(arg)).collect();
+        let (name, origin) = (function.name.clone(), inst.origin.clone());
+        let outputs =
+            self.call(&inputs, results.iter().map(Form::width).sum(), move |cx, words| {
+                let outer = cx.env;
+                cx.env = outer.enter(&name).map_err(|error| origin.blame(error))?;
+                // SAFETY: the words are the function's arguments, and room for its results.
+                let outcome = unsafe { cx.enter(id.index(), words.rest().as_mut_ptr()) };
+                cx.env = outer;
+                outcome
+            });
+        let mut outputs = outputs.into_iter();
+        for (&result, form) in inst.results.iter().zip(&results) {
+            let repr = self.received(form, &mut outputs);
+            let repr = self.convert(repr, form, &self.unit.form(result));
+            self.define(result, repr);
+        }
+    }
+
+    fn forms(&self, values: &[Value]) -> Vec<Form> {
+        values.iter().map(|&value| self.unit.form(value)).collect()
+    }
+
+    /// The references that pass to the regions of the current instruction, since nothing needs
+    /// them afterwards.
+    fn bequeath(&mut self) -> Vec<Value> {
+        self.current.dying.clone().into_iter().filter(|&value| self.give_up(value, true)).collect()
+    }
+
+    fn define_all(&mut self, values: &[Value], reprs: Vec<Repr>) {
+        values.iter().zip(reprs).for_each(|(&value, repr)| self.define(value, repr));
+    }
+
+    /// Runs a region without parameters, one instruction after another.
+    pub(super) fn inline(&mut self, inst: &'p Inst, region: &'p Region) -> Result<()> {
+        let inherited = self.bequeath();
+        let results = self.region(region, &inherited, &self.forms(&inst.results))?;
+        self.define_all(&inst.results, results);
+        Ok(())
+    }
+
+    /// A block whose parameters are values in `forms`.
+    pub(super) fn join_block(&mut self, forms: &[Form]) -> (clif::Block, Vec<Repr>) {
+        let block = self.b.create_block();
+        let types = forms.iter().flat_map(Self::scalar_types);
+        let params: Vec<_> = types.map(|ty| self.b.append_block_param(block, ty)).collect();
+        let mut params = params.into_iter();
+        (block, forms.iter().map(|form| Self::assemble(form, &mut params)).collect())
+    }
+
+    pub(super) fn block_args(&mut self, reprs: &[Repr], forms: &[Form]) -> Vec<BlockArg> {
+        reprs
+            .iter()
+            .zip(forms)
+            .flat_map(|(repr, form)| self.disassemble(repr, form))
+            .map(BlockArg::from)
+            .collect()
+    }
+
+    fn scalar(&mut self, value: Value) -> clif::Value {
+        self.dense(value).registers().expect("a scalar is in a register")[0]
+    }
+
+    pub(super) fn case(&mut self, inst: &'p Inst, case: &'p Case) -> Result<()> {
+        let (selector, forms) = (self.scalar(case.selector), self.forms(&inst.results));
+        let is_bool = self.layout(case.selector).dtype == DType::Bool;
+        if is_bool && self.is_cheap_to_speculate(inst, case) {
+            return self.select_branch(inst, case, selector, &forms);
+        }
+        let blocks: Vec<_> = case.branches.iter().map(|_| self.b.create_block()).collect();
+        if is_bool {
+            self.b.ins().brif(selector, blocks[1], &[], blocks[0], &[]);
+        } else {
+            let mut targets: Vec<_> =
+                blocks.iter().map(|&block| self.b.func.dfg.block_call(block, &[])).collect();
+            let last = targets.pop().expect("a case has a branch");
+            let table = self.b.create_jump_table(JumpTableData::new(last, &targets));
+            self.b.ins().br_table(selector, table);
+        }
+        let (inherited, (join, results)) = (self.bequeath(), self.join_block(&forms));
+        for (branch, block) in case.branches.iter().zip(blocks) {
+            self.b.switch_to_block(block);
+            let results = self.region(branch, &inherited, &forms)?;
+            let args = self.block_args(&results, &forms);
+            self.b.ins().jump(join, &args);
+        }
+        self.b.switch_to_block(join);
+        self.define_all(&inst.results, results);
+        Ok(())
+    }
+
+    fn is_cheap_to_speculate(&self, inst: &Inst, case: &Case) -> bool {
+        let integer = |value: Value| {
+            let ty = self.unit.program.ty(value);
+            ty.rank() == Some(0)
+                && ty.dtype().is_some_and(|dtype| dtype.is_integer() || dtype == DType::Bool)
+        };
+        let cheap = |inst: &Inst| {
+            matches!(&inst.op, Op::Prim(prim, _) if prim.is_elementwise())
+                && inst.op.operands().chain(inst.results.iter().copied()).all(integer)
+        };
+        inst.effects == Effects::NONE
+            && case.branches.iter().map(|branch| branch.insts.len()).sum::<usize>()
+                <= MAX_SPECULATED
+            && case.branches.iter().flat_map(|branch| &branch.insts).all(cheap)
+            && inst.results.iter().copied().all(integer)
+    }
+
+    fn select_branch(
+        &mut self,
+        inst: &'p Inst,
+        case: &'p Case,
+        condition: clif::Value,
+        forms: &[Form],
+    ) -> Result<()> {
+        let (if_false, if_true) = (
+            self.region(&case.branches[0], &[], forms)?,
+            self.region(&case.branches[1], &[], forms)?,
+        );
+        for (i, &result) in inst.results.iter().enumerate() {
+            let (x, y) = (
+                self.disassemble(&if_true[i], &forms[i])[0],
+                self.disassemble(&if_false[i], &forms[i])[0],
+            );
+            let chosen = self.b.ins().select(condition, x, y);
+            self.define_scalars(result, [chosen].into_iter().collect());
+        }
+        Ok(())
+    }
+
+    pub(super) fn repeat(&mut self, inst: &'p Inst, repeat: &'p While) -> Result<()> {
+        let While { inits, cond, body, .. } = repeat;
+        let forms = self.forms(&inst.results);
+        let captured = |value: &Value| {
+            [cond, body].iter().any(|region| region.captures.binary_search(value).is_ok())
+        };
+        let movable: FxHashSet<_> =
+            self.current.dying.iter().copied().filter(|value| !captured(value)).collect();
+        let inits = self.take_all(inits, &forms, |init| movable.contains(&init));
+        let (header, carries) = self.join_block(&forms);
+        let trip = self.b.append_block_param(header, WORD);
+        let unwind = self.open_scope(self.depth);
+        let mut args = self.block_args(&inits, &forms);
+        args.push(self.b.ins().iconst(WORD, 0).into());
+        self.b.ins().jump(header, &args);
+
+        self.b.switch_to_block(header);
+        self.define_params(&cond.params, &carries);
+        let flag = Form::of(&anabranch_ir::Type::scalar(DType::Bool), None);
+        let go = self.region(cond, &[], std::slice::from_ref(&flag))?;
+        let go = self.disassemble(&go[0], &flag)[0];
+        let (inside, back, stopped, exit) = (
+            self.b.create_block(),
+            self.b.create_block(),
+            self.cold_block(),
+            self.b.create_block(),
+        );
+        self.b.ins().brif(go, inside, &[], exit, &[]);
+
+        self.b.switch_to_block(inside);
+        self.define_params(&body.params, &carries);
+        let next = self.region(body, &body.params, &forms)?;
+        // Without the optimiser, Cranelift leaves this load in the loop.
+        let stop = self.b.ins().uload8(types::I32, TRUSTED, self.stop, 0);
+        self.b.ins().brif(stop, stopped, &[], back, &[]);
+        self.b.switch_to_block(back);
+        let mut args = self.block_args(&next, &forms);
+        args.push(self.b.ins().iadd_imm_s(trip, 1).into());
+        self.b.ins().jump(header, &args);
+
+        self.b.switch_to_block(stopped);
+        self.fail_with(&[], |_, _| anabranch_tensor::bail!(Cancelled, "the run was interrupted"));
+        self.scopes.pop();
+        self.b.switch_to_block(unwind);
+        let origin = inst.origin.clone();
+        self.fail_with(&[trip], move |cx, words| {
+            cx.error.take().map_or(Ok(()), |error| Err(origin.on_trip(error, words.next() as u64)))
+        });
+
+        self.b.switch_to_block(exit);
+        self.define_all(&inst.results, carries);
+        Ok(())
+    }
+}

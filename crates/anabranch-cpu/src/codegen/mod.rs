@@ -1,0 +1,218 @@
+//! Translation of one IR function to Cranelift's.
+//!
+//! Each value in memory has a block with a count of references. The region that owns a value's
+//! reference releases it after the last use, or moves it into that use. Values of enclosing regions
+//! are borrowed, and so are views of them.
+
+mod arithmetic;
+mod calls;
+mod control;
+mod dense;
+mod dims;
+mod extent;
+mod indexing;
+mod interpreted;
+mod library;
+mod lists;
+mod movement;
+mod ownership;
+mod unrolled;
+
+use std::any::Any;
+
+use anabranch_ir::{Function, Inst, Op, Prim, Program, Value, Values};
+use anabranch_plan::Buffers;
+use anabranch_tensor::{Result, bail};
+use cranelift_codegen::ir::{self as clif, AbiParam, InstBuilder, types};
+use cranelift_codegen::isa::TargetFrontendConfig;
+use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
+use rustc_hash::FxHashMap;
+
+use crate::form::Form;
+use dense::Repr;
+
+/// The type of pointers, sizes and indices.
+const WORD: clif::Type = types::I64;
+
+/// What the functions of one program share.
+pub struct Unit<'p> {
+    program: &'p Program,
+    buffers: &'p Buffers,
+    bindings: Vec<Option<Binding>>,
+    retained: Vec<Box<dyn Any + Send + Sync>>,
+    /// The slot for each invariant operand, packed as it is or transposed.
+    packed_slots: FxHashMap<(Value, bool), usize>,
+}
+
+#[derive(Clone)]
+struct Binding {
+    repr: Repr,
+    /// The depth of the region that defines the value.
+    depth: usize,
+    /// The depth of the region that holds a reference to its block, if one does.
+    owner: Option<usize>,
+}
+
+impl<'p> Unit<'p> {
+    pub fn new(program: &'p Program, buffers: &'p Buffers) -> Self {
+        let bindings = vec![None; program.values.len()];
+        Self { program, buffers, bindings, retained: vec![], packed_slots: FxHashMap::default() }
+    }
+
+    pub fn form(&self, value: Value) -> Form {
+        Form::of(self.program.ty(value), self.buffers.row_type(value))
+    }
+
+    pub fn result_forms(&self, function: &Function) -> Vec<Form> {
+        let results = function.body.results.iter().zip(&function.result_types);
+        results.map(|(&result, ty)| Form::of(ty, self.buffers.row_type(result))).collect()
+    }
+
+    /// The number of slots for packed operands, and what must live as long as the code.
+    pub fn finish(self) -> (usize, Vec<Box<dyn Any + Send + Sync>>) {
+        (self.packed_slots.len(), self.retained)
+    }
+}
+
+pub struct Codegen<'p, 'f> {
+    unit: &'f mut Unit<'p>,
+    b: FunctionBuilder<'f>,
+    /// The address of the run's context, which is also that of the pinned block.
+    context: clif::Value,
+    /// The address of the flag that stops the run.
+    stop: clif::Value,
+    depth: usize,
+    /// The function itself and then each enclosing loop.
+    scopes: Vec<control::Scope>,
+    current: Current<'p>,
+    scratch: calls::Scratch,
+}
+
+/// The instruction being translated.
+#[derive(Clone, Default)]
+struct Current<'p> {
+    inst: Option<&'p Inst>,
+    dying: Values,
+    /// Where a failed check goes. By default, code that has the interpreter explain the failure.
+    on_failure: Option<clif::Block>,
+}
+
+impl<'p> Codegen<'p, '_> {
+    /// Writes `function` into `target`, with the signature of a [`crate::runtime::Entry`].
+    pub fn function(
+        unit: &mut Unit<'p>,
+        config: TargetFrontendConfig,
+        target: &mut clif::Function,
+        function: &'p Function,
+    ) -> Result<()> {
+        target.signature.params = vec![AbiParam::new(WORD); 2];
+        target.signature.returns = vec![AbiParam::new(types::I8).uext()];
+        let mut builder_context = FunctionBuilderContext::new();
+        let mut b = FunctionBuilder::new(target, &mut builder_context);
+        let entry = b.create_block();
+        b.append_block_params_for_function_params(entry);
+        b.switch_to_block(entry);
+        let (context, words) = (b.block_params(entry)[0], b.block_params(entry)[1]);
+        let stop = b.ins().load(
+            WORD,
+            dense::TRUSTED,
+            context,
+            std::mem::offset_of!(crate::runtime::Context, stop) as i32,
+        );
+        let (current, scratch) = Default::default();
+        let mut codegen =
+            Codegen { unit, b, context, stop, depth: 0, scopes: vec![], current, scratch };
+        codegen.function_body(function, words)?;
+        codegen.b.seal_all_blocks();
+        codegen.b.finalize(config);
+        Ok(())
+    }
+
+    fn inst(&mut self, inst: &'p Inst) -> Result<()> {
+        match &inst.op {
+            Op::Prim(prim, args) => self.prim(inst, prim, args),
+            Op::Case(case) => self.case(inst, case)?,
+            Op::While(repeat) => self.repeat(inst, repeat)?,
+            Op::Call(function, args) => self.call_function(inst, *function, args),
+            Op::Fused(region) => self.inline(inst, region)?,
+            Op::Derivative(_) | Op::CustomGradient(_) => {
+                bail!(Internal, "derivatives must be expanded first")
+            }
+        }
+        Ok(())
+    }
+
+    /// Each rule declines, before it emits anything, what it has no native code for.
+    fn prim(&mut self, inst: &'p Inst, prim: &'p Prim, args: &'p [Value]) {
+        let result = inst.results.first().copied();
+        let dense = |value: &Value| matches!(self.unit.form(*value), Form::Dense(_));
+        let compiled = match (prim, result) {
+            (Prim::Keep, _) => Some(()),
+            (Prim::StopGradient | Prim::Watch, Some(result)) => {
+                let repr = self.take_as(args[0], &self.unit.form(result));
+                self.define(result, repr);
+                Some(())
+            }
+            (Prim::ListElementShape, Some(result)) => self.row_shape(args[0], result),
+            (_, Some(result)) if args.iter().chain(&inst.results).all(dense) => {
+                self.dense_prim(inst, prim, args, result)
+            }
+            _ => None,
+        };
+        if compiled.is_none() {
+            self.interpret(inst, prim, args);
+        }
+    }
+
+    fn dense_prim(
+        &mut self,
+        inst: &'p Inst,
+        prim: &'p Prim,
+        args: &'p [Value],
+        result: Value,
+    ) -> Option<()> {
+        let lists = self.layout(result).is_list;
+        match prim {
+            Prim::ZerosLike => self.zeros_like(args[0], result),
+            Prim::Accumulate if lists => self.accumulate_lists(args, result),
+            Prim::Unary(_) | Prim::Binary(_) | Prim::Compare(_) | Prim::Select => {
+                self.elementwise(prim, args, result)
+            }
+            Prim::Cast(_) | Prim::Bitcast(_) | Prim::Accumulate => {
+                self.elementwise(prim, args, result)
+            }
+            Prim::Shape => self.shape(args[0], result),
+            Prim::Iota(_) => self.iota(result),
+            Prim::Reshape | Prim::Refine(_) => self.relabel(prim, args, result),
+            Prim::Broadcast | Prim::Transpose(_) | Prim::Slice { .. } => {
+                self.rearrange(prim, args, result)
+            }
+            Prim::Concat { axis } => self.concat(prim, *axis, args, result),
+            Prim::Pad { low, .. } => self.pad(prim, low, args, result),
+            Prim::UpdateSlice { axis, stride, combine } => {
+                self.update_slice(*axis, *stride, *combine, args, result)
+            }
+            Prim::Gather(indexing) => self.gather(prim, *indexing, args, result),
+            Prim::Scatter(indexing, combine) => self.scatter(*indexing, *combine, args, result),
+            Prim::NonZero => self.non_zero(args[0], result),
+            Prim::Reduce { .. } | Prim::ArgReduce { .. } | Prim::MatMul { .. } => {
+                self.unrolled(prim, args, result).or_else(|| self.library(prim, args, result))
+            }
+            Prim::SumTo | Prim::Softmax { .. } | Prim::Conv(_) => self.library(prim, args, result),
+            Prim::ConvImageGrad(_) | Prim::ConvFilterGrad(_) => self.library(prim, args, result),
+            Prim::ListNew(_) | Prim::ListFromTensor | Prim::ListStack(_) | Prim::ListLen => {
+                self.list(inst, prim, args)
+            }
+            Prim::ListGet(_) | Prim::ListSet | Prim::ListPush | Prim::ListPop(_) => {
+                self.list(inst, prim, args)
+            }
+            Prim::ListResize => self.list(inst, prim, args),
+            Prim::Cumulative { .. }
+            | Prim::Read
+            | Prim::Write
+            | Prim::Fail { .. }
+            | Prim::Host(_) => None,
+            Prim::StopGradient | Prim::Watch | Prim::Keep | Prim::ListElementShape => None,
+        }
+    }
+}

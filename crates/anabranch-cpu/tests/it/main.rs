@@ -1,0 +1,14 @@
+//! The native engine against the interpreter, and what it promises about memory.
+
+mod random;
+
+use std::sync::Arc;
+
+use anabranch_cpu::Executable;
+use anabranch_ir::Program;
+use anabranch_kernels::Team;
+use anabranch_tensor::Result;
+
+fn compile(program: &Program) -> Result<Executable> {
+    Executable::compile(program, Arc::new(Team::new(2)))
+}
