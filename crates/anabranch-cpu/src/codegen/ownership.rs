@@ -26,7 +26,9 @@ impl<'p> Codegen<'p, '_> {
         self.depth += 1;
         let liveness = Liveness::of(region);
         for &value in inherited {
-            self.binding(value).owner = Some(self.depth);
+            let depth = self.depth;
+            let binding = self.binding(value);
+            binding.owner = binding.repr.block().map(|_| depth);
             if !liveness.needs(value) {
                 self.release(value);
             }
