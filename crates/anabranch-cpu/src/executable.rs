@@ -15,6 +15,7 @@ use smallvec::SmallVec;
 
 use crate::codegen::{Codegen, Unit};
 use crate::form::Form;
+use crate::profile::{Counter, Timing};
 use crate::runtime::{Block, Code, Context, Entry, Heap, PackedSlot, Words};
 
 pub struct Executable {
@@ -26,6 +27,7 @@ pub struct Executable {
     packed_slots: usize,
     /// One for each call that has run at the same time as another.
     idle_scratch: Mutex<Vec<Scratch>>,
+    counters: Vec<Arc<Counter>>,
     _memory: CodeMemory,
     /// The closures and constants that the code points to.
     _retained: Vec<Box<dyn Any + Send + Sync>>,
@@ -77,6 +79,20 @@ static ISA: LazyLock<Result<OwnedTargetIsa>> = LazyLock::new(|| {
 impl Executable {
     /// Compiles a program whose derivatives have been expanded.
     pub fn compile(program: &Program, team: Arc<Team>) -> Result<Self> {
+        Self::build(program, team, false)
+    }
+
+    /// Compiles code that also times its loops and kernels: see [`timings`](Self::timings).
+    pub fn compile_profiled(program: &Program, team: Arc<Team>) -> Result<Self> {
+        Self::build(program, team, true)
+    }
+
+    /// What each loop and kernel has cost in all runs so far, in program order.
+    pub fn timings(&self) -> impl Iterator<Item = Timing> {
+        self.counters.iter().map(|counter| counter.timing())
+    }
+
+    fn build(program: &Program, team: Arc<Team>, profiled: bool) -> Result<Self> {
         let buffers = Buffers::of(program);
         let mut memory = CodeMemory(None);
         let module = memory.0.insert(JITModule::new(JITBuilder::with_isa(
@@ -84,6 +100,7 @@ impl Executable {
             cranelift_module::default_libcall_names(),
         )));
         let mut unit = Unit::new(program, &buffers);
+        unit.counters = profiled.then(Vec::new);
         let mut context = module.make_context();
         let (mut ids, mut frame) = (vec![], 0);
         for (_, function) in program.functions() {
@@ -105,6 +122,7 @@ impl Executable {
         let params =
             program.main().body.params.iter().map(|&param: &Value| unit.form(param)).collect();
         let results = unit.result_forms(program.main());
+        let counters = unit.counters.take().unwrap_or_default();
         let (packed_slots, retained) = unit.finish();
         Ok(Self {
             code,
@@ -114,6 +132,7 @@ impl Executable {
             team,
             packed_slots,
             idle_scratch: Mutex::default(),
+            counters,
             _memory: memory,
             _retained: retained,
         })

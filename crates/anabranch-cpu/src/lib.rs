@@ -8,7 +8,9 @@
 mod codegen;
 mod executable;
 mod form;
+mod profile;
 mod runtime;
 
 pub use executable::Executable;
+pub use profile::Timing;
 pub use runtime::blocks_allocated;

@@ -263,6 +263,7 @@ impl<'p> Codegen<'p, '_> {
         });
 
         self.b.switch_to_block(exit);
+        self.current.trips = Some(trip);
         self.define_all(&inst.results, carries);
         Ok(())
     }

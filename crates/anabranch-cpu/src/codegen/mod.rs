@@ -16,9 +16,11 @@ mod library;
 mod lists;
 mod movement;
 mod ownership;
+mod profile;
 mod unrolled;
 
 use std::any::Any;
+use std::sync::Arc;
 
 use anabranch_ir::{Function, Inst, Op, Prim, Program, Value, Values};
 use anabranch_plan::Buffers;
@@ -29,6 +31,7 @@ use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 use rustc_hash::FxHashMap;
 
 use crate::form::Form;
+use crate::profile::Counter;
 use dense::Repr;
 
 /// The type of pointers, sizes and indices.
@@ -42,6 +45,8 @@ pub struct Unit<'p> {
     retained: Vec<Box<dyn Any + Send + Sync>>,
     /// The slot for each invariant operand, packed as it is or transposed.
     packed_slots: FxHashMap<(Value, bool), usize>,
+    /// Present if the code is to time itself.
+    pub counters: Option<Vec<Arc<Counter>>>,
 }
 
 #[derive(Clone)]
@@ -95,6 +100,8 @@ struct Current<'p> {
     dying: Values,
     /// Where a failed check goes. By default, code that has the interpreter explain the failure.
     on_failure: Option<clif::Block>,
+    /// How many trips it made, if it is a loop.
+    trips: Option<clif::Value>,
 }
 
 impl<'p> Codegen<'p, '_> {
@@ -129,6 +136,7 @@ impl<'p> Codegen<'p, '_> {
     }
 
     fn inst(&mut self, inst: &'p Inst) -> Result<()> {
+        let timer = self.start_timer(inst);
         match &inst.op {
             Op::Prim(prim, args) => self.prim(inst, prim, args),
             Op::Case(case) => self.case(inst, case)?,
@@ -139,6 +147,7 @@ impl<'p> Codegen<'p, '_> {
                 bail!(Internal, "derivatives must be expanded first")
             }
         }
+        self.stop_timer(timer);
         Ok(())
     }
 

@@ -34,7 +34,7 @@ impl<'p> Codegen<'p, '_> {
             }
         }
         for (inst, dying) in region.insts.iter().zip(liveness.dying) {
-            self.current = Current { inst: Some(inst), dying, on_failure: None };
+            self.current = Current { inst: Some(inst), dying, ..Current::default() };
             self.scratch.recycle();
             deeper(|| self.inst(inst))?;
             std::mem::take(&mut self.current.dying)

@@ -84,18 +84,21 @@ fn a_value_that_grows_reuses_its_blocks() {
 fn a_table_is_updated_in_place_even_inside_a_branch() {
     let body = "%k: int64[] = floor_mod(%i, 40)
         %row: float32[40] = gather<axis=0>(%x, %k)
-        %odd: bool[] = lt(%k, 20)
-        %next: float32[40,40] = if(%odd) {
+        %late: bool[] = ge(%k, 20)
+        %next: float32[40,40] = case(%late) {
           %updated: float32[40,40] = scatter<add, axis=0>(%x, 0, %row)
           yield %updated
-        } else {
+        } {
           yield %x
         }";
     let text = repeated("%init: float32[40,40] = transpose<[1, 0]>(%w)", "float32[40,40]", body);
     assert_trips_do_not_allocate(&text);
     // On a thread with a new pool: the table, the row and the two arguments.
     let blocks = std::thread::spawn(move || {
-        let args = [Tensor::scalar(80i64).into(), Tensor::new(&[40, 40], vec![0f32; 1600]).unwrap().into()];
+        let args = [
+            Tensor::scalar(80i64).into(),
+            Tensor::new(&[40, 40], vec![0f32; 1600]).unwrap().into(),
+        ];
         crate::compile(&parse(&text).unwrap()).unwrap().run(&args, &Env::default()).unwrap();
         anabranch_cpu::blocks_allocated()
     });

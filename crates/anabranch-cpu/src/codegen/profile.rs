@@ -1,0 +1,71 @@
+//! Timers around loops and kernels. Arithmetic in registers is too short to time, so it counts
+//! only towards its loop.
+
+use std::sync::Arc;
+
+use anabranch_ir::{Inst, Op, Prim};
+use cranelift_codegen::ir as clif;
+
+use super::extent::Extent;
+use super::{Codegen, WORD};
+use crate::profile::{self, Counter};
+
+pub struct Timer {
+    counter: *const Counter,
+    started: clif::Value,
+}
+
+/// The name of a primitive, without its attributes.
+fn name(prim: &Prim) -> String {
+    match prim {
+        Prim::Host(host) => host.name().into(),
+        _ => prim.to_string().split('<').next().unwrap_or_default().into(),
+    }
+}
+
+impl Codegen<'_, '_> {
+    pub(super) fn start_timer(&mut self, inst: &Inst) -> Option<Timer> {
+        self.unit.counters.as_ref()?;
+        let small = inst
+            .op
+            .operands()
+            .chain(inst.results.iter().copied())
+            .all(|value| self.in_registers(value));
+        let kind = match &inst.op {
+            Op::While(_) => "while".into(),
+            Op::Call(function, _) => format!("call {}", self.unit.program.function(*function).name),
+            Op::Fused(region) => {
+                let prims = region.walk().filter_map(|inst| {
+                    if let Op::Prim(prim, _) = &inst.op { Some(name(prim)) } else { None }
+                });
+                let mut names: Vec<_> = prims.collect();
+                names.sort_unstable();
+                names.dedup();
+                format!("fused {}", names.join(" "))
+            }
+            Op::Prim(prim @ Prim::Host(_), _) => name(prim),
+            Op::Prim(prim, _) if !small && *prim != Prim::Reshape => name(prim),
+            _ => return None,
+        };
+        let counter = Arc::new(Counter::new(
+            inst.origin.clone(),
+            kind,
+            self.scopes.len() - 1,
+            matches!(inst.op, Op::While(_)),
+        ));
+        let timer = Timer {
+            counter: Arc::as_ptr(&counter),
+            started: self.call_native(profile::now as _, &[], Some(WORD))[0],
+        };
+        self.unit.counters.as_mut()?.push(counter);
+        Some(timer)
+    }
+
+    pub(super) fn stop_timer(&mut self, timer: Option<Timer>) {
+        if let Some(Timer { counter, started }) = timer {
+            let trips = self.current.trips.map_or(Extent::ZERO, Extent::Dynamic);
+            let args = [self.address(counter), started, self.word(trips)];
+            self.call_native(profile::record as _, &args, None);
+        }
+    }
+}
