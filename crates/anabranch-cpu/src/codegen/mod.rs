@@ -61,7 +61,14 @@ struct Binding {
 impl<'p> Unit<'p> {
     pub fn new(program: &'p Program, buffers: &'p Buffers) -> Self {
         let bindings = vec![None; program.values.len()];
-        Self { program, buffers, bindings, retained: vec![], packed_slots: FxHashMap::default() }
+        Self {
+            program,
+            buffers,
+            bindings,
+            retained: vec![],
+            packed_slots: FxHashMap::default(),
+            counters: None,
+        }
     }
 
     pub fn form(&self, value: Value) -> Form {
