@@ -102,7 +102,13 @@ impl Type {
 
     /// The type of a derivative by a value of this type. A variable stands for its content.
     pub fn tangent(&self) -> Self {
-        if let Self::Variable(content) = self { (**content).clone() } else { self.clone() }
+        match self {
+            Self::Variable(content) => (**content).clone(),
+            Self::List { element, len } if element.dtype().is_none() => {
+                Self::list(element.tangent(), *len)
+            }
+            _ => self.clone(),
+        }
     }
 }
 
