@@ -1,4 +1,4 @@
-//! Puts every function that a graph reaches into functional form. A function without attrs is
+//! Rewrites the control flow of every function that a graph reaches. A function without attrs is
 //! replaced under its name. One with attrs gets a copy for each set of values, and its callers follow.
 
 use anabranch_tensor::{Result, ensure};
@@ -13,10 +13,19 @@ const MAX_INSTANCES: usize = 100_000;
 
 type Names = IndexSet<String, FxBuildHasher>;
 
+/// What to do to each function.
+pub(crate) struct Pass<'a> {
+    /// Whether a function that has this op must change.
+    pub concerns: fn(&str) -> bool,
+    /// Leave a function that cannot be instantiated, instead of failing.
+    pub skips_broken: bool,
+    pub rewrite: &'a mut dyn FnMut(Function, &mut Library) -> Result<Function>,
+}
+
 pub(crate) struct Callees<'a> {
     source: Library,
     library: &'a mut Library,
-    client: Client,
+    pass: Pass<'a>,
     /// The functions that must change.
     stale: FxHashSet<String>,
     instances: FxHashMap<FuncRef, String>,
@@ -24,15 +33,38 @@ pub(crate) struct Callees<'a> {
 }
 
 impl<'a> Callees<'a> {
-    /// Rewrites the functions that `graph` reaches, and those named in `more`.
+    /// Puts the functions that `graph` reaches, and those named in `more`, into functional form.
     pub fn rewrite(
         graph: &mut Graph,
         library: &'a mut Library,
         client: Client,
         more: Vec<String>,
     ) -> Result<()> {
+        let rewrite = &mut |function: Function, library: &mut Library| match structure::is_needed(
+            &function.body,
+        ) {
+            true => structure::structure(&function, library, &Request::new(client)),
+            false => Ok(function),
+        };
+        // The importer reports a broken function, if a run gets as far as calling it.
+        let skips_broken = client == Client::Importer;
+        Callees::apply(
+            graph,
+            library,
+            Pass { concerns: structure::is_rewritten, skips_broken, rewrite },
+            more,
+        )
+    }
+
+    /// Applies `pass` to the functions that `graph` reaches, and those named in `more`.
+    pub fn apply(
+        graph: &mut Graph,
+        library: &'a mut Library,
+        pass: Pass<'a>,
+        more: Vec<String>,
+    ) -> Result<()> {
         let reached = reached_functions(graph, library, more);
-        let stale = stale_functions(&reached, library);
+        let stale = stale_functions(&reached, library, pass.concerns);
         if stale.is_empty() {
             return Ok(());
         }
@@ -43,7 +75,7 @@ impl<'a> Callees<'a> {
             .map(|name| (FuncRef::new(name), name.clone()))
             .collect();
         let (source, instances) = (library.clone(), FxHashMap::default());
-        let mut callees = Self { source, library, client, stale, instances, pending };
+        let mut callees = Self { source, library, pass, stale, instances, pending };
         callees.redirect_calls(graph)?;
         while let Some((function, name)) = callees.pending.pop() {
             callees.rewrite_one(&function, name)?;
@@ -54,16 +86,13 @@ impl<'a> Callees<'a> {
     fn rewrite_one(&mut self, reference: &FuncRef, name: String) -> Result<()> {
         let mut function = match self.source.instantiate(reference) {
             Ok(function) => function.pruned(&self.source),
-            // The importer reports a broken function, if a run gets as far as calling it.
-            Err(_) if self.client == Client::Importer => return Ok(()),
+            Err(_) if self.pass.skips_broken => return Ok(()),
             Err(error) => return Err(error),
         };
         function.signature.name = name;
         self.redirect_calls(&mut function.body)?;
-        if structure::is_needed(&function.body) {
-            function = structure::structure(&function, self.library, &Request::new(self.client))
-                .map_err(|error| error.note(format!("in function '{}'", reference.name)))?;
-        }
+        let function = (self.pass.rewrite)(function, self.library)
+            .map_err(|error| error.note(format!("in function '{}'", reference.name)))?;
         self.library.add(function);
         Ok(())
     }
@@ -155,7 +184,7 @@ fn mentioned_by(name: &str, library: &Library) -> Vec<String> {
     names
 }
 
-fn mentions<'a>(
+pub(crate) fn mentions<'a>(
     nodes: impl Iterator<Item = (&'a str, &'a Attrs)>,
     library: &Library,
 ) -> Vec<String> {
@@ -168,11 +197,14 @@ fn mentions<'a>(
     names
 }
 
-/// The functions in dataflow form, and the callers of those that will change their names.
-fn stale_functions(reached: &Names, library: &Library) -> FxHashSet<String> {
-    let is_dataflow =
-        |name: &&String| library.ops_of(name).iter().any(|(op, _)| structure::is_rewritten(op));
-    let mut pending: Vec<&String> = reached.iter().filter(is_dataflow).collect();
+/// The functions that a pass concerns, and the callers of those that will change their names.
+fn stale_functions(
+    reached: &Names,
+    library: &Library,
+    concerns: fn(&str) -> bool,
+) -> FxHashSet<String> {
+    let is_concerned = |name: &&String| library.ops_of(name).iter().any(|(op, _)| concerns(op));
+    let mut pending: Vec<&String> = reached.iter().filter(is_concerned).collect();
     let mut callers: FxHashMap<String, Vec<&String>> = FxHashMap::default();
     if pending.iter().any(|name| has_attrs(library, name)) {
         for caller in reached {

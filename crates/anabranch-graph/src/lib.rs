@@ -16,6 +16,7 @@ mod op_table;
 mod order;
 mod prepare;
 mod prune;
+mod rewrite;
 mod signature;
 mod structure;
 mod tensor_attr;
@@ -31,5 +32,8 @@ pub use library::Library;
 pub use node::{Node, NodeId, Port};
 pub use op_table::{op_names, op_signature};
 pub use prepare::{Prepared, prepare};
+pub use rewrite::{
+    Evaluator, Fact, Frozen, Keep, NodeFilter, Optimizations, freeze, lower, optimize,
+};
 pub use signature::{ArgDef, ArgType, AttrDef, Signature};
 pub use tensor_attr::TensorAttr;

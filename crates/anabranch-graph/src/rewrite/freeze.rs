@@ -1,0 +1,413 @@
+//! Turns the variables that are never written into constants.
+//!
+//! A frozen variable's handle becomes its value wherever it goes: through Switches and frames, and
+//! into and out of functions, which get a copy that takes the value. A use that is not a read
+//! spoils the variable. Variables whose handles can meet at one tensor stand or fall together.
+
+use std::collections::BTreeMap;
+
+use anabranch_tensor::{Result, Shape, Tensor};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::editor::{Editor, Workshop, ancestors};
+use super::{Keep, deeper, region};
+use crate::callees::{mentions, reached_functions};
+use crate::{Attr, DataType, FuncRef, Function, Graph, Library, Module, Node, NodeId, Port};
+
+/// The outcome of [`freeze`].
+pub struct Frozen {
+    pub module: Module,
+    /// For each variable that has a value and stays a variable, a node that is the reason.
+    pub spoilers: BTreeMap<String, String>,
+}
+
+/// Freezes the variables that nothing kept writes. `value_of` gives the name and value of a node
+/// that makes a variable.
+///
+/// Initializers and checkpoint restores do not count as kept unless they are named, and are
+/// dropped if they write a frozen variable.
+pub fn freeze<'a>(
+    module: &Module,
+    keep: &Keep,
+    value_of: &dyn Fn(&Node) -> Option<(&'a str, &'a Tensor)>,
+) -> Result<Frozen> {
+    let mut graph = Editor::of_main(module.graph.clone(), keep)?.finish().body;
+    let mut spoilers = BTreeMap::new();
+    // A handle made inside a function is beyond reach.
+    for name in reached_functions(&graph, &module.library, vec![]) {
+        for (op, attrs) in module.library.ops_of(&name) {
+            let node = Node { attrs: attrs.clone(), ..Node::new("", op, []) };
+            spoilers
+                .extend(value_of(&node).map(|(variable, _)| (variable.to_owned(), name.clone())));
+        }
+    }
+    loop {
+        let mut freezer = Freezer { workshop: Workshop::new(module), copies: FxHashMap::default() };
+        let mut body = Body::new(Editor::of_main(graph.clone(), keep)?);
+        for (id, node) in graph.iter() {
+            if let Some((name, value)) =
+                value_of(node).filter(|(name, _)| !spoilers.contains_key(*name))
+            {
+                body.editor.replace(
+                    id,
+                    Node { controls: node.controls.clone(), ..Node::constant("", value.clone()) },
+                );
+                let handle = Handle {
+                    variables: vec![name],
+                    ty: value.dtype().into(),
+                    shape: value.shape(),
+                    is_ref: node.op != "VarHandleOp",
+                };
+                body.handles.insert(id.out(0), handle);
+            }
+        }
+        freezer.rewrite(&mut body)?;
+        if body.spoiled.is_empty() {
+            let module = freezer.workshop.finish(body.editor.finish().body, module);
+            return Ok(Frozen { module, spoilers });
+        }
+        let is_kept = kept_nodes(&graph, &module.library, keep)?;
+        let before = spoilers.len();
+        for &(id, variable) in body.spoiled.iter().filter(|(id, _)| is_kept[id.index()]) {
+            spoilers.entry(variable.into()).or_insert_with(|| graph[id].name.clone());
+        }
+        if spoilers.len() == before {
+            let is_dropped = descendants(&graph, body.spoiled.iter().map(|&(id, _)| id));
+            graph = crate::prune::prune(&graph, graph.ids().filter(|id| !is_dropped[id.index()])).0;
+        }
+    }
+}
+
+/// Marks what the named nodes need, and with `everything`, all else that is not just set-up.
+fn kept_nodes(graph: &Graph, library: &Library, keep: &Keep) -> Result<Vec<bool>> {
+    let restores = |op: &str| matches!(op, "RestoreV2" | "Restore" | "RestoreSlice");
+    let is_set_up = |node: &Node| {
+        let is_initializer = matches!(&*node.op, "Assign" | "AssignVariableOp")
+            && node.inputs.first().is_some_and(|variable| {
+                node.name
+                    .strip_prefix(&graph[variable.node].name)
+                    .is_some_and(|rest| rest.starts_with("/Assign"))
+            });
+        let callees = mentions([(&*node.op, &node.attrs)].into_iter(), library);
+        is_initializer
+            || restores(&node.op)
+            || callees.iter().any(|name| library.ops_of(name).iter().any(|(op, _)| restores(op)))
+    };
+    let set_up = descendants(graph, graph.ids().filter(|&id| is_set_up(&graph[id])));
+    let rest = graph.ids().filter(|id| keep.everything && !set_up[id.index()]);
+    Ok(ancestors(graph, rest.chain(keep.named(graph)?)))
+}
+
+/// For each node, whether it is one of `sources` or depends on one.
+fn descendants(graph: &Graph, sources: impl Iterator<Item = NodeId>) -> Vec<bool> {
+    let mut users = vec![vec![]; graph.len()];
+    graph.iter().for_each(|(id, node)| {
+        node.predecessors().for_each(|before| users[before.index()].push(id))
+    });
+    let (mut found, mut pending) = (vec![false; graph.len()], Vec::from_iter(sources));
+    while let Some(id) = pending.pop() {
+        found[id.index()] = true;
+        pending.append(&mut users[id.index()]);
+    }
+    found
+}
+
+/// A tensor that was a handle or reference, and now holds a value.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Handle<'a> {
+    /// Which variables it may be, in order of name.
+    variables: Vec<&'a str>,
+    ty: DataType,
+    shape: Shape,
+    is_ref: bool,
+}
+
+type Handles<'a> = Vec<Option<Handle<'a>>>;
+
+struct Body<'a> {
+    editor: Editor,
+    handles: FxHashMap<Port, Handle<'a>>,
+    /// Each node that needs a variable to stay one.
+    spoiled: Vec<(NodeId, &'a str)>,
+}
+
+impl<'a> Body<'a> {
+    fn new(editor: Editor) -> Self {
+        Self { editor, handles: FxHashMap::default(), spoiled: vec![] }
+    }
+
+    fn at(&self, ports: &[Port]) -> Handles<'a> {
+        ports.iter().map(|port| self.handles.get(port).cloned()).collect()
+    }
+
+    fn spoil(&mut self, id: NodeId, handles: &[Option<Handle<'a>>]) {
+        let variables = handles.iter().flatten().flat_map(|handle| &handle.variables);
+        self.spoiled.extend(variables.map(|&variable| (id, variable)));
+    }
+
+    /// The tensor that is one of `choices`. They must all be frozen, and of one type, or none be.
+    fn either(&mut self, id: NodeId, choices: &[Option<Handle<'a>>]) -> Option<Handle<'a>> {
+        let mut joined = choices.iter().flatten().next()?.clone();
+        for choice in choices {
+            let Some(choice) = choice.as_ref().filter(|choice| choice.ty == joined.ty) else {
+                self.spoil(id, choices);
+                return None;
+            };
+            joined.variables.extend(&choice.variables);
+            joined.shape = joined.shape.join(&choice.shape);
+        }
+        joined.variables.sort_unstable();
+        joined.variables.dedup();
+        Some(joined)
+    }
+
+    fn set_outputs(&mut self, id: NodeId, outputs: Handles<'a>) {
+        let outputs = outputs.into_iter().enumerate();
+        self.handles.extend(outputs.filter_map(|(index, handle)| Some((id.out(index), handle?))));
+    }
+}
+
+/// A copy of a function for some frozen arguments.
+#[derive(Clone)]
+struct Copy<'a> {
+    reference: FuncRef,
+    results: Handles<'a>,
+    spoiled: Vec<&'a str>,
+}
+
+struct Freezer<'a> {
+    workshop: Workshop,
+    copies: FxHashMap<(FuncRef, Handles<'a>), Copy<'a>>,
+}
+
+impl<'a> Freezer<'a> {
+    fn rewrite(&mut self, body: &mut Body<'a>) -> Result<()> {
+        let order = body.editor.graph().topological_order()?;
+        for &id in &order {
+            let inputs = body.at(&body.editor[id].inputs);
+            if inputs.iter().any(Option::is_some) {
+                self.node(body, id, &inputs)?;
+            }
+        }
+        // Only now is it known what comes round each loop.
+        for id in order {
+            let node = &body.editor[id];
+            if node.inputs.iter().any(|port| body.editor.graph().is_back_edge(port.node, id)) {
+                let inputs = body.at(&node.inputs);
+                if body
+                    .either(id, &inputs)
+                    .is_some_and(|all| body.handles.get(&id.out(0)) != Some(&all))
+                {
+                    body.spoil(id, &inputs);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn node(
+        &mut self,
+        body: &mut Body<'a>,
+        id: NodeId,
+        inputs: &[Option<Handle<'a>>],
+    ) -> Result<()> {
+        let node = body.editor[id].clone();
+        let Ok([wanted, _]) = region::types(&node, &self.workshop.library) else {
+            body.spoil(id, inputs);
+            return Ok(());
+        };
+        // An op that takes a reference as a plain tensor reads it.
+        let is_read = |index: usize, handle: &Handle| {
+            handle.is_ref && wanted.get(index).is_some_and(|ty| !ty.is_ref())
+        };
+        let inputs: Handles = (inputs.iter().enumerate())
+            .map(|(index, handle)| handle.clone().filter(|handle| !is_read(index, handle)))
+            .collect();
+        if inputs.iter().all(Option::is_none) {
+            return Ok(());
+        }
+        let is_rewritten = if node.is_dataflow()
+            || matches!(&*node.op, "Identity" | "RefIdentity" | "IdentityN")
+        {
+            pass_on(body, id, &inputs, &wanted);
+            true
+        } else if let [Some(handle), rest @ ..] = &inputs[..]
+            && rest.iter().all(Option::is_none)
+            && read(&mut body.editor, id, handle)?
+        {
+            true
+        } else {
+            self.call(body, id, &inputs)?
+        };
+        if !is_rewritten {
+            body.spoil(id, &inputs);
+        }
+        Ok(())
+    }
+
+    /// Rewrites a call or a region. Returns false for any other node.
+    fn call(
+        &mut self,
+        body: &mut Body<'a>,
+        id: NodeId,
+        inputs: &[Option<Handle<'a>>],
+    ) -> Result<bool> {
+        let mut node = body.editor[id].clone();
+        let callees = region::functions(&node, &self.workshop.library)?;
+        let (operands, first) =
+            (&inputs[region::first_operand(&node)..], region::first_operand(&node));
+        if callees.is_empty() || inputs[..first].iter().any(Option::is_some) {
+            return Ok(false);
+        }
+        let copies = callees.iter().map(|callee| deeper(|| self.copy(callee, operands)));
+        let copies: Vec<_> = copies.collect::<Result<_>>()?;
+        body.spoiled
+            .extend(copies.iter().flat_map(|copy| &copy.spoiled).map(|&variable| (id, variable)));
+        let [input_types, output_types] = region::types(&node, &self.workshop.library)?;
+        let output = |index: usize| {
+            if !region::is_while(&node) {
+                return body.either(
+                    id,
+                    &Vec::from_iter(copies.iter().map(|copy| copy.results[index].clone())),
+                );
+            }
+            // A loop that swaps one variable's handle for another's is left as it is.
+            let both = [operands[index].clone(), copies[1].results[index].clone()];
+            if both[0] != both[1] {
+                body.spoil(id, &both);
+            }
+            operands[index].clone()
+        };
+        let outputs: Handles = (0..output_types.len()).map(output).collect();
+        if let Ok(mut shapes) = node.get::<Vec<Shape>>("output_shapes") {
+            for (shape, handle) in shapes.iter_mut().zip(&outputs) {
+                handle.iter().for_each(|handle| *shape = handle.shape.clone());
+            }
+            node.attrs.set("output_shapes", Attr::list(shapes));
+        }
+        region::set_functions(&mut node, copies.into_iter().map(|copy| copy.reference).collect());
+        region::set_types(
+            &mut node,
+            &retyped(&input_types[first..], operands),
+            &retyped(&output_types, &outputs),
+        );
+        body.editor[id] = node;
+        body.set_outputs(id, outputs);
+        Ok(true)
+    }
+
+    fn copy(&mut self, callee: &region::Callee, args: &[Option<Handle<'a>>]) -> Result<Copy<'a>> {
+        let key = (callee.reference.clone(), args.to_vec());
+        // This is the answer for a recursive call, and for a function whose gradient takes handles.
+        let refusal = Copy {
+            reference: callee.reference.clone(),
+            results: vec![None; callee.function.results.len()],
+            spoiled: args.iter().flatten().flat_map(|handle| handle.variables.clone()).collect(),
+        };
+        if self.copies.contains_key(&key)
+            || self.workshop.library.gradients.contains_key(&key.0.name)
+        {
+            return Ok(self.copies.get(&key).cloned().unwrap_or(refusal));
+        }
+        self.copies.insert(key.clone(), refusal);
+        let mut body =
+            Body::new(Editor::of_function((*callee.function).clone(), &mut self.workshop));
+        for (position, handle) in args.iter().enumerate() {
+            let Some(handle) = handle else { continue };
+            let function = &mut body.editor.function;
+            let (arg, input) = (function.args[position], &mut function.signature.inputs[position]);
+            *input = crate::ArgDef::new(&input.name, handle.ty);
+            region::forget_types(&mut function.body[arg]);
+            function.body[arg].attrs.set("T", handle.ty);
+            body.handles.insert(arg.out(0), handle.clone());
+        }
+        self.rewrite(&mut body)?;
+        let results = body.at(&body.editor.function.results);
+        let mut function: Function = body.editor.finish();
+        for (output, handle) in function.signature.outputs.iter_mut().zip(&results) {
+            handle.iter().for_each(|handle| *output = crate::ArgDef::new(&output.name, handle.ty));
+        }
+        region::forget_argument_records(&mut function);
+        let spoiled: FxHashSet<_> =
+            body.spoiled.into_iter().map(|(_, variable)| variable).collect();
+        let copy = Copy {
+            reference: self.workshop.publish(function),
+            results,
+            spoiled: spoiled.into_iter().collect(),
+        };
+        self.copies.insert(key, copy.clone());
+        Ok(copy)
+    }
+}
+
+fn retyped(types: &[DataType], handles: &[Option<Handle>]) -> Vec<DataType> {
+    types
+        .iter()
+        .zip(handles)
+        .map(|(&ty, handle)| handle.as_ref().map_or(ty, |handle| handle.ty))
+        .collect()
+}
+
+/// Rewrites a node that only passes handles on.
+fn pass_on<'a>(body: &mut Body<'a>, id: NodeId, inputs: &[Option<Handle<'a>>], types: &[DataType]) {
+    let (node, graph) = (&body.editor[id], body.editor.graph());
+    let outputs = if node.is_merge() {
+        let forward =
+            node.inputs.iter().zip(inputs).filter(|(port, _)| !graph.is_back_edge(port.node, id));
+        let choices: Handles = forward.map(|(_, handle)| handle.clone()).collect();
+        vec![body.either(id, &choices)]
+    } else if node.is_switch() {
+        vec![inputs[0].clone(); node.get("num_outs").unwrap_or(2)]
+    } else {
+        inputs.to_vec()
+    };
+    let node = &mut body.editor[id];
+    match &outputs[..] {
+        _ if node.op == "IdentityN" => node.attrs.set("T", Attr::list(retyped(types, inputs))),
+        [Some(handle), ..] => node.attrs.set("T", handle.ty),
+        _ => return,
+    }
+    node.op = node.op.trim_start_matches("Ref").into();
+    region::forget_types(node);
+    body.set_outputs(id, outputs);
+}
+
+/// Rewrites a node that only reads the variable at its first input. Returns false for any other.
+fn read(editor: &mut Editor, id: NodeId, handle: &Handle) -> Result<bool> {
+    let Node { op, mut inputs, mut controls, .. } = editor[id].clone();
+    let old = editor[id].clone();
+    if old.get_opt("dtype")?.is_some_and(|ty: DataType| ty != handle.ty) {
+        return Ok(false);
+    }
+    let gather = |op| {
+        Result::<_>::Ok(
+            Node::new("", op, [])
+                .with("Tparams", handle.ty)
+                .with("Tindices", old.get::<DataType>("Tindices")?),
+        )
+    };
+    let node = match &*op {
+        "ReadVariableOp" => Node::new("", "Identity", []).with("T", handle.ty),
+        "VariableShape" => Node::new("", "Shape", [])
+            .with("T", handle.ty)
+            .with("out_type", old.get::<DataType>("out_type")?),
+        "ResourceGatherNd" => gather("GatherNd")?,
+        "ResourceGather" => {
+            let batch_dims = old.get::<i64>("batch_dims")?;
+            let anchor = editor.anchor(id, inputs[0], handle.ty);
+            inputs.push(editor.constant(id, "axis", Tensor::scalar(batch_dims), [anchor]));
+            gather("GatherV2")?.with("Taxis", DataType::I64).with("batch_dims", batch_dims)
+        }
+        "VarIsInitializedOp" | "IsVariableInitialized" | "DisableCopyOnRead" => {
+            controls.push(editor.anchor(id, inputs.remove(0), handle.ty));
+            if op == "DisableCopyOnRead" {
+                Node::new("", "NoOp", [])
+            } else {
+                Node::constant("", Tensor::scalar(true))
+            }
+        }
+        _ => return Ok(false),
+    };
+    editor.replace(id, Node { inputs, controls, ..node });
+    Ok(true)
+}
