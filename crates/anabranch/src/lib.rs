@@ -4,6 +4,7 @@
 #![warn(missing_docs)]
 
 mod model;
+mod rewrite;
 
 pub use anabranch_tensor::{Bytes, Complex32, Complex64, bf16, f16};
 pub use anabranch_tensor::{Code, DType, Element, Error, Result, Shape, Tensor};

@@ -1,7 +1,7 @@
 //! Makes a function of each region, and an If, Case or While of each branch and loop. What a
 //! region reads from outside becomes an argument, and its control edges move to its owner.
 
-use anabranch_tensor::{Result, Shape};
+use anabranch_tensor::{Result, Shape, err};
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
@@ -183,6 +183,11 @@ impl Outliner<'_> {
             captured: FxHashMap::default(),
         };
         for arg in args {
+            if arg.ty.is_ref() && self.client == Client::TensorFlow {
+                let why =
+                    "a reference to something other than a variable cannot enter a branch or loop";
+                return Err(err!("there is no structured form: {why}").at(arg.name));
+            }
             let port = body.function.add_arg(arg.name, arg.ty);
             match arg.is_param {
                 true => self.emitted[arg.port.node.index()] = port,

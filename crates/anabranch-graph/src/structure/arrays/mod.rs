@@ -1,12 +1,82 @@
+//! TensorArrays and Stacks become lists. `sites` finds the array behind each handle, `thread`
+//! passes each array's list from op to op in the scheduled order and through branches and loops,
+//! and `lists` translates each op. Flows stay as plain floats, and handles become integers.
+
+mod lists;
+mod sites;
+mod thread;
+
+use anabranch_tensor::Result;
+
 use super::Request;
 use super::program::Program;
-use anabranch_tensor::Result;
-pub(super) fn is_creator(_: &str) -> bool {
-    false
+
+/// An op on an array or a stack, whatever its version.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Access {
+    NewArray,
+    Grad,
+    Write,
+    Read,
+    Scatter,
+    Unpack,
+    Gather,
+    Pack,
+    Split,
+    Concat,
+    Size,
+    NewStack,
+    Push,
+    Pop,
+    Close,
 }
-pub(super) fn is_writer(_: &str) -> bool {
-    false
+
+impl Access {
+    fn of(op: &str) -> Option<Self> {
+        Some(match op.strip_suffix("V3").or(op.strip_suffix("V2")).unwrap_or(op) {
+            "TensorArray" => Self::NewArray,
+            "TensorArrayGrad" => Self::Grad,
+            "TensorArrayWrite" => Self::Write,
+            "TensorArrayRead" => Self::Read,
+            "TensorArrayScatter" => Self::Scatter,
+            "TensorArrayUnpack" => Self::Unpack,
+            "TensorArrayGather" => Self::Gather,
+            "TensorArrayPack" => Self::Pack,
+            "TensorArraySplit" => Self::Split,
+            "TensorArrayConcat" => Self::Concat,
+            "TensorArraySize" => Self::Size,
+            "Stack" => Self::NewStack,
+            "StackPush" => Self::Push,
+            "StackPop" => Self::Pop,
+            "TensorArrayClose" | "StackClose" => Self::Close,
+            _ => return None,
+        })
+    }
+
+    fn creates(self) -> bool {
+        matches!(self, Self::NewArray | Self::NewStack)
+    }
+
+    fn writes(self) -> bool {
+        matches!(
+            self,
+            Self::Write | Self::Scatter | Self::Unpack | Self::Split | Self::Push | Self::Pop
+        )
+    }
 }
-pub(super) fn convert(_: &mut Program, _: &Request) -> Result<()> {
-    Ok(())
+
+pub(super) fn is_creator(op: &str) -> bool {
+    Access::of(op).is_some_and(Access::creates)
+}
+
+pub(super) fn is_writer(op: &str) -> bool {
+    Access::of(op).is_some_and(Access::writes)
+}
+
+pub(super) fn convert(program: &mut Program, request: &Request) -> Result<()> {
+    if !program.items.iter().any(|item| is_creator(&item.node.op)) {
+        return Ok(());
+    }
+    let sites = sites::Sites::find(program, request)?;
+    thread::thread(program, &sites, request.client)
 }

@@ -171,10 +171,10 @@ impl Recovery<'_, '_> {
             phases.nodes.insert(id, phase);
             match (&*node.op, &node.inputs[..]) {
                 ("Identity", [input]) if phases.tests.contains(&input.node) => {
-                    drop(phases.tests.insert(id))
+                    phases.tests.insert(id);
                 }
                 ("Switch" | "RefSwitch", [_, input]) if phases.tests.contains(&input.node) => {
-                    drop(phases.switches.insert(id))
+                    phases.switches.insert(id);
                 }
                 _ if node.is_enter() => {
                     let exits = &self.frames.frames[self.frames.of_outputs(id).0].exits;
