@@ -39,7 +39,7 @@ impl<'a> Operand<'a> {
 
     fn ranked(&self) -> Result<(DType, &'a [Dim])> {
         let (dtype, shape) = self.tensor()?;
-        Ok((dtype, shape.dims().ok_or_else(|| err!(Internal, "an operand's rank is unknown"))?))
+        Ok((dtype, shape.dims().ok_or_else(|| err!(Internal, "{}", crate::UNKNOWN_RANK))?))
     }
 
     fn list(&self) -> Result<(&'a Type, Dim)> {

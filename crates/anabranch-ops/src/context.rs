@@ -9,12 +9,20 @@ use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use anabranch_graph::{ArgType, Attr, DataType, FromAttr, Node, op_signature};
-use anabranch_ir::{Builder, Type, Value, Values};
-use anabranch_tensor::{Dim, Error, Result, Shape, Tensor, bail, ensure, err, normalize_axis};
+use anabranch_ir::{Builder, Effects, Host, Prim, Type, UNKNOWN_RANK, Value, Values};
+use anabranch_tensor::{Code, Dim, Error, Result, Shape, Tensor, bail, ensure, err, normalize_axis};
 use smallvec::smallvec;
 
 use crate::Resources;
+use crate::deferred::{Deferred, Recipe};
 use crate::registry::{self, Translation};
+
+/// How a translation ended, if it did not fail.
+pub(crate) enum Attempt {
+    Done(Values),
+    /// It needs to know more of an input, or of a value made from them.
+    Waiting { input: Option<usize> },
+}
 
 /// Dereferences to the builder.
 pub struct Context<'a> {
@@ -25,9 +33,9 @@ pub struct Context<'a> {
     /// The calls that lead to the node, which with its name identify its state.
     scope: &'a str,
     /// The value whose rank or content was asked for in vain.
-    pub(crate) wanted: Option<Value>,
+    wanted: Option<Value>,
     /// What is known of the outputs' shapes even if the node must wait for run time.
-    pub(crate) promised: Vec<Shape>,
+    promised: Vec<Shape>,
 }
 
 impl Deref for Context<'_> {
@@ -152,8 +160,42 @@ impl<'a> Context<'a> {
         Context::new(self.builder, self.node, self.inputs, self.resources, self.scope)
     }
 
-    /// Runs the node's translation.
+    /// Adds the node's translation, or else a host op that translates it at run time.
     pub(crate) fn translate(&mut self) -> Result<Values> {
+        if let Attempt::Done(results) = self.attempt()? {
+            return Ok(results);
+        }
+        let types = self.shaped_outputs(&self.promised)?;
+        let signature = op_signature(&self.node.op);
+        let stateful = signature.is_some_and(|op| op.is_stateful || op.inputs.iter().any(|arg| arg.is_ref));
+        let effects = if stateful { Effects::ALL } else { Effects::MAY_FAIL };
+        let (node, resources, scope) = (self.node.clone(), self.resources.clone(), self.scope.into());
+        let deferred = Deferred::new(Recipe::Node { node, resources, scope }, types, effects);
+        self.builder.emit(Prim::Host(Host::new(deferred)), self.inputs)
+    }
+
+    /// The outputs' types, the first of them with these shapes.
+    pub(crate) fn shaped_outputs(&self, shapes: &[Shape]) -> Result<Vec<Type>> {
+        let mut types = self.output_types()?;
+        for (ty, known) in types.iter_mut().zip(shapes) {
+            if let Type::Tensor(_, shape) = ty {
+                shape.clone_from(known);
+            }
+        }
+        Ok(types)
+    }
+
+    pub(crate) fn attempt(&mut self) -> Result<Attempt> {
+        match self.run_translation() {
+            Err(error) if error.code() == Code::Internal && (self.wanted.is_some() || error.message() == UNKNOWN_RANK) => {
+                let input = self.inputs.iter().position(|&input| Some(input) == self.wanted);
+                Ok(Attempt::Waiting { input })
+            }
+            other => other.map(Attempt::Done),
+        }
+    }
+
+    fn run_translation(&mut self) -> Result<Values> {
         let Some(op) = registry::find(&self.node.op) else {
             bail!(NotFound, "op {} is not supported", self.node.op)
         };
@@ -161,6 +203,7 @@ impl<'a> Context<'a> {
             Translation::Single(translate) => Ok(smallvec![translate(self)?]),
             Translation::Multiple(translate) => translate(self),
             Translation::Formula(formula) => formula.translate(self),
+            Translation::Structural(_) => bail!(Unimplemented, "{} cannot be used here", op.name),
         }
     }
 }

@@ -39,6 +39,7 @@ pub struct Kernel {
     run: Box<Run>,
     effects: Effects,
     shapes: Vec<Shape>,
+    types: Vec<Type>,
     pullback: Option<Rule>,
 }
 
@@ -55,7 +56,7 @@ impl Kernel {
         effects: Effects,
         run: impl Fn(&[Datum], &Env) -> Result<Vec<Datum>> + Send + Sync + 'static,
     ) -> Self {
-        Self { run: Box::new(run), effects, shapes: vec![], pullback: None }
+        Self { run: Box::new(run), effects, shapes: vec![], types: vec![], pullback: None }
     }
 
     /// Gives a handle to `resource`, which other kernels open with [`Kernel::open`].
@@ -79,18 +80,19 @@ impl Kernel {
         Self { shapes: shapes.into_iter().collect(), ..self }
     }
 
+    /// The types of the first outputs, where the signature says only "variant" or "resource".
+    pub fn types(self, types: impl IntoIterator<Item = Type>) -> Self {
+        Self { types: types.into_iter().collect(), ..self }
+    }
+
     pub fn pullback(self, rule: Rule) -> Self {
         Self { pullback: Some(rule), ..self }
     }
 
     /// Adds a call on the node's inputs.
     pub fn emit(self, cx: &mut Context) -> Result<Values> {
-        let (mut types, inputs) = (cx.output_types()?, cx.all_inputs());
-        for (ty, known) in types.iter_mut().zip(&self.shapes) {
-            if let Type::Tensor(_, shape) = ty {
-                shape.clone_from(known);
-            }
-        }
+        let (mut types, inputs) = (cx.shaped_outputs(&self.shapes)?, cx.all_inputs());
+        types.iter_mut().zip(&self.types).for_each(|(ty, given)| ty.clone_from(given));
         let op = KernelOp { node: cx.node().clone(), kernel: self, types };
         cx.emit(Prim::Host(Host::new(op)), inputs)
     }
@@ -104,6 +106,15 @@ impl Kernel {
 /// The tensors among `args`, which must be all of them.
 pub(crate) fn tensors(args: &[Datum]) -> Result<Vec<Tensor>> {
     args.iter().map(|arg| arg.tensor().cloned()).collect()
+}
+
+/// Native code trusts a host op's result types, so they are checked.
+pub(crate) fn check_results(results: &[Datum], types: &[Type]) -> Result<()> {
+    ensure!(results.len() == types.len(), Internal, "wrong number of outputs");
+    for (result, ty) in results.iter().zip(types) {
+        ensure!(result.fits(ty), "expected an output of type {ty}, got {}", result.ty());
+    }
+    Ok(())
 }
 
 /// A [`Kernel`] as an instruction, whose operands and results are those of its node.
@@ -131,10 +142,7 @@ impl HostOp for KernelOp {
 
     fn run(&self, args: &[Datum], env: &Env) -> Result<Vec<Datum>> {
         let results = (self.kernel.run)(args, env)?;
-        ensure!(results.len() == self.types.len(), Internal, "wrong number of outputs");
-        for (result, ty) in results.iter().zip(&self.types) {
-            ensure!(result.fits(ty), "expected an output of type {ty}, got {}", result.ty());
-        }
+        check_results(&results, &self.types)?;
         Ok(results)
     }
 

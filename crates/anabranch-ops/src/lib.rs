@@ -2,13 +2,17 @@
 //! translations to a graph in functional form.
 
 mod context;
+mod deferred;
 mod families;
 mod formula;
+mod import;
 mod kernel;
 mod registry;
 mod resources;
 
 pub use context::{Context, apply};
+pub use deferred::Deferred;
+pub use import::{Binding, Guard, Imported, Source};
 pub use kernel::{Kernel, KernelOp, Pullback};
 pub use registry::{is_supported, supported_ops};
 pub use resources::Resources;

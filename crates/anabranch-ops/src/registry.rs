@@ -9,9 +9,10 @@ use rustc_hash::FxHashMap;
 use crate::Context;
 use crate::families::FAMILIES;
 use crate::formula::Formula;
+use crate::import::callees::Structure;
 
 pub(crate) struct Op {
-    name: &'static str,
+    pub(crate) name: &'static str,
     pub(crate) translation: Translation,
 }
 
@@ -20,6 +21,8 @@ pub(crate) enum Translation {
     Single(fn(&mut Context) -> Result<Value>),
     Multiple(fn(&mut Context) -> Result<Values>),
     Formula(Formula),
+    /// Needs more than the node and its operands, so the importer handles it.
+    Structural(Structure),
 }
 
 /// An op with one output.
@@ -34,6 +37,10 @@ pub(crate) const fn multi(name: &'static str, translate: fn(&mut Context) -> Res
 
 pub(crate) const fn formula(name: &'static str, formula: Formula) -> Op {
     Op { name, translation: Translation::Formula(formula) }
+}
+
+pub(crate) const fn structural(name: &'static str, structure: Structure) -> Op {
+    Op { name, translation: Translation::Structural(structure) }
 }
 
 static INDEX: LazyLock<FxHashMap<&str, &Op>> =

@@ -3,6 +3,7 @@
 use std::any::{Any, TypeId};
 use std::sync::{Arc, Mutex, PoisonError};
 
+use anabranch_ir::Variable;
 use rustc_hash::FxHashMap;
 
 type Shared = Arc<dyn Any + Send + Sync>;
@@ -12,6 +13,11 @@ type Shared = Arc<dyn Any + Send + Sync>;
 pub struct Resources(Arc<Mutex<FxHashMap<(TypeId, String), Shared>>>);
 
 impl Resources {
+    /// The variable of this name, which starts uninitialized.
+    pub fn variable(&self, name: &str) -> Arc<Variable> {
+        self.get_or_make(name, || Variable::new(name, None))
+    }
+
     /// The `T` of this name, which `make` makes if there is none yet.
     pub fn get_or_make<T: Any + Send + Sync>(
         &self,

@@ -31,7 +31,7 @@ impl Builder {
         self.dtype(x)?;
         let dims = self.ty(x).shape().and_then(Shape::dims);
         dims.map(<[_]>::to_vec)
-            .ok_or_else(|| self.origin.blame(err!(Internal, "an operand's rank is unknown")))
+            .ok_or_else(|| self.origin.blame(err!(Internal, "{}", crate::UNKNOWN_RANK)))
     }
 
     /// An int64 scalar.

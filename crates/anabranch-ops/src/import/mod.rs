@@ -1,0 +1,103 @@
+//! From a graph in functional form to a program.
+//!
+//! Functions are traced with the types of their actual arguments, so shapes are specialised and
+//! shape arithmetic folds. Results, effects and failures are preserved: what is wrong with a node
+//! becomes a failure at the point where it would have run.
+
+pub(crate) mod callees;
+mod calls;
+pub(crate) mod control;
+mod gradient;
+mod plan;
+mod trace;
+pub(crate) mod variables;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use anabranch_graph::{Function, Library, Node};
+use anabranch_ir::{Program, Type};
+use anabranch_tensor::{Result, err};
+
+pub use variables::{Binding, Guard};
+
+use self::plan::{Plan, Planner};
+use self::trace::Importer;
+use crate::Resources;
+
+/// A function that is ready to be imported, for any types of argument.
+pub struct Source {
+    library: Library,
+    /// The first is the entry's.
+    plans: Vec<Plan>,
+    /// A node that declares each variable, by the variable's name.
+    variables: BTreeMap<String, Node>,
+}
+
+/// A program, with what it needs of the session's variables.
+pub struct Imported {
+    /// Takes the function's arguments, and then a handle for each of `variables`.
+    pub program: Program,
+    pub variables: Vec<Binding>,
+    /// What the program assumes. It must not run unless all of these hold.
+    pub guards: Vec<Guard>,
+}
+
+impl Source {
+    /// Prunes `main` and the functions that it reaches, and refuses them if an op that is left
+    /// cannot run.
+    pub fn new(main: Arc<Function>, library: Library) -> Result<Self> {
+        let mut planner = Planner::new(&library, false);
+        planner.plan(main.clone(), None, true)?;
+        if planner.differentiates && !library.gradients.is_empty() {
+            planner = Planner::new(&library, true);
+            planner.plan(main, None, true)?;
+        }
+        let Planner { mut plans, finished, unsupported, .. } = planner;
+        if let Some(node) = unsupported.values().next() {
+            let ops: Vec<_> = unsupported.iter().map(|(op, node)| format!("{op} ('{node}')")).collect();
+            let subject = if ops.len() == 1 { "this op is" } else { "these ops are" };
+            return Err(err!(NotFound, "{subject} not supported: {}", ops.join(", ")).at(node));
+        }
+        calls::choose_outlined(&mut plans, &finished);
+        let variables = variables::declared(&plans, &library)?;
+        Ok(Self { library, plans, variables })
+    }
+
+    pub fn main(&self) -> &Function {
+        &self.plans[0].function
+    }
+
+    /// The program for arguments of these types, in which every variable is a parameter.
+    pub fn import(&self, args: &[Type], resources: &Resources) -> Result<Imported> {
+        self.import_with(args, resources, "", BTreeSet::new())
+    }
+
+    /// Like [`import`](Self::import), but variables that are only read, and have seldom changed,
+    /// become constants.
+    pub fn specialize(&self, args: &[Type], resources: &Resources) -> Result<Imported> {
+        self.import_with(args, resources, "", variables::freezable(self))
+    }
+
+    /// Imports again for as long as the program breaks what was assumed of its variables. Each
+    /// round gives up an assumption, and from the third on no variable is a constant.
+    fn import_with(
+        &self,
+        args: &[Type],
+        resources: &Resources,
+        scope: &str,
+        mut frozen: BTreeSet<String>,
+    ) -> Result<Imported> {
+        let mut first = true;
+        loop {
+            let mut importer = Importer::new(self, resources, scope);
+            let imported = importer.program(args, &frozen);
+            if !importer.variables.revise(&mut frozen) {
+                return imported;
+            }
+            if !std::mem::take(&mut first) {
+                frozen.clear();
+            }
+        }
+    }
+}
