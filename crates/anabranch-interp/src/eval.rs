@@ -210,15 +210,15 @@ fn with_data(error: &Error, data: &[Datum], shown: usize) -> Error {
     if data.is_empty() {
         return error.clone();
     }
-    let parts: Vec<_> = data
-        .iter()
-        .map(|datum| {
-            format!("[{}]", summary(datum, shown).unwrap_or_else(|_| datum.ty().to_string()))
-        })
-        .collect();
+    let parts: Vec<_> = data.iter().map(|datum| summarize(datum, shown)).collect();
     let full =
         Error::new(error.code(), format!("{} {}", error.message().trim_end(), parts.join(" ")));
     error.node().into_iter().fold(full, Error::at)
+}
+
+/// The first `shown` elements of a tensor in brackets, for a message.
+pub fn summarize(datum: &Datum, shown: usize) -> String {
+    format!("[{}]", summary(datum, shown).unwrap_or_else(|_| datum.ty().to_string()))
 }
 
 fn summary(datum: &Datum, shown: usize) -> Result<String> {

@@ -18,7 +18,7 @@ mod strided;
 use anabranch_ir::{Builder, Datum, Env, Prim, Type};
 use anabranch_tensor::{Result, Tensor};
 
-pub use eval::eval;
+pub use eval::{eval, summarize};
 pub use run::run;
 
 /// A builder that folds constants.

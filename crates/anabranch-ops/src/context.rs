@@ -208,10 +208,13 @@ impl<'a> Context<'a> {
     }
 }
 
+/// Eager TensorFlow's `shared_name` for a resource that is shared with nothing.
+pub(crate) const ANONYMOUS: &[u8] = b"cd2c89b7-88b7-44c8-ad83-06c2a9158347";
+
 /// The name under which a node's resource is shared.
-pub(crate) fn resource_name(node: &Node) -> Result<String> {
+pub fn resource_name(node: &Node) -> Result<String> {
     let text = |name| node.get_opt::<&[u8]>(name).map(Option::unwrap_or_default);
-    let name = Some(text("shared_name")?).filter(|name| !name.is_empty());
+    let name = Some(text("shared_name")?).filter(|name| !name.is_empty() && *name != ANONYMOUS);
     let name = String::from_utf8_lossy(name.unwrap_or(node.name.as_bytes()));
     Ok(match text("container")? {
         b"" | b"localhost" => name.into(),

@@ -10,7 +10,7 @@ mod kernel;
 mod registry;
 mod resources;
 
-pub use context::{Context, apply};
+pub use context::{Context, apply, resource_name};
 pub use deferred::Deferred;
 pub use import::{Binding, Guard, Imported, Source};
 pub use kernel::{Kernel, KernelOp, Pullback};

@@ -68,6 +68,13 @@ impl Source {
         &self.plans[0].function
     }
 
+    /// Why each part that runs on the dataflow executor does so.
+    pub fn fallbacks(&self) -> Vec<String> {
+        let nodes = self.plans.iter().flat_map(Plan::nodes).filter(|node| node.op == "_Dataflow");
+        let reasons: BTreeSet<_> = nodes.map(|node| node.get::<&str>("reason").unwrap_or_default()).collect();
+        reasons.into_iter().map(|reason| format!("runs on the dataflow executor: {reason}")).collect()
+    }
+
     /// The program for arguments of these types, in which every variable is a parameter.
     pub fn import(&self, args: &[Type], resources: &Resources) -> Result<Imported> {
         self.import_with(args, resources, "", BTreeSet::new())

@@ -39,6 +39,12 @@ pub(super) struct Plan {
     pub outlined: bool,
 }
 
+impl Plan {
+    pub fn nodes(&self) -> impl Iterator<Item = &Node> {
+        self.steps.iter().map(|step| &self.function.body[step.node])
+    }
+}
+
 pub(super) struct Step {
     pub node: NodeId,
     /// Whether the node runs only because of a control edge, so that nothing else keeps it.

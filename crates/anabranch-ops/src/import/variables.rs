@@ -16,7 +16,7 @@ use rustc_hash::FxHashMap;
 use super::Source;
 use super::callees::{Structure, structure};
 use super::plan::Plan;
-use crate::context::{resource_name, widest_type};
+use crate::context::{ANONYMOUS, resource_name, widest_type};
 use crate::{Context, Kernel, Resources};
 
 /// A variable that has changed under this many programs is not made a constant again.
@@ -77,21 +77,19 @@ pub(super) fn only_reads(op: &str) -> bool {
 
 /// A node that declares each variable that the plans reach.
 pub(super) fn declared(plans: &[Plan], library: &Library) -> Result<BTreeMap<String, Node>> {
-    let nodes = plans.iter().flat_map(|plan| plan.steps.iter().map(|step| &plan.function.body[step.node]));
-    let is_named = |node: &&Node| structure(node, library) == Some(Structure::Variable) && !is_anonymous(node);
-    nodes.filter(is_named).map(|node| Ok((resource_name(node)?, node.clone()))).collect()
-}
-
-/// Eager TensorFlow gives this name to a handle that makes a new variable each time it runs.
-fn is_anonymous(node: &Node) -> bool {
-    node.get::<&str>("shared_name").is_ok_and(|name| name == "cd2c89b7-88b7-44c8-ad83-06c2a9158347")
+    let is_anonymous = |node: &Node| node.get::<&[u8]>("shared_name") == Ok(ANONYMOUS);
+    // In a function, an anonymous handle makes a new variable each time it runs.
+    let inner = plans[1..].iter().flat_map(Plan::nodes).filter(|node| !is_anonymous(node));
+    let nodes = inner.chain(plans[0].nodes());
+    let variables = nodes.filter(|node| structure(node, library) == Some(Structure::Variable));
+    variables.map(|node| Ok((resource_name(node)?, node.clone()))).collect()
 }
 
 /// The variables that the entry itself does not plainly write. The dataflow executor finds its
 /// variables at run time, so with it in play there are none.
 pub(super) fn freezable(source: &Source) -> BTreeSet<String> {
     let is = |node: &Node, kind| structure(node, &source.library) == Some(kind);
-    let runs_dataflow = |plan: &Plan| plan.steps.iter().any(|s| is(&plan.function.body[s.node], Structure::Dataflow));
+    let runs_dataflow = |plan: &Plan| plan.nodes().any(|node| is(node, Structure::Dataflow));
     if source.variables.is_empty() || source.plans.iter().any(runs_dataflow) {
         return BTreeSet::new();
     }

@@ -1,0 +1,157 @@
+//! Running a model: names and tensors go in, tensors come out, and variables last between calls.
+
+mod call;
+mod engine;
+pub(crate) mod names;
+mod options;
+mod specialize;
+
+use std::fmt;
+use std::hash::BuildHasher;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use anabranch_formats::variable_name;
+use anabranch_ops::{Resources, resource_name};
+use anabranch_tensor::{Result, Tensor, err};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+pub use call::Call;
+pub use options::{Device, Engine, Interrupt, RunOptions, SessionOptions};
+
+use self::engine::Backend;
+use crate::Model;
+
+/// How many different requests a session keeps compiled.
+const MAX_CALLS: usize = 128;
+
+/// A model that is ready to run, with its own variables, tables and random streams.
+///
+/// Any number of threads may use one session at once.
+pub struct Session {
+    state: Arc<State>,
+    backend: Backend,
+    calls: Mutex<Calls>,
+}
+
+/// What every call of a session shares.
+struct State {
+    model: Model,
+    resources: Resources,
+    max_call_depth: usize,
+    /// Counts the runs that may have changed a variable. While it stands still, what a program
+    /// assumes of the variables need not be checked.
+    epoch: AtomicU64,
+    /// Held by a run that reads variables and writes them, so that no update is lost.
+    updating: Mutex<()>,
+}
+
+/// Requests by the hash of their names.
+#[derive(Default)]
+struct Calls {
+    entries: FxHashMap<u64, Request>,
+    clock: u64,
+}
+
+struct Request {
+    names: [Vec<String>; 3],
+    call: Call,
+    last_used: u64,
+}
+
+impl Session {
+    /// Opens a session with the default options.
+    pub fn new(model: &Model) -> Result<Self> {
+        Self::with_options(model, SessionOptions::default())
+    }
+
+    /// Opens a session: gives the variables their saved values, and runs the model's init op.
+    pub fn with_options(model: &Model, options: SessionOptions) -> Result<Self> {
+        let backend = Backend::new(&options)?;
+        let state = Arc::new(State {
+            model: model.clone(),
+            resources: Resources::default(),
+            max_call_depth: options.max_call_depth,
+            epoch: AtomicU64::new(0),
+            updating: Mutex::default(),
+        });
+        for node in model.stored().module.graph.nodes() {
+            if let Some(value) = variable_name(node).and_then(|name| model.stored().variables.get(name)) {
+                state.resources.variable(&resource_name(node)?).write(value.clone().into())?;
+            }
+        }
+        for initializer in model.stored().initializers() {
+            let (names, values): (Vec<_>, Vec<_>) =
+                initializer.feeds.iter().map(|(name, value)| (name.as_str(), value.clone())).unzip();
+            // It runs once, so compiling it would cost more than it saves.
+            let call = Call::new(&state, Backend::Interpreter, &[], &names, &[&initializer.target]);
+            call.and_then(|call| call.run(&values)).map_err(|e| e.note("while opening the session"))?;
+        }
+        Ok(Self { state, backend, calls: Mutex::default() })
+    }
+
+    /// The model as it was when the session was opened.
+    pub fn model(&self) -> &Model {
+        &self.state.model
+    }
+
+    /// Computes the tensors named in `fetches` and runs the nodes named in `targets`, with `feeds`
+    /// in the place of the tensors that they name.
+    pub fn run(&self, fetches: &[&str], feeds: &[(&str, Tensor)], targets: &[&str]) -> Result<Vec<Tensor>> {
+        let (names, values): (Vec<_>, Vec<_>) = feeds.iter().cloned().unzip();
+        self.compile(fetches, &names, targets)?.run(&values)
+    }
+
+    /// Prepares [`run`](Self::run) for many calls with the same names. Code is generated when the
+    /// call first meets each shape of input.
+    pub fn compile(&self, fetches: &[&str], feeds: &[&str], targets: &[&str]) -> Result<Call> {
+        let names = [fetches, feeds, targets];
+        let hash = FxBuildHasher.hash_one(names);
+        if let Some(call) = lock(&self.calls).find(hash, names) {
+            return Ok(call);
+        }
+        let call = Call::new(&self.state, self.backend.clone(), fetches, feeds, targets)?;
+        lock(&self.calls).insert(hash, names, call.clone());
+        Ok(call)
+    }
+}
+
+impl Calls {
+    fn find(&mut self, hash: u64, names: [&[&str]; 3]) -> Option<Call> {
+        let request = self.entries.get_mut(&hash).filter(|request| request.names == names)?;
+        self.clock += 1;
+        request.last_used = self.clock;
+        Some(request.call.clone())
+    }
+
+    fn insert(&mut self, hash: u64, names: [&[&str]; 3], call: Call) {
+        if self.entries.len() >= MAX_CALLS {
+            let oldest = self.entries.values().map(|request| request.last_used).min();
+            self.entries.retain(|_, request| Some(request.last_used) != oldest);
+        }
+        self.clock += 1;
+        let names = names.map(|names| names.iter().map(|&name| name.into()).collect());
+        self.entries.insert(hash, Request { names, call, last_used: self.clock });
+    }
+}
+
+impl fmt::Debug for Session {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Session").field("model", self.model()).finish_non_exhaustive()
+    }
+}
+
+/// Nothing behind a session's locks is left half changed by a panic.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Turns a panic, which is a bug of ours, into an error.
+pub(crate) fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str);
+        let text = text.or_else(|| panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
+        Err(err!(Internal, "anabranch has a bug: {text}"))
+    })
+}
