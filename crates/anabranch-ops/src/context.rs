@@ -10,7 +10,9 @@ use std::sync::Arc;
 
 use anabranch_graph::{ArgType, Attr, DataType, FromAttr, Node, op_signature};
 use anabranch_ir::{Builder, Effects, Host, Prim, Type, UNKNOWN_RANK, Value, Values};
-use anabranch_tensor::{Code, Dim, Error, Result, Shape, Tensor, bail, ensure, err, normalize_axis};
+use anabranch_tensor::{
+    Code, Dim, Error, Result, Shape, Tensor, bail, ensure, err, normalize_axis,
+};
 use smallvec::smallvec;
 
 use crate::Resources;
@@ -21,7 +23,9 @@ use crate::registry::{self, Translation};
 pub(crate) enum Attempt {
     Done(Values),
     /// It needs to know more of an input, or of a value made from them.
-    Waiting { input: Option<usize> },
+    Waiting {
+        input: Option<usize>,
+    },
 }
 
 /// Dereferences to the builder.
@@ -33,9 +37,9 @@ pub struct Context<'a> {
     /// The calls that lead to the node, which with its name identify its state.
     scope: &'a str,
     /// The value whose rank or content was asked for in vain.
-    wanted: Option<Value>,
+    pub(crate) wanted: Option<Value>,
     /// What is known of the outputs' shapes even if the node must wait for run time.
-    promised: Vec<Shape>,
+    pub(crate) promised: Vec<Shape>,
 }
 
 impl Deref for Context<'_> {
@@ -167,9 +171,11 @@ impl<'a> Context<'a> {
         }
         let types = self.shaped_outputs(&self.promised)?;
         let signature = op_signature(&self.node.op);
-        let stateful = signature.is_some_and(|op| op.is_stateful || op.inputs.iter().any(|arg| arg.is_ref));
+        let stateful =
+            signature.is_some_and(|op| op.is_stateful || op.inputs.iter().any(|arg| arg.is_ref));
         let effects = if stateful { Effects::ALL } else { Effects::MAY_FAIL };
-        let (node, resources, scope) = (self.node.clone(), self.resources.clone(), self.scope.into());
+        let (node, resources, scope) =
+            (self.node.clone(), self.resources.clone(), self.scope.into());
         let deferred = Deferred::new(Recipe::Node { node, resources, scope }, types, effects);
         self.builder.emit(Prim::Host(Host::new(deferred)), self.inputs)
     }
@@ -187,7 +193,10 @@ impl<'a> Context<'a> {
 
     pub(crate) fn attempt(&mut self) -> Result<Attempt> {
         match self.run_translation() {
-            Err(error) if error.code() == Code::Internal && (self.wanted.is_some() || error.message() == UNKNOWN_RANK) => {
+            Err(error)
+                if error.code() == Code::Internal
+                    && (self.wanted.is_some() || error.message() == UNKNOWN_RANK) =>
+            {
                 let input = self.inputs.iter().position(|&input| Some(input) == self.wanted);
                 Ok(Attempt::Waiting { input })
             }

@@ -126,16 +126,20 @@ impl Deferred {
                 Attempt::Waiting { input } => input,
                 Attempt::Done(results) => {
                     let entry = b.end_function(self.name(), &results);
-                    let mut program = b.finish(entry)?;
+                    let program = b.finish(entry)?;
                     if program.walk().any(|inst| matches!(inst.op, Op::Derivative(_))) {
-                        program = anabranch_transform::expand_derivatives(&program)?;
+                        bail!(Unimplemented, "derivatives of deferred ops");
                     }
                     return Ok(Translation { types, constants, program });
                 }
             };
             let open = |&i: &usize| constants[i].is_none() && args[i].tensor().is_ok();
             let by_likelihood = |&i: &usize| {
-                (Some(i) != wanted, !types[i].dtype().is_some_and(DType::is_integer), types[i].element_count())
+                (
+                    Some(i) != wanted,
+                    !types[i].dtype().is_some_and(DType::is_integer),
+                    types[i].element_count(),
+                )
             };
             let Some(next) = (0..args.len()).filter(open).min_by_key(by_likelihood) else {
                 bail!("the shapes of the operands of {} do not agree", self.name())

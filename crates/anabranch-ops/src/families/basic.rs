@@ -127,7 +127,8 @@ fn print(cx: &mut Context) -> Result<Value> {
     let (printed, ty) = (cx.state(AtomicI64::default), cx.ty(cx.input(0)?).clone());
     let kernel = Kernel::general(Effects::WRITES, move |args, _| {
         if limit < 0 || printed.fetch_add(1, Ordering::Relaxed) < limit {
-            let data: String = args[1..].iter().map(|x| anabranch_interp::summarize(x, shown)).collect();
+            let data: String =
+                args[1..].iter().map(|x| anabranch_interp::summarize(x, shown)).collect();
             eprintln!("{}{data}", String::from_utf8_lossy(&message));
         }
         Ok(vec![args[0].clone()])
@@ -137,11 +138,16 @@ fn print(cx: &mut Context) -> Result<Value> {
 
 /// Every stream but `stdout` is taken as `stderr`: a model does not get to name a file to write.
 fn print_text(cx: &mut Context) -> Result<Values> {
-    let (to_stdout, end) = (cx.attr::<&[u8]>("output_stream")? == b"stdout", cx.attr::<&[u8]>("end")?.to_vec());
+    let (to_stdout, end) =
+        (cx.attr::<&[u8]>("output_stream")? == b"stdout", cx.attr::<&[u8]>("end")?.to_vec());
     let kernel = Kernel::pure(move |args: &[Tensor]| {
         let line = [args[0].item::<Bytes>()?, end.clone()].concat();
         // A closed stream is no reason to stop the run.
-        let _ = if to_stdout { std::io::stdout().write_all(&line) } else { std::io::stderr().write_all(&line) };
+        let _ = if to_stdout {
+            std::io::stdout().write_all(&line)
+        } else {
+            std::io::stderr().write_all(&line)
+        };
         Ok(vec![])
     });
     kernel.effects(Effects::WRITES).emit(cx)

@@ -145,7 +145,11 @@ fn next_after<'a>(x: Term<'a>, towards: Term<'a>) -> Term<'a> {
 
 fn add_n(s: Site) -> Result<Term> {
     let rest = s.all_inputs().into_iter().skip(1);
-    Ok(rest.fold(s.input(0), |sum, x| s.prim(Prim::Accumulate, &[sum, x])))
+    let add = |sum: Term, x: Term| {
+        let (sum, x) = (sum.value()?, x.value()?);
+        s.with(|cx| super::lists::accumulate(cx, sum, x))
+    };
+    Ok(rest.fold(s.input(0), |sum, x| s.attempt(|| Ok(s.term(add(sum, x)?)))))
 }
 
 /// Shapes that are known not to broadcast may give a plain answer. Those that prove so only at run

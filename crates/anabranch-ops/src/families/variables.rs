@@ -155,7 +155,8 @@ fn is_initialized(cx: &mut Context) -> Result<Value> {
 }
 
 fn gather(cx: &mut Context) -> Result<Value> {
-    let (content, indices, mut batch_dims) = (read(cx, 0)?, cx.input(1)?, cx.attr::<i64>("batch_dims")?);
+    let (content, indices, mut batch_dims) =
+        (read(cx, 0)?, cx.input(1)?, cx.attr::<i64>("batch_dims")?);
     if batch_dims < 0 {
         batch_dims += cx.known_rank(indices)? as i64;
     }
@@ -238,7 +239,13 @@ fn scatter(cx: &mut Context, op: Option<Binary>) -> Result<Values> {
 }
 
 /// One row at a time, for an op that no scatter combines with.
-fn scatter_in_turn(cx: &mut Context, op: Binary, old: Value, indices: Value, updates: Value) -> Result<Values> {
+fn scatter_in_turn(
+    cx: &mut Context,
+    op: Binary,
+    old: Value,
+    indices: Value,
+    updates: Value,
+) -> Result<Values> {
     let flat = cx.ints(&[-1]);
     let indices = cx.reshape(indices, flat)?;
     let mut dims = cx.all_dims(old)?;

@@ -56,7 +56,9 @@ pub(super) fn callees(
     let checked = |function: &FuncRef, args: &[DataType], results: Option<&[DataType]>| {
         let function = library.instantiate(function)?;
         agree(&function, "takes", &function.arg_types(), args)?;
-        results.map(|types| agree(&function, "gives", &function.result_types(), types)).transpose()?;
+        results
+            .map(|types| agree(&function, "gives", &function.result_types(), types))
+            .transpose()?;
         Ok(function)
     };
     let alike = |functions: Vec<&FuncRef>| {
@@ -85,7 +87,8 @@ pub(super) fn callees(
         }
         Structure::SymbolicGradient => {
             let function: &FuncRef = node.get("f")?;
-            let is_op = !library.contains(&function.name) && library.signature(&function.name).is_some();
+            let is_op =
+                !library.contains(&function.name) && library.signature(&function.name).is_some();
             if is_op { Ok(vec![]) } else { Ok(vec![library.instantiate(function)?]) }
         }
         Structure::Gradient | Structure::Dataflow | Structure::Variable | Structure::Undefined => {

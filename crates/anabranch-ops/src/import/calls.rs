@@ -22,7 +22,9 @@ pub(super) fn choose_outlined(plans: &mut [Plan], finished: &[PlanId]) {
         let multiplies = copies[id] > MAX_COPIES.max(sites[id]) || added > MAX_ADDED_NODES;
         plans[id].outlined = plans[id].recursive || (multiplies && added > 0);
         let own = if plans[id].outlined { 1 } else { copies[id].max(1) };
-        for callee in plans[id].steps.iter().flat_map(|step| step.callees.iter().chain(&step.gradient)) {
+        for callee in
+            plans[id].steps.iter().flat_map(|step| step.callees.iter().chain(&step.gradient))
+        {
             copies[*callee] = copies[*callee].saturating_add(own);
             sites[*callee] += 1;
         }
@@ -42,7 +44,12 @@ pub(super) struct Instances(Vec<Instance>);
 
 impl Importer<'_> {
     /// Calls or inlines the function that a step names.
-    pub(super) fn call_step(&mut self, b: &mut Builder, step: &Step, args: &[Value]) -> Result<Values> {
+    pub(super) fn call_step(
+        &mut self,
+        b: &mut Builder,
+        step: &Step,
+        args: &[Value],
+    ) -> Result<Values> {
         // Nesting is limited between two calls, so inlining must not take a graph past the limit.
         if self.depth > MAX_NESTING / 4 {
             return self.call_outlined(b, step.callees[0], args);

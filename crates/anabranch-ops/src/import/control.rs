@@ -27,7 +27,8 @@ impl Importer<'_> {
             Structure::If => self.predicate(b, step, selector)?,
             _ => scalar(b, selector, "the branch index")?,
         };
-        let (branches, count) = (step.callees.len(), self.source.plans[step.callees[0]].wanted.len());
+        let (branches, count) =
+            (step.callees.len(), self.source.plans[step.callees[0]].wanted.len());
         if b.as_constant(selector).is_some() {
             return b.case(selector, branches, count, |b, i| self.call(b, step.callees[i], args));
         }
@@ -66,7 +67,8 @@ impl Importer<'_> {
         }
         for (region, results) in regions.iter_mut().zip(kept) {
             let uses = region.insts.iter().flat_map(|inst| inst.op.uses()).chain(results.clone());
-            region.captures = uses.filter(|&v| b.as_constant(v).is_none() && b.in_scope(v)).collect();
+            region.captures =
+                uses.filter(|&v| b.as_constant(v).is_none() && b.in_scope(v)).collect();
             region.captures.sort_unstable();
             region.captures.dedup();
             region.results = results;
@@ -119,7 +121,12 @@ impl Importer<'_> {
         Ok(with(&results))
     }
 
-    pub(super) fn for_loop(&mut self, b: &mut Builder, step: &Step, inputs: &[Value]) -> Result<Values> {
+    pub(super) fn for_loop(
+        &mut self,
+        b: &mut Builder,
+        step: &Step,
+        inputs: &[Value],
+    ) -> Result<Values> {
         let [start, limit, delta, ref rest @ ..] = *inputs else {
             return Err(err!("the bounds are missing"));
         };
@@ -159,7 +166,8 @@ impl Importer<'_> {
         mut build: impl FnMut(&mut Self, &mut Builder, LoopPart, &[Value]) -> Result<Values>,
     ) -> Result<Values> {
         let hint = self.hints.get(&self.scope).filter(|hint| hint.len() == inits.len()).cloned();
-        let results = b.while_loop(inits, hint.as_deref(), |b, part, carries| build(self, b, part, carries))?;
+        let results =
+            b.while_loop(inits, hint.as_deref(), |b, part, carries| build(self, b, part, carries))?;
         self.hints.insert(self.scope.clone(), b.types(&results));
         Ok(results)
     }
@@ -184,10 +192,11 @@ pub(crate) fn truth(b: &mut Builder, x: Value) -> Result<Value> {
 }
 
 /// Some value of this type, as cheap as can be, for a result that nobody reads.
-pub(super) fn filler(b: &mut Builder, ty: &Type) -> Result<Value> {
+pub(crate) fn filler(b: &mut Builder, ty: &Type) -> Result<Value> {
     match ty {
         Type::Tensor(dtype, shape) => {
-            let dims: Dims = shape.dims().unwrap_or_default().iter().map(|d| d.unwrap_or(0)).collect();
+            let dims: Dims =
+                shape.dims().unwrap_or_default().iter().map(|d| d.unwrap_or(0)).collect();
             Ok(b.constant(Tensor::zeros(*dtype, &dims)?))
         }
         Type::List { len, .. } => {

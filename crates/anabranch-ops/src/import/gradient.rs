@@ -46,7 +46,8 @@ impl Importer<'_> {
             return self.call(b, gradient, inputs);
         }
         let count = node.get::<Vec<DataType>>("Tout")?.len();
-        let (args, seeds) = inputs.split_at_checked(count).ok_or_else(|| err!("some inputs are missing"))?;
+        let (args, seeds) =
+            inputs.split_at_checked(count).ok_or_else(|| err!("some inputs are missing"))?;
         let mut args = Values::from(args);
         let active: Vec<_> = (0..count).filter(|&i| is_differentiable(b.ty(args[i]))).collect();
         for &i in &active {
@@ -56,11 +57,17 @@ impl Importer<'_> {
             Some(&function) => self.call(b, function, &args)?,
             None => {
                 let op: &FuncRef = node.get("f")?;
-                let forward = Node { attrs: op.attrs.clone(), ..Node::new(&node.name, &op.name, []) };
+                let forward =
+                    Node { attrs: op.attrs.clone(), ..Node::new(&node.name, &op.name, []) };
                 self.ordinary(b, &forward, args.clone())?
             }
         };
-        ensure!(results.len() == seeds.len(), "{} cotangents are needed, not {}", results.len(), seeds.len());
+        ensure!(
+            results.len() == seeds.len(),
+            "{} cotangents are needed, not {}",
+            results.len(),
+            seeds.len()
+        );
         let (mut of, mut fitted) = (Values::new(), Values::new());
         for (&result, &seed) in results.iter().zip(seeds) {
             if is_differentiable(b.ty(result)) && !matches!(b.ty(result), Type::Variable(_)) {
@@ -69,7 +76,8 @@ impl Importer<'_> {
             }
         }
         let wrt = active.iter().map(|&i| args[i]).collect();
-        let derivative = Derivative { mode: Mode::Reverse, of, wrt, seeds: fitted, checkpoints: None };
+        let derivative =
+            Derivative { mode: Mode::Reverse, of, wrt, seeds: fitted, checkpoints: None };
         let mut derived = b.derivative(derivative)?.into_iter();
         let cotangent = |&arg: &Value| match is_differentiable(b.ty(arg)) {
             true => derived.next().ok_or_else(|| err!(Internal, "a cotangent is missing")),
@@ -79,7 +87,12 @@ impl Importer<'_> {
     }
 
     /// A call whose derivative is the one that the library gives, if it gives one.
-    pub(super) fn call_with_gradient(&mut self, b: &mut Builder, step: &Step, args: &[Value]) -> Result<Values> {
+    pub(super) fn call_with_gradient(
+        &mut self,
+        b: &mut Builder,
+        step: &Step,
+        args: &[Value],
+    ) -> Result<Values> {
         let mut results = self.call_step(b, step, args)?;
         let Some(gradient) = step.gradient else { return Ok(results) };
         let active = |values: &[Value]| -> Vec<usize> {
@@ -94,7 +107,11 @@ impl Importer<'_> {
                 operands.push(given.or_else(|_| zeros_for(b, result))?);
             }
             let given = self.call(b, gradient, &operands)?;
-            ensure!(given.len() == args.len(), "the gradient function must give {} values", args.len());
+            ensure!(
+                given.len() == args.len(),
+                "the gradient function must give {} values",
+                args.len()
+            );
             wrt.iter().map(|&i| fit(b, given[i], args[i])).collect()
         })?;
         let inputs = wrt.iter().map(|&i| args[i]).collect();

@@ -55,7 +55,8 @@ impl Source {
         }
         let Planner { mut plans, finished, unsupported, .. } = planner;
         if let Some(node) = unsupported.values().next() {
-            let ops: Vec<_> = unsupported.iter().map(|(op, node)| format!("{op} ('{node}')")).collect();
+            let ops: Vec<_> =
+                unsupported.iter().map(|(op, node)| format!("{op} ('{node}')")).collect();
             let subject = if ops.len() == 1 { "this op is" } else { "these ops are" };
             return Err(err!(NotFound, "{subject} not supported: {}", ops.join(", ")).at(node));
         }
@@ -71,8 +72,12 @@ impl Source {
     /// Why each part that runs on the dataflow executor does so.
     pub fn fallbacks(&self) -> Vec<String> {
         let nodes = self.plans.iter().flat_map(Plan::nodes).filter(|node| node.op == "_Dataflow");
-        let reasons: BTreeSet<_> = nodes.map(|node| node.get::<&str>("reason").unwrap_or_default()).collect();
-        reasons.into_iter().map(|reason| format!("runs on the dataflow executor: {reason}")).collect()
+        let reasons: BTreeSet<_> =
+            nodes.map(|node| node.get::<&str>("reason").unwrap_or_default()).collect();
+        reasons
+            .into_iter()
+            .map(|reason| format!("runs on the dataflow executor: {reason}"))
+            .collect()
     }
 
     /// The program for arguments of these types, in which every variable is a parameter.

@@ -222,8 +222,10 @@ impl<'a> Planner<'a> {
 
     /// Pruning reaches through a choice that is marked for lowering to the operands behind it.
     fn uses_input(&self, node: &Node, step: &Step, position: usize) -> bool {
-        let chooses = || matches!(structure(node, self.library), Some(Structure::If | Structure::Case));
-        let uses = |&callee: &PlanId| self.plans[callee].used_args.get(position - 1) != Some(&false);
+        let chooses =
+            || matches!(structure(node, self.library), Some(Structure::If | Structure::Case));
+        let uses =
+            |&callee: &PlanId| self.plans[callee].used_args.get(position - 1) != Some(&false);
         step.callees.is_empty()
             || position == 0
             || !(chooses() && is_lowered(node))
@@ -257,7 +259,8 @@ impl<'a> Planner<'a> {
             }
         }
         let entry = |position: usize| Reverse((late[order[position].index()], position));
-        let mut ready: BinaryHeap<_> = (0..order.len()).filter(|&p| waiting[p] == 0).map(entry).collect();
+        let mut ready: BinaryHeap<_> =
+            (0..order.len()).filter(|&p| waiting[p] == 0).map(entry).collect();
         let mut schedule = Vec::with_capacity(order.len());
         while let Some(Reverse((_, position))) = ready.pop() {
             schedule.push(order[position]);
@@ -266,7 +269,9 @@ impl<'a> Planner<'a> {
                 ready.extend((waiting[follower] == 0).then(|| entry(follower)));
             }
         }
-        (schedule.len() == order.len()).then_some(schedule).ok_or_else(|| err!("the graph has a cycle"))
+        (schedule.len() == order.len())
+            .then_some(schedule)
+            .ok_or_else(|| err!("the graph has a cycle"))
     }
 
     fn forwards(&self, function: &Function, steps: &[Step]) -> Vec<Option<usize>> {

@@ -48,7 +48,8 @@ impl<'a> Importer<'a> {
         let main = self.source.main();
         ensure!(args.len() == main.args.len(), "{} arguments are needed", main.args.len());
         let mut b = anabranch_interp::builder();
-        let (variables, guards) = self.variables.bind(&mut b, self.source, self.resources, frozen)?;
+        let (variables, guards) =
+            self.variables.bind(&mut b, self.source, self.resources, frozen)?;
         let params: Vec<_> = args.iter().chain(variables.iter().map(|v| &v.ty)).cloned().collect();
         let program = b.program(&params, main.results.len(), |b, params| {
             let (args, handles) = params.split_at(args.len());
@@ -90,17 +91,23 @@ impl<'a> Importer<'a> {
         let fetch = |outputs: &[Values], port: &Port| {
             outputs[port.node.index()].get(port.index).copied().unwrap_or(undefined)
         };
-        let watch = |this: &mut Self, b: &mut Builder, id: anabranch_graph::NodeId, values: &mut Values| {
-            for (index, value) in values.iter_mut().enumerate() {
-                if plan.watched.contains(&id.out(index)) {
-                    let ty = graph.port_type(id.out(index), &this.source.library);
-                    *value = ty.map_or(Ok(*value), |ty| this.coerce(b, *value, ty))?;
-                    *value = b.prim(Prim::Watch, &[*value])?;
+        let watch =
+            |this: &mut Self, b: &mut Builder, id: anabranch_graph::NodeId, values: &mut Values| {
+                for (index, value) in values.iter_mut().enumerate() {
+                    if plan.watched.contains(&id.out(index)) {
+                        let ty = graph.port_type(id.out(index), &this.source.library);
+                        *value = ty.map_or(Ok(*value), |ty| this.coerce(b, *value, ty))?;
+                        *value = b.prim(Prim::Watch, &[*value])?;
+                    }
                 }
-            }
-            Ok(())
-        };
-        ensure!(args.len() == function.args.len(), "'{}' takes {} inputs", function.name(), function.args.len());
+                Ok(())
+            };
+        ensure!(
+            args.len() == function.args.len(),
+            "'{}' takes {} inputs",
+            function.name(),
+            function.args.len()
+        );
         for ((&id, &arg), ty) in function.args.iter().zip(args).zip(function.arg_types()) {
             let mut values = smallvec![self.read_unless_handle(b, arg, ty)?];
             watch(self, b, id, &mut values)?;
@@ -142,7 +149,13 @@ impl<'a> Importer<'a> {
         b.emit(Prim::Keep, &kept).map(drop)
     }
 
-    fn node(&mut self, b: &mut Builder, node: &Node, step: &Step, inputs: Values) -> Result<Values> {
+    fn node(
+        &mut self,
+        b: &mut Builder,
+        node: &Node,
+        step: &Step,
+        inputs: Values,
+    ) -> Result<Values> {
         let Some(structure) = structure(node, &self.source.library) else {
             return self.ordinary(b, node, inputs);
         };

@@ -68,9 +68,19 @@ impl Guard {
 pub(super) fn only_reads(op: &str) -> bool {
     matches!(
         op,
-        "VarHandleOp" | "Variable" | "VariableV2" | "Identity" | "IdentityN" | "RefIdentity"
-            | "ReadVariableOp" | "_ReadVariablesOp" | "ResourceGather" | "ResourceGatherNd"
-            | "VariableShape" | "VarIsInitializedOp" | "IsVariableInitialized"
+        "VarHandleOp"
+            | "Variable"
+            | "VariableV2"
+            | "Identity"
+            | "IdentityN"
+            | "RefIdentity"
+            | "ReadVariableOp"
+            | "_ReadVariablesOp"
+            | "ResourceGather"
+            | "ResourceGatherNd"
+            | "VariableShape"
+            | "VarIsInitializedOp"
+            | "IsVariableInitialized"
             | "DisableCopyOnRead"
     )
 }
@@ -97,7 +107,8 @@ pub(super) fn freezable(source: &Source) -> BTreeSet<String> {
     let graph = &source.main().body;
     for node in graph.nodes() {
         let writes = structure(node, &source.library).is_none() && !only_reads(&node.op);
-        let operands = source.library.signature(&node.op).filter(|_| writes).map_or(&[][..], |op| &op.inputs);
+        let operands =
+            source.library.signature(&node.op).filter(|_| writes).map_or(&[][..], |op| &op.inputs);
         let is_handle = |arg: &&anabranch_graph::ArgDef| {
             arg.is_ref || arg.ty == anabranch_graph::ArgType::Fixed(DataType::RESOURCE)
         };
@@ -186,7 +197,13 @@ impl Variables {
 
     /// Looks at an op that is about to be translated for what it breaks. A frozen operand that it
     /// would write is replaced, so that this attempt can go on to find the others.
-    pub fn note_use(&mut self, b: &mut Builder, node: &Node, types: &[DataType], inputs: &mut [Value]) -> Result<()> {
+    pub fn note_use(
+        &mut self,
+        b: &mut Builder,
+        node: &Node,
+        types: &[DataType],
+        inputs: &mut [Value],
+    ) -> Result<()> {
         for (input, ty) in inputs.iter_mut().zip(types).filter(|_| self.any_frozen) {
             match b.ty(*input).clone() {
                 _ if !ty.is_ref() && *ty != DataType::RESOURCE => {}
@@ -228,7 +245,8 @@ impl Variables {
 fn declared_type(node: &Node) -> Result<Type> {
     let shape: Shape = node.get("shape")?;
     // The first version of the op wrote an unknown shape as a scalar's.
-    let shape = if node.op == "Variable" && shape.rank() == Some(0) { Shape::UNKNOWN } else { shape };
+    let shape =
+        if node.op == "Variable" && shape.rank() == Some(0) { Shape::UNKNOWN } else { shape };
     Ok(node.get::<DataType>("dtype")?.dtype().map_or(Type::Any, |dtype| Type::Tensor(dtype, shape)))
 }
 
@@ -239,7 +257,9 @@ fn constant_handle(variable: Arc<Variable>) -> Kernel {
 /// Makes a new variable each time it runs.
 pub(crate) fn fresh_handle(name: &str) -> Kernel {
     let name = name.to_owned();
-    Kernel::general(Effects::READS, move |_, _| Ok(vec![Datum::Variable(Variable::new(&name, None).into())]))
+    Kernel::general(Effects::READS, move |_, _| {
+        Ok(vec![Datum::Variable(Variable::new(&name, None).into())])
+    })
 }
 
 /// A handle to a variable that nobody reads.
@@ -248,5 +268,11 @@ pub(super) fn stand_in(b: &mut Builder, content: &Type) -> Result<Value> {
         .with("dtype", content.dtype().map_or(DataType::VARIANT, DataType::from))
         .with("shape", content.shape().cloned().unwrap_or_default());
     let kernel = constant_handle(Variable::new("unused", None).into());
-    kernel.types([Type::Variable(content.clone().into())]).single(&mut Context::new(b, &node, &[], &Resources::default(), ""))
+    kernel.types([Type::Variable(content.clone().into())]).single(&mut Context::new(
+        b,
+        &node,
+        &[],
+        &Resources::default(),
+        "",
+    ))
 }

@@ -58,7 +58,10 @@ impl Call {
                 feeds: fed.iter().map(|&port| Feed::new(module, port)).collect(),
                 dtypes: dtypes.collect::<Result<_>>()?,
                 fetches: fetches.iter().map(|&name| name.into()).collect(),
-                programs: Specializations::new(Source::new(prepared.main.into(), prepared.library)?, backend),
+                programs: Specializations::new(
+                    Source::new(prepared.main.into(), prepared.library)?,
+                    backend,
+                ),
             })))
         })
     }
@@ -119,7 +122,8 @@ impl Feed {
         const LAST_AMBIGUOUS_PRODUCER: i32 = 21;
         let node = &module.graph[port.node];
         let shape = node.get::<Shape>("shape").ok().filter(|shape| {
-            let ambiguous = shape.rank() == Some(0) && module.versions.producer <= LAST_AMBIGUOUS_PRODUCER;
+            let ambiguous =
+                shape.rank() == Some(0) && module.versions.producer <= LAST_AMBIGUOUS_PRODUCER;
             node.op.starts_with("Placeholder") && !ambiguous
         });
         Self { node: node.name.clone(), shape: shape.unwrap_or_default() }
@@ -127,7 +131,12 @@ impl Feed {
 
     fn check(&self, input: &Tensor, dtype: DType) -> Result<()> {
         ensure!(input.dtype() == dtype, "expected a feed of type {dtype}, got {}", input.dtype());
-        ensure!(self.shape.admits(input.dims()), "expected a feed of shape {}, got {}", self.shape, input.shape());
+        ensure!(
+            self.shape.admits(input.dims()),
+            "expected a feed of shape {}, got {}",
+            self.shape,
+            input.shape()
+        );
         Ok(())
     }
 }

@@ -77,16 +77,22 @@ impl Session {
             updating: Mutex::default(),
         });
         for node in model.stored().module.graph.nodes() {
-            if let Some(value) = variable_name(node).and_then(|name| model.stored().variables.get(name)) {
+            if let Some(value) =
+                variable_name(node).and_then(|name| model.stored().variables.get(name))
+            {
                 state.resources.variable(&resource_name(node)?).write(value.clone().into())?;
             }
         }
         for initializer in model.stored().initializers() {
-            let (names, values): (Vec<_>, Vec<_>) =
-                initializer.feeds.iter().map(|(name, value)| (name.as_str(), value.clone())).unzip();
+            let (names, values): (Vec<_>, Vec<_>) = initializer
+                .feeds
+                .iter()
+                .map(|(name, value)| (name.as_str(), value.clone()))
+                .unzip();
             // It runs once, so compiling it would cost more than it saves.
             let call = Call::new(&state, Backend::Interpreter, &[], &names, &[&initializer.target]);
-            call.and_then(|call| call.run(&values)).map_err(|e| e.note("while opening the session"))?;
+            call.and_then(|call| call.run(&values))
+                .map_err(|e| e.note("while opening the session"))?;
         }
         Ok(Self { state, backend, calls: Mutex::default() })
     }
@@ -98,7 +104,12 @@ impl Session {
 
     /// Computes the tensors named in `fetches` and runs the nodes named in `targets`, with `feeds`
     /// in the place of the tensors that they name.
-    pub fn run(&self, fetches: &[&str], feeds: &[(&str, Tensor)], targets: &[&str]) -> Result<Vec<Tensor>> {
+    pub fn run(
+        &self,
+        fetches: &[&str],
+        feeds: &[(&str, Tensor)],
+        targets: &[&str],
+    ) -> Result<Vec<Tensor>> {
         let (names, values): (Vec<_>, Vec<_>) = feeds.iter().cloned().unzip();
         self.compile(fetches, &names, targets)?.run(&values)
     }

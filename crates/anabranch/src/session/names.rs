@@ -9,7 +9,11 @@ pub(crate) fn tensor(module: &Module, name: &str, role: &str) -> Result<Port> {
     let port = graph.find_port(name).ok_or_else(|| missing(graph, name, role))?;
     let node = &graph[port.node];
     if let Some(Ok(count)) = library.signature(&node.op).map(|op| op.output_count(&node.attrs)) {
-        ensure!(count > 0, "cannot {role} '{name}': {} has no outputs, so it can only be a target", node.op);
+        ensure!(
+            count > 0,
+            "cannot {role} '{name}': {} has no outputs, so it can only be a target",
+            node.op
+        );
         ensure!(port.index < count, "cannot {role} '{name}': the node has {count} output(s)");
     }
     Ok(port)
@@ -23,7 +27,8 @@ pub(crate) fn node(graph: &Graph, name: &str) -> Result<NodeId> {
 
 fn missing(graph: &Graph, name: &str, role: &str) -> Error {
     let names = graph.nodes().iter().map(|node| node.name.as_str());
-    let hint = nearest(split_tensor_name(name).0, names).map(|near| format!("; did you mean '{near}'?"));
+    let hint =
+        nearest(split_tensor_name(name).0, names).map(|near| format!("; did you mean '{near}'?"));
     err!(NotFound, "cannot {role} '{name}': the graph has no such node{}", hint.unwrap_or_default())
 }
 

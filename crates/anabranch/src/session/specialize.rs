@@ -109,17 +109,29 @@ impl Specializations {
     fn widened(&self, inputs: &[Tensor]) -> Vec<Shape> {
         let programs = self.programs();
         let same_ranks = |program: &&Arc<Specialization>| {
-            program.shapes.iter().zip(inputs).all(|(shape, input)| shape.rank() == Some(input.rank()))
+            program
+                .shapes
+                .iter()
+                .zip(inputs)
+                .all(|(shape, input)| shape.rank() == Some(input.rank()))
         };
         let earlier: Vec<_> = programs.iter().filter(same_ranks).collect();
         let mut shapes = shapes_of(inputs);
         for program in earlier.iter().filter(|_| earlier.len() >= STATIC_SHAPES) {
-            shapes.iter_mut().zip(&program.shapes).for_each(|(shape, old)| *shape = shape.join(old));
+            shapes
+                .iter_mut()
+                .zip(&program.shapes)
+                .for_each(|(shape, old)| *shape = shape.join(old));
         }
         shapes
     }
 
-    fn add(&self, state: &State, inputs: &[Tensor], shapes: Vec<Shape>) -> Result<Arc<Specialization>> {
+    fn add(
+        &self,
+        state: &State,
+        inputs: &[Tensor],
+        shapes: Vec<Shape>,
+    ) -> Result<Arc<Specialization>> {
         let checked = AtomicU64::new(state.epoch.load(Acquire));
         let typed = |(input, shape): (&Tensor, &Shape)| Type::Tensor(input.dtype(), shape.clone());
         let types: Vec<_> = inputs.iter().zip(&shapes).map(typed).collect();

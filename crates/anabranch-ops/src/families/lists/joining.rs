@@ -35,18 +35,25 @@ pub(super) fn concat(cx: &mut Context) -> Result<Values> {
         let (joined, lengths) = join(args[0].list()?, dtype, &hint, &leading)?;
         Ok(vec![joined.into(), Tensor::vector(lengths).into()])
     });
-    let kernel = kernel.shapes([with_rows(&held, None), Shape::from_iter([len])]).pullback(|b, at| {
-        let Some(cotangent) = at.cotangents[0] else { return Ok(vec![]) };
-        let any_shape = b.int(-1);
-        Ok(vec![Some(apply(b, "TensorListSplit", [], &[cotangent, any_shape, at.outputs[1]])?[0])])
-    });
+    let kernel =
+        kernel.shapes([with_rows(&held, None), Shape::from_iter([len])]).pullback(|b, at| {
+            let Some(cotangent) = at.cotangents[0] else { return Ok(vec![]) };
+            let any_shape = b.int(-1);
+            Ok(vec![Some(
+                apply(b, "TensorListSplit", [], &[cotangent, any_shape, at.outputs[1]])?[0],
+            )])
+        });
     kernel.emit(cx)
 }
 
 /// An unwritten element is zeros, with as many rows as the list's shape, `leading`, or all the
 /// written elements say.
 fn join(list: &List, dtype: DType, hint: &Shape, leading: &[i64]) -> Result<(Tensor, Vec<i64>)> {
-    let items: Vec<_> = list.items.iter().map(|item| item.as_ref().map(Datum::tensor).transpose()).collect::<Result<_>>()?;
+    let items: Vec<_> = list
+        .items
+        .iter()
+        .map(|item| item.as_ref().map(Datum::tensor).transpose())
+        .collect::<Result<_>>()?;
     let mut shape = Shape::UNKNOWN;
     let given = items.iter().flatten().map(|item| item.shape());
     for next in [hint.clone(), list.element_shape.clone()].into_iter().chain(given) {
@@ -85,13 +92,21 @@ pub(super) fn split(cx: &mut Context) -> Result<Value> {
     let element = Type::Tensor(cx.dtype(x)?, with_rows(&cx.shape(x), None));
     let kernel = Kernel::general(Effects::MAY_FAIL, |args, _| {
         let (x, element_shape) = (args[0].tensor()?, partial_shape(&args[1])?);
-        let fits = element_shape.rank() != Some(0) && with_rows(&element_shape, None).admits(x.dims());
-        ensure!(fits, "a tensor of shape {} does not split into elements of shape {element_shape}", x.shape());
-        let items = pieces(x, args[2].tensor()?)?.into_iter().map(|piece| Some(piece.into())).collect();
+        let fits =
+            element_shape.rank() != Some(0) && with_rows(&element_shape, None).admits(x.dims());
+        ensure!(
+            fits,
+            "a tensor of shape {} does not split into elements of shape {element_shape}",
+            x.shape()
+        );
+        let items =
+            pieces(x, args[2].tensor()?)?.into_iter().map(|piece| Some(piece.into())).collect();
         Ok(vec![List { items, element_shape, max_len: None }.into()])
     });
     let kernel = kernel.types([Type::list(element, cx.shape(lengths).dim(0))]).pullback(|b, at| {
-        let ([x, _, lengths], [Some(cotangent)]) = (at.inputs, at.cotangents) else { return Ok(vec![]) };
+        let ([x, _, lengths], [Some(cotangent)]) = (at.inputs, at.cotangents) else {
+            return Ok(vec![]);
+        };
         let (shape, attrs) = (b.shape_of(*x)?, [("element_dtype", b.dtype(*x)?.into())]);
         let joined = apply(b, "TensorListConcatV2", attrs, &[*cotangent, shape, *lengths])?[0];
         Ok(vec![Some(b.prim(Prim::Reshape, &[joined, shape])?)])
@@ -102,10 +117,18 @@ pub(super) fn split(cx: &mut Context) -> Result<Value> {
 /// Consecutive runs of the rows of `x`, of these lengths.
 pub(crate) fn pieces(x: &Tensor, lengths: &Tensor) -> Result<Vec<Tensor>> {
     ensure!(x.rank() > 0, "a scalar cannot be split");
-    ensure!(lengths.rank() == 1, "the lengths must be a vector, but have shape {}", lengths.shape());
+    ensure!(
+        lengths.rank() == 1,
+        "the lengths must be a vector, but have shape {}",
+        lengths.shape()
+    );
     let lengths = lengths.to_i64s()?;
     let total = lengths.iter().try_fold(0usize, |sum, &n| sum.checked_add(n.try_into().ok()?));
-    ensure!(total == Some(x.dims()[0]), "the lengths {lengths:?} do not add up to {} rows", x.dims()[0]);
+    ensure!(
+        total == Some(x.dims()[0]),
+        "the lengths {lengths:?} do not add up to {} rows",
+        x.dims()[0]
+    );
     let (mut dims, row) = (x.dims().to_vec(), element_count(&x.dims()[1..])?);
     let mut pieces = memory::with_capacity(lengths.len())?;
     dispatch!(x.dtype(), T => {

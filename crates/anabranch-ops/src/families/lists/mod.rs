@@ -14,7 +14,9 @@ use crate::registry::{Op, multi, op};
 pub(super) const OPS: &[Op] = &[
     op("EmptyTensorList", empty),
     op("TensorListReserve", reserve),
-    op("TensorListFromTensor", |cx| cx.inputs::<2>().and_then(|args| cx.prim(Prim::ListFromTensor, &args))),
+    op("TensorListFromTensor", |cx| {
+        cx.inputs::<2>().and_then(|args| cx.prim(Prim::ListFromTensor, &args))
+    }),
     op("TensorListLength", length),
     op("TensorListElementShape", element_shape),
     op("TensorListGetItem", get_item),
@@ -55,8 +57,11 @@ fn typed_list(cx: &mut Context) -> Result<(Value, Type)> {
 /// A list of unwritten elements. Unless their shape is fully promised, their type is left to
 /// what is written, which is usually narrower than a partial promise.
 fn new_list(cx: &mut Context, len: Value, shape: Value, max_len: Value) -> Result<Value> {
-    let promised = cx.as_constant(shape).filter(|shape| shape.rank() == 1).map(|shape| shape.to_i64s());
-    let dims = promised.transpose()?.and_then(|dims| dims.iter().map(|&dim| dim.try_into().ok()).collect::<Option<Vec<_>>>());
+    let promised =
+        cx.as_constant(shape).filter(|shape| shape.rank() == 1).map(|shape| shape.to_i64s());
+    let dims = promised
+        .transpose()?
+        .and_then(|dims| dims.iter().map(|&dim| dim.try_into().ok()).collect::<Option<Vec<_>>>());
     let dtype = cx.attr::<DataType>("element_dtype")?.dtype();
     let element = dtype.zip(dims).map_or(Type::Never, |(dtype, dims)| Type::fixed(dtype, &dims));
     cx.prim(Prim::ListNew(element), &[len, shape, max_len])
@@ -178,7 +183,8 @@ fn scatter_new(cx: &mut Context) -> Result<Value> {
     let asked = scalar(cx, asked, "num_elements")?;
     let (asked, zero) = (cx.cast(asked, DType::I64)?, cx.int(0));
     let highest = highest(cx, indices)?;
-    let (unsaid, enough) = (cx.compare(Compare::Eq, asked, no_limit)?, cx.compare(Compare::Lt, highest, asked)?);
+    let (unsaid, enough) =
+        (cx.compare(Compare::Eq, asked, no_limit)?, cx.compare(Compare::Lt, highest, asked)?);
     let valid = cx.or(unsaid, enough)?;
     cx.require(valid, err!("num_elements must be -1 or above every index:"), &[asked, highest])?;
     let len = cx.max(asked, zero)?;
@@ -199,7 +205,13 @@ fn highest(b: &mut Builder, indices: Value) -> Result<Value> {
     b.max(highest, none)
 }
 
-fn scatter(cx: &mut Context, list: Value, rows: Value, indices: Value, shape: Value) -> Result<Value> {
+fn scatter(
+    cx: &mut Context,
+    list: Value,
+    rows: Value,
+    indices: Value,
+    shape: Value,
+) -> Result<Value> {
     let all = cx.prim(Prim::ListFromTensor, &[rows, shape])?;
     let (count, given) = (cx.dim(indices, 0)?, cx.prim(Prim::ListLen, &[all])?);
     let agree = cx.compare(Compare::Eq, count, given)?;
@@ -218,9 +230,9 @@ fn scatter(cx: &mut Context, list: Value, rows: Value, indices: Value, shape: Va
     Ok(list[0])
 }
 
-/// The sum of two lists. TensorFlow's gradient of a read is a new list with one element written,
+/// The sum of two tensors or lists. TensorFlow's gradient of a read is a new list with one element written,
 /// and adding that whole list on each trip would make a loop quadratic.
-pub(crate) fn add_lists(b: &mut Builder, x: Value, y: Value) -> Result<Value> {
+pub(crate) fn accumulate(b: &mut Builder, x: Value, y: Value) -> Result<Value> {
     for (sum, sparse) in [(x, y), (y, x)] {
         if let Some((Prim::ListSet, &[empty, index, item])) = b.producer(sparse)
             && let Some((Prim::ListNew(_), &[len, ..])) = b.producer(empty)
@@ -231,7 +243,8 @@ pub(crate) fn add_lists(b: &mut Builder, x: Value, y: Value) -> Result<Value> {
             let agree = b.compare(Compare::Eq, len, ours)?;
             b.require(agree, err!("cannot add lists whose lengths differ:"), &[ours, len])?;
             let shape = b.shape_of(item)?;
-            let old = b.prim(Prim::ListGet(Type::Tensor(dtype, Shape::UNKNOWN)), &[sum, index, shape])?;
+            let old =
+                b.prim(Prim::ListGet(Type::Tensor(dtype, Shape::UNKNOWN)), &[sum, index, shape])?;
             let new = b.prim(Prim::Accumulate, &[old, item])?;
             return b.prim(Prim::ListSet, &[sum, index, new]);
         }
@@ -242,7 +255,9 @@ pub(crate) fn add_lists(b: &mut Builder, x: Value, y: Value) -> Result<Value> {
 fn optional(cx: &mut Context, components: &[Value]) -> Result<Value> {
     let none = cx.int(0);
     let empty = cx.list_new(Type::Never, none)?;
-    components.iter().try_fold(empty, |list, &component| cx.prim(Prim::ListPush, &[list, component]))
+    components
+        .iter()
+        .try_fold(empty, |list, &component| cx.prim(Prim::ListPush, &[list, component]))
 }
 
 fn has_value(cx: &mut Context) -> Result<Value> {
