@@ -126,10 +126,7 @@ impl Deferred {
                 Attempt::Waiting { input } => input,
                 Attempt::Done(results) => {
                     let entry = b.end_function(self.name(), &results);
-                    let program = b.finish(entry)?;
-                    if program.walk().any(|inst| matches!(inst.op, Op::Derivative(_))) {
-                        bail!(Unimplemented, "derivatives of deferred ops");
-                    }
+                    let program = without_derivatives(b.finish(entry)?)?;
                     return Ok(Translation { types, constants, program });
                 }
             };
@@ -203,4 +200,18 @@ pub(crate) fn is_differentiable(ty: &Type) -> bool {
         Type::Variable(content) => is_differentiable(content),
         Type::Never | Type::Any => false,
     }
+}
+
+/// The program in a form that can run.
+pub fn without_derivatives(program: Program) -> Result<Program> {
+    let is_marker = |op: &Op| {
+        matches!(
+            op,
+            Op::Derivative(_)
+                | Op::CustomGradient(_)
+                | Op::Prim(Prim::Watch | Prim::StopGradient, _)
+        )
+    };
+    let has_markers = program.walk().any(|inst| is_marker(&inst.op));
+    if has_markers { anabranch_transform::expand_derivatives(&program) } else { Ok(program) }
 }

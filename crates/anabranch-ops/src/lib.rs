@@ -11,7 +11,7 @@ mod registry;
 mod resources;
 
 pub use context::{Context, apply, resource_name};
-pub use deferred::Deferred;
+pub use deferred::{Deferred, without_derivatives};
 pub use import::{Binding, Guard, Imported, Source};
 pub use kernel::{Kernel, KernelOp, Pullback};
 pub use registry::{is_supported, supported_ops};

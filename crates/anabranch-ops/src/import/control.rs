@@ -24,7 +24,7 @@ impl Importer<'_> {
         };
         let selector = self.coerce(b, selector, ty)?;
         let selector = match structure {
-            Structure::If => self.predicate(b, step, selector)?,
+            Structure::If => predicate(b, node, selector)?,
             _ => scalar(b, selector, "the branch index")?,
         };
         let (branches, count) =
@@ -79,14 +79,6 @@ impl Importer<'_> {
         Ok(results)
     }
 
-    /// A Switch takes only a scalar; If and While take anything.
-    fn predicate(&self, b: &mut Builder, step: &Step, x: Value) -> Result<Value> {
-        match is_from_dataflow(&self.source.plans[step.callees[0]].function) {
-            true => scalar(b, x, "the predicate"),
-            false => truth(b, x),
-        }
-    }
-
     pub(super) fn while_loop(
         &mut self,
         b: &mut Builder,
@@ -111,7 +103,7 @@ impl Importer<'_> {
         let results = self.settling_loop(b, &inits, |this, b, part, carries| match part {
             LoopPart::Cond => {
                 let test = this.call(b, cond, &with(carries))?[0];
-                Ok(Values::from_elem(this.predicate(b, step, test)?, 1))
+                Ok(Values::from_elem(predicate(b, node, test)?, 1))
             }
             LoopPart::Body => {
                 let next = this.call(b, body, &with(carries))?;
@@ -171,6 +163,11 @@ impl Importer<'_> {
         self.hints.insert(self.scope.clone(), b.types(&results));
         Ok(results)
     }
+}
+
+/// A Switch takes only a scalar; If and While take anything.
+fn predicate(b: &mut Builder, node: &Node, x: Value) -> Result<Value> {
+    if is_from_dataflow(&node.attrs) { scalar(b, x, "the predicate") } else { truth(b, x) }
 }
 
 /// TensorFlow's rule: a scalar is true unless it is zero or empty text, and any other tensor is

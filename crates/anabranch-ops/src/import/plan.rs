@@ -8,7 +8,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 use std::sync::Arc;
 
-use anabranch_graph::{DataType, FuncRef, Function, Graph, Library, Node, NodeId, Port};
+use anabranch_graph::{Attrs, DataType, FuncRef, Function, Graph, Library, Node, NodeId, Port};
 use anabranch_ir::deeper;
 use anabranch_tensor::{Result, err};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -197,7 +197,7 @@ impl<'a> Planner<'a> {
             (step.gradient, wanted) = (Some(self.plan(gradient, None, false)?), None);
         }
         for function in functions {
-            let lowered = lowered || is_from_dataflow(&function);
+            let lowered = lowered || is_from_dataflow(&function.attrs);
             step.callees.push(self.plan(function, wanted, lowered)?);
         }
         Ok(step)
@@ -310,6 +310,6 @@ pub(super) fn is_lowered(node: &Node) -> bool {
     node.attrs.get("_lower_using_switch_merge") == Some(&true.into())
 }
 
-pub(super) fn is_from_dataflow(function: &Function) -> bool {
-    function.attrs.get("_from_dataflow").is_some()
+pub(super) fn is_from_dataflow(attrs: &Attrs) -> bool {
+    attrs.get("_from_dataflow").is_some()
 }

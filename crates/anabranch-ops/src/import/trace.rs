@@ -100,7 +100,7 @@ impl<'a> Importer<'a> {
                         *value = b.prim(Prim::Watch, &[*value])?;
                     }
                 }
-                Ok(())
+                Result::<()>::Ok(())
             };
         ensure!(
             args.len() == function.args.len(),

@@ -1,6 +1,10 @@
 //! From an imported program to something that runs, on the engine that the session chose.
 
+use std::sync::Arc;
+
+use anabranch_cpu::Executable;
 use anabranch_ir::{Datum, Env, Program};
+use anabranch_kernels::Team;
 use anabranch_tensor::{Result, ensure};
 
 use super::{Device, Engine, SessionOptions};
@@ -8,32 +12,48 @@ use super::{Device, Engine, SessionOptions};
 #[derive(Clone)]
 pub(super) enum Backend {
     Interpreter,
-    Native,
+    Native(Arc<Team>),
 }
 
 pub(super) enum Runnable {
     Interpreted(Program),
+    Native(Box<Executable>),
 }
 
 impl Backend {
     pub fn new(options: &SessionOptions) -> Result<Self> {
         ensure!(options.device == Device::Cpu, Unimplemented, "this build runs only on the CPU");
         ensure!(options.threads != Some(0), "a session needs at least one thread");
+        let cores = || std::thread::available_parallelism().map_or(1, usize::from);
         Ok(match options.engine {
             Engine::Interpreter => Self::Interpreter,
-            Engine::Native => Self::Native,
+            Engine::Native => Self::Native(Team::new(options.threads.unwrap_or_else(cores)).into()),
         })
     }
 
     pub fn compile(&self, program: Program) -> Result<Runnable> {
-        Ok(Runnable::Interpreted(program))
+        dump("imported", &program)?;
+        let program = anabranch_ops::without_derivatives(program)?;
+        let Self::Native(team) = self else { return Ok(Runnable::Interpreted(program)) };
+        dump("optimized", &program)?;
+        Ok(Runnable::Native(Executable::compile(&program, team.clone())?.into()))
     }
+}
+
+/// Prints the program if `ANABRANCH_DUMP` is set, and then also verifies it.
+fn dump(stage: &str, program: &Program) -> Result<()> {
+    if std::env::var_os("ANABRANCH_DUMP").is_none() {
+        return Ok(());
+    }
+    eprintln!("// {stage}\n{program:#}");
+    anabranch_ir::verify(program).map_err(|error| error.about(stage))
 }
 
 impl Runnable {
     pub fn run(&self, args: &[Datum], env: &Env) -> Result<Vec<Datum>> {
         match self {
             Self::Interpreted(program) => anabranch_interp::run(program, args.to_vec(), env),
+            Self::Native(executable) => executable.run(args, env),
         }
     }
 }
