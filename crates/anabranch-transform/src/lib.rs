@@ -1,6 +1,7 @@
 //! IR to IR: derivatives, simplification and loop optimisation.
 
 mod derivative;
+pub mod partition;
 
 use anabranch_ir::{Program, rebuild};
 use anabranch_tensor::Result;

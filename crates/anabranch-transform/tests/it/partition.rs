@@ -1,0 +1,85 @@
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+
+use anabranch_ir::{Datum, Env, Inst, Program, parse, verify};
+use anabranch_tensor::{Result, Tensor};
+use anabranch_testing::{Failures, Options, check_back_end};
+use anabranch_transform::partition::{DeviceId, Link, Partitioned, Placer, Queues, partition};
+
+/// Places each instruction by the name of its node, and keeps every argument on device 0.
+struct ByName(fn(&str) -> DeviceId);
+
+impl Placer for ByName {
+    fn device(&mut self, inst: &Inst) -> DeviceId {
+        self.0(inst.origin.name().unwrap_or_default())
+    }
+
+    fn holder(&mut self, _: usize) -> Option<DeviceId> {
+        Some(0)
+    }
+}
+
+/// The results of running each part on a thread, and the messages that each channel carried.
+fn run(split: &Partitioned, args: &[Datum]) -> (Result<Vec<Datum>>, Vec<u64>) {
+    let queues = Arc::new(Queues::new(split.channels.len(), 1));
+    let results = std::thread::scope(|scope| {
+        let threads = Vec::from_iter(split.parts.iter().map(|part| {
+            verify(&part.program).unwrap();
+            let own = part.arguments.iter().map(|&i| args[i].clone());
+            let own = [Link(queues.clone()).into_datum()].into_iter().chain(own).collect();
+            scope.spawn(|| {
+                anabranch_interp::run(&part.program, own, &Env::default())
+                    .map_err(|error| queues.fail(error))
+            })
+        }));
+        let mut results = vec![];
+        for (part, thread) in split.parts.iter().zip(threads) {
+            results.extend(part.results.iter().zip(thread.join().unwrap()?));
+        }
+        results.sort_by_key(|(position, _)| **position);
+        Ok(results.into_iter().map(|(_, datum)| datum).collect())
+    });
+    (results, queues.sent())
+}
+
+#[test]
+fn random_programs_spread_over_three_devices_keep_their_meaning() {
+    let scattered = |name: &str| {
+        let mut hasher = DefaultHasher::new();
+        name.hash(&mut hasher);
+        hasher.finish() as usize % 3
+    };
+    check_back_end(150, Options::default(), Failures::MayBePruned, &|program: &Program, args| {
+        run(&partition(program, &mut ByName(scattered))?, &args).0
+    });
+}
+
+#[test]
+fn a_loop_sends_invariants_once_and_an_untaken_branch_nothing() {
+    let text = r#"func main(%w: float32[50], %big: float32[60]) -> (float32[50]) {
+      %n: int64[], %y: float32[50] = while(0, %w) |%j: int64[], %unused: float32[50]| {
+        %go: bool[] = lt(%j, 7)
+        yield %go
+      } |%i: int64[], %x: float32[50]| {
+        %next: float32[50] = mul(%x, %w) @"far"
+        %never: bool[] = lt(%i, 0)
+        case(%never) { yield } {
+          keep(%big) @"far"
+          yield
+        }
+        %following: int64[] = add(%i, 1)
+        yield %following, %next
+      }
+      yield %y
+    }"#;
+    let split =
+        partition(&parse(text).unwrap(), &mut ByName(|name| usize::from(name == "far"))).unwrap();
+    let args = [Tensor::vector(vec![2f32; 50]).into(), Tensor::vector(vec![0f32; 60]).into()];
+    let (results, sent) = run(&split, &args);
+    assert_eq!(results.unwrap()[0].tensor().unwrap(), &Tensor::vector(vec![256f32; 50]));
+    let mut traffic: Vec<_> =
+        split.channels.iter().map(|channel| channel.ty.to_string()).zip(sent).collect();
+    traffic.sort();
+    let expected = [("bool[]", 7), ("bool[]", 8), ("float32[50]", 1), ("float32[60]", 0)];
+    assert_eq!(traffic, expected.map(|(ty, count)| (ty.to_owned(), count)));
+}
