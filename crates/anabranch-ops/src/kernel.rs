@@ -14,6 +14,7 @@ use std::sync::Arc;
 
 use anabranch_graph::Node;
 use anabranch_ir::{Builder, Datum, Effects, Env, Host, HostOp, Prim, Type, Value, Values};
+use anabranch_ir::{Operand, infer};
 use anabranch_tensor::{Result, Shape, Tensor, bail, ensure, err};
 
 use crate::Context;
@@ -70,6 +71,12 @@ impl Kernel {
         resource.ok_or_else(|| err!("expected a handle to {kind}, got {}", handle.ty()))
     }
 
+    /// The node whose kernel gave `handle`, if that is in sight.
+    pub fn maker(builder: &Builder, handle: Value) -> Option<&Node> {
+        let (Prim::Host(host), _) = builder.producer(handle)? else { return None };
+        host.downcast().map(KernelOp::node)
+    }
+
     /// Adds effects, such as `WRITES` for a function that changes its state.
     pub fn effects(self, effects: Effects) -> Self {
         Self { effects: self.effects | effects, ..self }
@@ -106,6 +113,16 @@ impl Kernel {
 /// The tensors among `args`, which must be all of them.
 pub(crate) fn tensors(args: &[Datum]) -> Result<Vec<Tensor>> {
     args.iter().map(|arg| arg.tensor().cloned()).collect()
+}
+
+/// The one result of a primitive, for a kernel that needs it along the way.
+pub(crate) fn evaluate(prim: &Prim, args: &[Tensor]) -> Result<Tensor> {
+    let types: Vec<_> = args.iter().map(Type::of).collect();
+    let operands: Vec<_> =
+        types.iter().zip(args).map(|(ty, arg)| Operand::new(ty, Some(arg))).collect();
+    let (args, types) =
+        (args.iter().cloned().map(Datum::from).collect(), infer(prim, &operands)?.0);
+    anabranch_interp::eval(prim, args, &types, &Env::default())?.swap_remove(0).into_tensor()
 }
 
 /// Native code trusts a host op's result types, so they are checked.

@@ -2,6 +2,7 @@
 //! translations to a graph in functional form.
 
 mod context;
+mod dataflow;
 mod deferred;
 mod families;
 mod formula;

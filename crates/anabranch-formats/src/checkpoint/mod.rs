@@ -184,6 +184,15 @@ fn append(tensor: &Tensor, shard: &mut Writer) -> Result<u32> {
     Ok(crc32c::crc32c_append(crc, &shard.0[start..]))
 }
 
+/// Deletes a checkpoint that [`write`] wrote, and `with_folder` its folder if that leaves it empty.
+/// What cannot be deleted stays.
+pub fn remove(prefix: &Path, with_folder: bool) {
+    for file in [index_path(prefix), shard_path(prefix, 0, 1)] {
+        std::fs::remove_file(file).ok();
+    }
+    prefix.parent().filter(|_| with_folder).map(std::fs::remove_dir);
+}
+
 /// Writes a checkpoint of one shard.
 pub fn write(prefix: &Path, tensors: &Tensors) -> Result<()> {
     let header = Writer::build(|w| {

@@ -1,12 +1,17 @@
 //! The translations, one family of ops a module.
 
 mod activation;
+mod arrays;
 pub(crate) mod basic;
+mod checkpoints;
 mod indexing;
 mod joining;
 pub(crate) mod lists;
 mod math;
 mod matmul;
+mod optimizers;
+mod queues;
+mod random;
 mod reduction;
 mod segment;
 mod shape;
@@ -21,6 +26,11 @@ pub(crate) const FAMILIES: &[(&str, &[Op])] = &[
     ("Control flow and functions", crate::import::callees::OPS),
     ("Variables", variables::OPS),
     ("Lists and optionals", lists::OPS),
+    ("TensorArrays and stacks", arrays::OPS),
+    ("Queues", queues::OPS),
+    ("Random numbers", random::OPS),
+    ("Optimisers", optimizers::OPS),
+    ("Checkpoints", checkpoints::OPS),
     ("Elementwise math", math::OPS),
     ("Reductions", reduction::OPS),
     ("Shapes", shape::OPS),

@@ -1,7 +1,9 @@
 //! Resource and reference variables. Both are handles; an op on a reference gives it back.
 
 use anabranch_graph::{Attr, DataType};
-use anabranch_ir::{Binary, Combine, Compare, Datum, Effects, Indexing, Prim, Type, Value, Values};
+use anabranch_ir::{
+    Binary, Builder, Combine, Compare, Datum, Effects, Indexing, Prim, Type, Value, Values,
+};
 use anabranch_tensor::{DType, Result, Shape, Tensor, ensure, err};
 
 use crate::context::widest_type;
@@ -63,7 +65,7 @@ pub(super) const OPS: &[Op] = &[
 
 /// Whether the handles that this op takes are those of variables.
 pub(crate) fn takes_variable(op: &str) -> bool {
-    OPS.iter().any(|known| known.name == op) || op.contains("Apply")
+    OPS.iter().any(|known| known.name == op) || op.contains("Apply") || op == "RngReadAndSkip"
 }
 
 fn handle(cx: &mut Context, input: usize) -> Result<Value> {
@@ -196,16 +198,15 @@ fn assign(cx: &mut Context) -> Result<Values> {
 }
 
 /// `x`, which must have the shape of `like`, without broadcasting.
-pub(super) fn same_shape(cx: &mut Context, x: Value, like: Value) -> Result<Value> {
-    let ty = Type::Tensor(cx.dtype(x)?, cx.shape(like));
-    let x = cx.refine(x, &ty)?;
+pub(super) fn same_shape(b: &mut Builder, x: Value, like: Value) -> Result<Value> {
+    let ty = Type::Tensor(b.dtype(x)?, b.ty(like).shape().cloned().unwrap_or_default());
+    let x = b.refine(x, &ty)?;
     if ty.fixed_dims().is_some() {
         return Ok(x);
     }
-    let shape = cx.shape_of(like)?;
-    let grown = cx.broadcast(x, shape)?;
-    let shape = cx.shape_of(x)?;
-    cx.broadcast(grown, shape)
+    let (theirs, ours) = (b.shape_of(like)?, b.shape_of(x)?);
+    let grown = b.broadcast(x, theirs)?;
+    b.broadcast(grown, ours)
 }
 
 fn assign_with(cx: &mut Context, op: Binary) -> Result<Values> {

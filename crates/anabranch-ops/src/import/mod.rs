@@ -19,6 +19,7 @@ use anabranch_graph::{Function, Library, Node};
 use anabranch_ir::{Program, Type};
 use anabranch_tensor::{Result, err};
 
+pub(crate) use plan::lateness;
 pub use variables::{Binding, Guard};
 
 use self::plan::{Plan, Planner};
@@ -27,7 +28,7 @@ use crate::Resources;
 
 /// A function that is ready to be imported, for any types of argument.
 pub struct Source {
-    library: Library,
+    library: Arc<Library>,
     /// The first is the entry's.
     plans: Vec<Plan>,
     /// A node that declares each variable, by the variable's name.
@@ -46,7 +47,7 @@ pub struct Imported {
 impl Source {
     /// Prunes `main` and the functions that it reaches, and refuses them if an op that is left
     /// cannot run.
-    pub fn new(main: Arc<Function>, library: Library) -> Result<Self> {
+    pub fn new(main: Arc<Function>, library: Arc<Library>) -> Result<Self> {
         let mut planner = Planner::new(&library, false);
         planner.plan(main.clone(), None, true)?;
         if planner.differentiates && !library.gradients.is_empty() {
@@ -93,7 +94,7 @@ impl Source {
 
     /// Imports again for as long as the program breaks what was assumed of its variables. Each
     /// round gives up an assumption, and from the third on no variable is a constant.
-    fn import_with(
+    pub(crate) fn import_with(
         &self,
         args: &[Type],
         resources: &Resources,

@@ -237,17 +237,11 @@ impl<'a> Planner<'a> {
         stateful && !only_reads(&node.op)
     }
 
-    /// A topological order in which a node that may change a variable waits for all that need not
-    /// follow it. Unordered reads then see the old value, as they nearly always do in TensorFlow.
+    /// A topological order in which each node waits for all that are less [late](lateness).
     fn schedule(&self, graph: &Graph) -> Result<Vec<NodeId>> {
         let order = graph.topological_order()?;
-        let may_write = |node: &Node| {
-            let types = self.library.signature(&node.op).map(|op| op.input_types(&node.attrs));
-            let is_handle = |ty: &DataType| ty.is_ref() || *ty == DataType::RESOURCE;
-            !only_reads(&node.op) && types.is_some_and(|t| t.is_ok_and(|t| t.iter().any(is_handle)))
-        };
-        let late: Vec<bool> = graph.nodes().iter().map(may_write).collect();
-        if !late.contains(&true) {
+        let late: Vec<_> = graph.nodes().iter().map(|node| lateness(node, self.library)).collect();
+        if late.iter().all(|&lateness| lateness == 0) {
             return Ok(order);
         }
         let mut followers = vec![SmallVec::<[usize; 2]>::new(); graph.len()];
@@ -304,6 +298,18 @@ impl<'a> Planner<'a> {
         }
         function.results.iter().map(|port| copies.get(port).copied()).collect()
     }
+}
+
+/// Among nodes that nothing orders, one that may change a variable goes after those that only read,
+/// which then see the old value, as they nearly always do in TensorFlow. One that may wait for a
+/// queue goes last.
+pub(crate) fn lateness(node: &Node, library: &Library) -> u8 {
+    let types = library.signature(&node.op).map(|op| op.input_types(&node.attrs));
+    let is_handle = |ty: &DataType| ty.is_ref() || *ty == DataType::RESOURCE;
+    let takes_handle =
+        types.is_some_and(|types| types.is_ok_and(|types| types.iter().any(is_handle)));
+    let may_write = takes_handle && !only_reads(&node.op) && !node.is_dataflow();
+    u8::from(may_write) + u8::from(node.op.starts_with("QueueDequeue"))
 }
 
 pub(super) fn is_lowered(node: &Node) -> bool {

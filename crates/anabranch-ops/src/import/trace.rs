@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use anabranch_graph::{DataType, Node, Port};
-use anabranch_ir::{Builder, Origin, Prim, Type, Value, Values, deeper};
-use anabranch_tensor::{Result, Tensor, ensure, err};
+use anabranch_ir::{Builder, Host, Origin, Prim, Type, Value, Values, deeper};
+use anabranch_tensor::{Result, Tensor, ensure};
 use rustc_hash::FxHashMap;
 use smallvec::smallvec;
 
@@ -13,6 +13,7 @@ use super::calls::Instances;
 use super::plan::{PlanId, Step};
 use super::variables::Variables;
 use super::{Imported, Source};
+use crate::dataflow::Dataflow;
 use crate::{Context, Resources};
 
 pub(super) struct Importer<'a> {
@@ -187,7 +188,11 @@ impl<'a> Importer<'a> {
             Structure::Call => self.call_with_gradient(b, step, &inputs),
             Structure::SymbolicGradient => self.symbolic_gradient(b, node, step, &inputs),
             Structure::Gradient => super::gradient::gradient(b, node, &inputs),
-            Structure::Dataflow => Err(err!(Unimplemented, "dataflow")),
+            Structure::Dataflow => {
+                let executor =
+                    Dataflow::new(node, &self.source.library, self.resources, &self.scope)?;
+                b.emit(Prim::Host(Host::new(executor)), &inputs)
+            }
             Structure::Variable => Ok(smallvec![self.variables.handle(b, node, self.resources)?]),
             Structure::Undefined => Ok(smallvec![self.undefined(b)]),
         }

@@ -59,7 +59,7 @@ impl Call {
                 dtypes: dtypes.collect::<Result<_>>()?,
                 fetches: fetches.iter().map(|&name| name.into()).collect(),
                 programs: Specializations::new(
-                    Source::new(prepared.main.into(), prepared.library)?,
+                    Source::new(prepared.main.into(), prepared.library.into())?,
                     backend,
                 ),
             })))

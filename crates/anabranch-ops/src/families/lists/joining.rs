@@ -48,7 +48,12 @@ pub(super) fn concat(cx: &mut Context) -> Result<Values> {
 
 /// An unwritten element is zeros, with as many rows as the list's shape, `leading`, or all the
 /// written elements say.
-fn join(list: &List, dtype: DType, hint: &Shape, leading: &[i64]) -> Result<(Tensor, Vec<i64>)> {
+pub(crate) fn join(
+    list: &List,
+    dtype: DType,
+    hint: &Shape,
+    leading: &[i64],
+) -> Result<(Tensor, Vec<i64>)> {
     let items: Vec<_> = list
         .items
         .iter()
@@ -141,4 +146,23 @@ pub(crate) fn pieces(x: &Tensor, lengths: &Tensor) -> Result<Vec<Tensor>> {
         }
     });
     Ok(pieces)
+}
+
+/// The shape of a stack of any number of tensors of this shape.
+pub(crate) fn batched(shape: &Shape) -> Shape {
+    shape.dims().map_or(Shape::UNKNOWN, |dims| [None].iter().chain(dims).copied().collect())
+}
+
+/// The parts of `x` along its first axis.
+pub(crate) fn rows(x: &Tensor) -> Result<Vec<Tensor>> {
+    let ones = Tensor::vector(memory::filled(1i64, x.dims().first().copied().unwrap_or(0))?);
+    pieces(x, &ones)?.into_iter().map(|row| row.reshaped(&x.dims()[1..])).collect()
+}
+
+/// The tensor whose [`rows`] are these, of which there is at least one.
+pub(crate) fn stacked(rows: &[Tensor]) -> Result<Tensor> {
+    let as_block =
+        |row: &Tensor| Ok(Some(row.clone().reshaped(&[&[1], row.dims()].concat())?.into()));
+    let list = List { items: rows.iter().map(as_block).collect::<Result<_>>()?, ..List::default() };
+    Ok(join(&list, rows[0].dtype(), &Shape::UNKNOWN, &[])?.0)
 }

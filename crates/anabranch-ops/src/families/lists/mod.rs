@@ -6,6 +6,8 @@ use anabranch_graph::DataType;
 use anabranch_ir::{Builder, Compare, Prim, Reduction, Type, Value, Values};
 use anabranch_tensor::{DType, Result, Shape, ensure, err};
 
+pub(super) use joining::{batched, join, pieces, rows, stacked};
+
 use super::basic::scalar;
 use crate::Context;
 use crate::context::widest_type;
