@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use anabranch_tensor::{Result, err};
 use rustc_hash::FxHashSet;
 
+use crate::aliases::expose_aliases;
 use crate::callees::{Callees, reached_functions};
 use crate::frames::Frames;
 use crate::prune::prune;
@@ -28,6 +29,7 @@ pub fn functionalize(module: &Module, keep: Option<&[String]>) -> Result<Module>
         library.names().filter(|_| keep.is_none()).filter(is_callable).map(String::from).collect();
     Callees::rewrite(&mut graph, &mut library, Client::TensorFlow, more.clone())?;
     if structure::is_needed(&graph) {
+        expose_aliases(&mut graph, &library, &[])?;
         let main = Function { body: graph, ..Function::new("main") };
         graph = structure::structure(&main, &mut library, &request)?.body;
     }

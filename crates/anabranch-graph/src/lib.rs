@@ -1,6 +1,7 @@
 //! The TensorFlow-shaped graph (names, attrs, devices, control edges, a function library) and its
 //! rewrites. Ops, attrs and fields that it does not know pass through untouched.
 
+mod aliases;
 mod attr;
 mod callees;
 mod data_type;

@@ -4,6 +4,7 @@
 use anabranch_tensor::{Result, bail, err};
 use rustc_hash::FxHashMap;
 
+use crate::aliases::expose_aliases;
 use crate::callees::Callees;
 use crate::frames::Frames;
 use crate::prune::{Moves, reachable};
@@ -33,6 +34,7 @@ pub fn prepare(
         fetches.iter().try_for_each(|port| frames.check_outside(graph, port.node, "fetch"))?;
     }
     let mut main = cut(graph, library, feeds, fetches, targets)?;
+    expose_aliases(&mut main.body, library, &main.results)?;
     let mut library = library.clone();
     Callees::rewrite(&mut main.body, &mut library, Client::Importer, vec![])?;
     if structure::is_needed(&main.body) {

@@ -1,6 +1,8 @@
 //! Makes every value visible where it is read, and drops the plumbing that nothing uses.
 
-use anabranch_tensor::{Result, Tensor, bail};
+use std::collections::hash_map::Entry;
+
+use anabranch_tensor::{Result, Shape, Tensor, bail};
 use rustc_hash::FxHashMap;
 
 use super::Client;
@@ -60,12 +62,12 @@ fn export_values(program: &mut Program) -> Result<()> {
             let visible =
                 program.common_region(program[port.node].region, program.reader(id, position));
             for owner in program.owners(program[port.node].region, visible).collect::<Vec<_>>() {
-                if !exported.contains_key(&port) {
+                if let Entry::Vacant(entry) = exported.entry(port) {
                     let arms = program.parts(owner).iter();
                     let values: Vec<_> = arms
                         .map(|&arm| (arm == program[port.node].region).then_some(port))
                         .collect();
-                    exported.insert(port, program.add_phi(owner, &values, program.type_of(port)?));
+                    entry.insert(program.add_phi(owner, &values, program.type_of(port)?));
                 }
                 port = exported[&port];
             }
@@ -95,7 +97,7 @@ fn use_stock_ops(program: &mut Program, id: NodeId) -> Result<()> {
         }
         DataType::RESOURCE => (Node::new(&node.name, "VarHandleOp", [])
             .with("dtype", DataType::F32))
-        .with("shape", anabranch_tensor::Shape::UNKNOWN),
+        .with("shape", Shape::UNKNOWN),
         ty if ty.is_ref() => bail!("'{}' would pass a reference out of a branch", node.name),
         ty => Node::constant(&node.name, Tensor::zeros(ty.to_dtype()?, &[])?),
     };

@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::program::typed;
 use super::{Request, outside_control_flow};
+use crate::aliases::is_variable;
 use crate::{Attr, DataType, Function, Graph, Library, Node, NodeId, Port, op_signature};
 
 /// The function with those variables converted, if it has any. Its nodes keep their ids.
@@ -49,10 +50,6 @@ pub(super) fn convert(
     }
     source.ids().try_for_each(|id| rewriter.rewrite(id))?;
     Ok(Some(converted))
-}
-
-fn is_variable(node: &Node) -> bool {
-    matches!(&*node.op, "Variable" | "VariableV2")
 }
 
 /// Whether each input is one that the op takes by reference.

@@ -115,7 +115,7 @@ impl Sites {
                 self.access(program, id, access, site)
             }
             (None, Some(handle)) if self.relays(program, id, handle) => {
-                drop(self.handles.insert(id.out(0), handle))
+                self.handles.insert(id.out(0), handle);
             }
             _ => {}
         }
@@ -226,7 +226,8 @@ impl Sites {
         for (position, port) in node.inputs.iter().enumerate() {
             let Some(&handle) = self.handles.get(port) else { continue };
             let is_relayed = self.handles.get(&id.out(0)) == Some(&handle);
-            if !is_relayed && !(position == 0 && self.of_op.contains_key(&id)) {
+            let is_accessed = position == 0 && self.of_op.contains_key(&id);
+            if !is_relayed && !is_accessed {
                 self.refuse(
                     program,
                     handle.site,
