@@ -6,8 +6,10 @@
 mod model;
 mod rewrite;
 mod session;
+mod signature;
 
 pub use anabranch_tensor::{Bytes, Complex32, Complex64, bf16, f16};
 pub use anabranch_tensor::{Code, DType, Element, Error, Result, Shape, Tensor};
 pub use model::{Model, SignatureInfo, TensorInfo};
 pub use session::{Call, Device, Engine, Interrupt, RunOptions, Session, SessionOptions};
+pub use signature::Signature;

@@ -1,0 +1,78 @@
+//! The `anabranch` command, as a library so that the Python package can offer it too. Each
+//! subcommand returns the text that it prints.
+
+mod inputs;
+mod inspect;
+mod interface;
+mod literal;
+mod outline;
+mod run;
+mod show;
+
+use std::ffi::OsString;
+use std::io::{ErrorKind, Write};
+use std::path::PathBuf;
+
+use anabranch::{Model, Result};
+use anabranch_formats::files::io_error;
+use clap::Parser;
+
+/// Runs and converts TensorFlow models with branches and loops, without TensorFlow.
+#[derive(Parser)]
+#[command(name = "anabranch", version)]
+enum Command {
+    /// Lists a model's inputs, outputs, signatures, control flow and unsupported ops
+    Inspect(inspect::Options),
+    /// Runs a model, and prints or saves its results
+    Run(run::Options),
+}
+
+/// The arguments that name a model.
+#[derive(clap::Args)]
+struct Source {
+    /// A .pb, .pbtxt or .meta file, or a SavedModel's folder
+    model: PathBuf,
+    /// The tags of the SavedModel's graph to use [default: the only graph, or else serve]
+    #[arg(long, value_name = "TAG,...", value_delimiter = ',')]
+    tags: Vec<String>,
+}
+
+impl Source {
+    fn load(&self) -> Result<Model> {
+        match &self.tags[..] {
+            [] => Model::load(&self.model),
+            tags => Model::load_with_tags(&self.model, &strs(tags)),
+        }
+    }
+}
+
+fn strs(strings: &[String]) -> Vec<&str> {
+    strings.iter().map(String::as_str).collect()
+}
+
+/// Runs the command whose name and arguments these are, and gives its exit status: 1 for a failure,
+/// and 2 for a wrong use.
+pub fn main(arguments: Vec<OsString>) -> u8 {
+    let output = match Command::try_parse_from(arguments) {
+        Ok(Command::Inspect(options)) => inspect::inspect(&options),
+        Ok(Command::Run(options)) => run::run(&options),
+        Err(usage) => {
+            _ = usage.print();
+            return usage.exit_code() as u8;
+        }
+    };
+    let Err(error) = output.and_then(|text| print(&text)) else { return 0 };
+    eprintln!("error: {}: {}", error.code(), show::printable(&error.to_string()));
+    1
+}
+
+fn print(text: &str) -> Result<()> {
+    let mut stdout = std::io::stdout().lock();
+    match stdout.write_all(show::printable(text).as_bytes()).and_then(|()| stdout.flush()) {
+        // A reader such as `head` has seen enough.
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            Err(io_error("stdout".as_ref(), error))
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    anabranch_cli::main(std::env::args_os().collect()).into()
+}

@@ -1,0 +1,174 @@
+//! `anabranch run`.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anabranch::{Engine, Model, Result, RunOptions, Session, SessionOptions, Tensor};
+use anabranch_formats::{SignatureDef, TensorInfo, npy};
+use anabranch_tensor::{bail, ensure, err};
+
+use crate::inputs::Input;
+use crate::interface::likely_outputs;
+use crate::{Source, show, strs};
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    source: Source,
+    /// The signature whose keys name the inputs and outputs [default: serving_default, or the only one]
+    #[arg(long, short, value_name = "NAME")]
+    signature: Option<String>,
+    /// A value to feed: NAME=FILE.npy, NAME=LITERAL such as x=[[1,2]], or FILE.npz for all its arrays
+    #[arg(long, short, value_name = "NAME=VALUE")]
+    input: Vec<String>,
+    /// A tensor to compute [default: the signature's outputs, or the tensors that nothing uses]
+    #[arg(long, short, value_name = "NAME")]
+    fetch: Vec<String>,
+    /// A node to run for its effect, such as an initializer, before the fetches are computed
+    #[arg(long, value_name = "NODE")]
+    init: Vec<String>,
+    /// Saves the results as a NumPy archive
+    #[arg(long, short, value_name = "FILE.npz")]
+    output: Option<PathBuf>,
+    /// Prints the results whole, as JSON
+    #[arg(long)]
+    json: bool,
+    /// Stops the run after this many seconds
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    timeout: Option<Duration>,
+    /// What runs the model: compiled code, or the slow interpreter that defines its meaning
+    #[arg(long, value_parser = ["native", "interpreter"], default_value = "native")]
+    engine: String,
+    /// The most threads to use [default: one for each core]
+    #[arg(long, value_name = "N")]
+    threads: Option<std::num::NonZeroUsize>,
+}
+
+fn seconds(text: &str) -> Result<Duration, Box<dyn std::error::Error + Send + Sync>> {
+    Ok(Duration::try_from_secs_f64(text.parse()?)?)
+}
+
+pub fn run(options: &Options) -> Result<String> {
+    let model = options.source.load()?;
+    let inputs = Input::read_all(&options.input)?;
+    let signature = choose_signature(&model, options)?;
+    let fetches = fetches(&model, signature, options)?;
+
+    // A name is the signature's key if there is such a key, and otherwise a tensor's.
+    let tensor = |keys: Option<&BTreeMap<String, TensorInfo>>, name: &String| {
+        keys.and_then(|keys| keys.get(name)).map_or(name, |info| &info.name).clone()
+    };
+    let (input_keys, output_keys) = signature.map(|it| (it.inputs(), it.outputs())).unzip();
+    let mut feeds: Vec<_> = inputs.iter().map(|input| tensor(input_keys, &input.name)).collect();
+    let defaults =
+        signature.map_or(Ok(vec![]), |it| add_defaults(&model, it, &mut feeds, options))?;
+    let wanted: Vec<_> = fetches.iter().map(|name| tensor(output_keys, name)).collect();
+
+    let session = Session::with_options(&model, session_options(options))?;
+    let limits = options.timeout.into_iter().fold(RunOptions::default(), RunOptions::timeout);
+    for target in &options.init {
+        session.compile(&[], &[], &[target])?.run_with(&[], &limits)?;
+    }
+    let call = session.compile(&strs(&wanted), &strs(&feeds), &[])?;
+    let values =
+        inputs.iter().zip(call.input_dtypes()).map(|(input, &dtype)| input.to_tensor(dtype));
+    let values: Vec<_> = values.chain(defaults.into_iter().map(Ok)).collect::<Result<_>>()?;
+    let results: Vec<_> = fetches.into_iter().zip(call.run_with(&values, &limits)?).collect();
+    report(&results, options)
+}
+
+fn session_options(options: &Options) -> SessionOptions {
+    let engine = if options.engine == "native" { Engine::Native } else { Engine::Interpreter };
+    let threads = options.threads.map(usize::from);
+    threads.into_iter().fold(SessionOptions::default().engine(engine), SessionOptions::threads)
+}
+
+fn choose_signature<'a>(model: &'a Model, options: &Options) -> Result<Option<&'a SignatureDef>> {
+    let signatures = &model.stored().signatures;
+    let (names, file) = (signatures.keys(), options.source.model.display());
+    if let Some(name) = &options.signature {
+        let missing = || err!(NotFound, "{file} has no signature '{name}'; it has {names:?}");
+        return signatures.get(name).map(Some).ok_or_else(missing);
+    }
+    let only = signatures.values().next().filter(|_| signatures.len() == 1);
+    let chosen = signatures.get("serving_default").or(only);
+    let is_clear = chosen.is_some() || signatures.is_empty() || !options.fetch.is_empty();
+    ensure!(is_clear, "{file} has several signatures; choose one of {names:?} with --signature");
+    Ok(chosen)
+}
+
+/// The names of the results, each once.
+fn fetches(
+    model: &Model,
+    signature: Option<&SignatureDef>,
+    options: &Options,
+) -> Result<Vec<String>> {
+    let module = &model.stored().module;
+    let mut names: Vec<_> = match (&options.fetch[..], signature) {
+        ([], Some(signature)) => signature.outputs().keys().cloned().collect(),
+        ([], None) => {
+            likely_outputs(module).into_iter().map(|it| module.graph.port_name(it)).collect()
+        }
+        (names, _) => names.into(),
+    };
+    ensure!(!names.is_empty(), "nothing in the graph looks like a result; name one with --fetch");
+    let mut seen = std::collections::HashSet::new();
+    names.retain(|name| seen.insert(name.clone()));
+    Ok(names)
+}
+
+/// Appends to `feeds` the signature's inputs that are left to their defaults, and gives those. Its
+/// other inputs are all required, unless the user chooses the fetches.
+fn add_defaults(
+    model: &Model,
+    signature: &SignatureDef,
+    feeds: &mut Vec<String>,
+    options: &Options,
+) -> Result<Vec<Tensor>> {
+    let (graph, keys) = (&model.stored().module.graph, signature.inputs().keys());
+    if let Some(unknown) = feeds.iter().find(|name| graph.find_port(name).is_none()) {
+        bail!(
+            NotFound,
+            "'{unknown}' is neither a tensor nor one of the signature's inputs {keys:?}"
+        );
+    }
+    let mut defaults = vec![];
+    for (key, info) in signature.inputs() {
+        let port = graph.find_port(&info.name);
+        let is_required = port.is_some_and(|port| graph[port.node].op == "Placeholder");
+        match signature.defaults().get(key) {
+            _ if feeds.iter().any(|name| graph.find_port(name) == port) => {}
+            Some(default) => {
+                feeds.push(info.name.clone());
+                defaults.push(default.clone());
+            }
+            None => ensure!(
+                !is_required || !options.fetch.is_empty(),
+                "the signature needs '{key}' ({}{}); give it with --input {key}=...",
+                info.dtype,
+                info.shape
+            ),
+        }
+    }
+    Ok(defaults)
+}
+
+fn report(results: &[(String, Tensor)], options: &Options) -> Result<String> {
+    if let Some(path) = &options.output {
+        npy::write_archive(path, results)?;
+    }
+    if options.json {
+        let members = results.iter().map(|(name, tensor)| Ok((name.clone(), show::json(tensor)?)));
+        return Ok(format!("{}\n", members.collect::<Result<serde_json::Value>>()?));
+    }
+    let describe = |(name, tensor): &(String, Tensor)| {
+        let heading = format!("{name}: {}{}", tensor.dtype(), tensor.shape());
+        Ok(match (&options.output, tensor.rank()) {
+            (Some(path), _) => format!("{heading} saved in {}\n", path.display()),
+            (None, ..=1) => format!("{heading} = {}\n", show::text(tensor)?),
+            (None, _) => format!("{heading} =\n{}\n", show::text(tensor)?),
+        })
+    };
+    results.iter().map(describe).collect()
+}

@@ -1,0 +1,30 @@
+//! `anabranch._native`: Python classes over the `anabranch` crate, and NumPy arrays as tensors.
+
+mod arrays;
+mod error;
+mod interrupt;
+mod model;
+mod session;
+
+use pyo3::prelude::*;
+
+/// Runs the `anabranch` command with these arguments, and gives its exit status.
+#[cfg(feature = "command")]
+#[pyfunction]
+fn command(py: Python<'_>, arguments: Vec<std::ffi::OsString>) -> PyResult<u8> {
+    error::detached(py, || Ok(anabranch_cli::main(arguments)))
+}
+
+#[pymodule]
+fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    interrupt::remember_main_thread(module.py())?;
+    module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.add("Error", error::error_type(module.py())?)?;
+    module.add_class::<model::Model>()?;
+    module.add_class::<session::Session>()?;
+    module.add_class::<session::Call>()?;
+    module.add_class::<session::Signature>()?;
+    #[cfg(feature = "command")]
+    module.add_function(wrap_pyfunction!(command, module)?)?;
+    module.add_function(wrap_pyfunction!(model::load, module)?)
+}

@@ -1,0 +1,97 @@
+//! `anabranch.load` and `anabranch.Model`.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use anabranch::TensorInfo;
+use pyo3::prelude::*;
+
+use crate::error::detached;
+
+/// A graph with its functions, signatures, assets and the values that its variables start with.
+#[pyclass(frozen, module = "anabranch")]
+pub struct Model(Mutex<anabranch::Model>);
+
+/// Reads a .pb, .pbtxt or .meta file, or the graph of a SavedModel that has these tags.
+#[pyfunction]
+#[pyo3(signature = (path, tags=None))]
+pub fn load(py: Python<'_>, path: PathBuf, tags: Option<Names>) -> PyResult<Model> {
+    let model = detached(py, || match &tags {
+        Some(tags) => anabranch::Model::load_with_tags(path, &tags.strs()),
+        None => anabranch::Model::load(path),
+    });
+    model.map(Model::from)
+}
+
+/// One name, or any iterable of them.
+#[derive(Default)]
+pub struct Names {
+    pub names: Vec<String>,
+    pub is_single: bool,
+}
+
+impl Names {
+    pub fn strs(&self) -> Vec<&str> {
+        self.names.iter().map(String::as_str).collect()
+    }
+}
+
+impl FromPyObject<'_, '_> for Names {
+    type Error = PyErr;
+
+    fn extract(value: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        if value.is_instance_of::<pyo3::types::PyString>() {
+            return Ok(Self { names: vec![value.extract()?], is_single: true });
+        }
+        let names = value.try_iter()?.map(|name| name?.extract()).collect::<PyResult<_>>()?;
+        Ok(Self { names, is_single: false })
+    }
+}
+
+impl From<anabranch::Model> for Model {
+    fn from(model: anabranch::Model) -> Self {
+        Self(Mutex::new(model))
+    }
+}
+
+impl Model {
+    /// Only code that has released the GIL may hold this for long.
+    fn lock(&self) -> MutexGuard<'_, anabranch::Model> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn snapshot(&self) -> anabranch::Model {
+        self.lock().clone()
+    }
+}
+
+type Tensors = BTreeMap<String, (String, Option<&'static str>, Option<Vec<Option<usize>>>)>;
+
+fn describe(tensors: BTreeMap<String, TensorInfo>) -> Tensors {
+    let describe = |info: TensorInfo| {
+        (info.name, info.dtype.map(|dtype| dtype.name()), info.shape.dims().map(Vec::from))
+    };
+    tensors.into_iter().map(|(key, info)| (key, describe(info))).collect()
+}
+
+#[pymethods]
+impl Model {
+    /// Writes a binary graph if `path` ends in .pb, text if in .pbtxt, and else a SavedModel folder.
+    fn save(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
+        detached(py, || self.snapshot().save(path))
+    }
+
+    /// For each signature, its "inputs" and "outputs": (tensor name, dtype, shape) by key.
+    #[getter]
+    fn signatures(&self) -> BTreeMap<String, BTreeMap<&'static str, Tensors>> {
+        let signatures = self.snapshot().signatures().into_iter().map(|(name, info)| {
+            (name, [("inputs", describe(info.inputs)), ("outputs", describe(info.outputs))].into())
+        });
+        signatures.collect()
+    }
+
+    fn __repr__(&self) -> String {
+        format!("<anabranch.{:?}>", self.snapshot())
+    }
+}

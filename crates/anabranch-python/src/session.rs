@@ -1,0 +1,172 @@
+//! `anabranch.Session`, and the callables that it compiles.
+
+use std::time::Duration;
+
+use anabranch::{Device, Engine, SessionOptions};
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyList, PyMapping, PyTuple};
+
+use crate::arrays::{to_array, to_tensor};
+use crate::error::{detached, invalid, raise};
+use crate::interrupt::with_ctrl_c;
+use crate::model::{Model, Names};
+
+/// A model that is ready to run, with its own variables. Threads may share it.
+#[pyclass(frozen, module = "anabranch")]
+pub struct Session(anabranch::Session);
+
+#[pymethods]
+impl Session {
+    #[new]
+    #[pyo3(signature = (model, engine="native", device="cpu", threads=None, max_call_depth=None))]
+    fn new(
+        py: Python<'_>,
+        model: &Model,
+        engine: &str,
+        device: &str,
+        threads: Option<i64>,
+        max_call_depth: Option<i64>,
+    ) -> PyResult<Self> {
+        let unknown = |what, choices| Err(invalid(py, format!("unknown {what}; choose {choices}")));
+        let mut options = SessionOptions::default();
+        options = match engine {
+            "native" => options.engine(Engine::Native),
+            "interpreter" => options.engine(Engine::Interpreter),
+            _ => return unknown(format!("engine '{engine}'"), "'native' or 'interpreter'"),
+        };
+        options = match device {
+            "cpu" => options.device(Device::Cpu),
+            "gpu" => options.device(Device::Gpu),
+            _ => return unknown(format!("device '{device}'"), "'cpu' or 'gpu'"),
+        };
+        let positive = |name, number: i64| match usize::try_from(number) {
+            Ok(number @ 1..) => Ok(number),
+            _ => Err(invalid(py, format!("{name} must be at least 1, not {number}"))),
+        };
+        if let Some(threads) = threads {
+            options = options.threads(positive("threads", threads)?);
+        }
+        if let Some(depth) = max_call_depth {
+            options = options.max_call_depth(positive("max_call_depth", depth)?);
+        }
+        let model = model.snapshot();
+        detached(py, || anabranch::Session::with_options(&model, options)).map(Self)
+    }
+
+    /// Computes `fetches` from `feeds` (values by tensor name), and runs the nodes in `targets`.
+    #[pyo3(signature = (fetches, feeds=None, targets=None, *, timeout=None))]
+    fn run<'py>(
+        &self,
+        py: Python<'py>,
+        fetches: Names,
+        feeds: Option<&Bound<'py, PyMapping>>,
+        targets: Option<Names>,
+        timeout: Option<f64>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let (names, values) = match feeds {
+            Some(feeds) => (Some(feeds.keys()?.extract()?), feeds.values()?.to_tuple()),
+            None => (None, PyTuple::empty(py)),
+        };
+        let is_single = fetches.is_single;
+        let arrays = self.compile(py, fetches, names, targets)?.__call__(&values, timeout)?;
+        if is_single { arrays.get_item(0) } else { Ok(arrays.into_any()) }
+    }
+
+    /// A function from the values of `feeds`, in order, to those of `fetches`.
+    #[pyo3(signature = (fetches, feeds=None, targets=None))]
+    fn compile(
+        &self,
+        py: Python<'_>,
+        fetches: Names,
+        feeds: Option<Names>,
+        targets: Option<Names>,
+    ) -> PyResult<Call> {
+        let (feeds, targets) = (feeds.unwrap_or_default(), targets.unwrap_or_default());
+        let compile = || self.0.compile(&fetches.strs(), &feeds.strs(), &targets.strs());
+        Ok(Call { call: detached(py, compile)?, feeds: feeds.names })
+    }
+
+    /// A function from a signature's inputs, by keyword, to a dict of its outputs.
+    #[pyo3(signature = (name="serving_default"))]
+    fn signature(&self, py: Python<'_>, name: &str) -> PyResult<Signature> {
+        Ok(Signature(detached(py, || self.0.signature(name))?))
+    }
+}
+
+/// A compiled function from the values of its feeds to those of its fetches.
+#[pyclass(frozen, module = "anabranch")]
+pub struct Call {
+    call: anabranch::Call,
+    feeds: Vec<String>,
+}
+
+#[pymethods]
+impl Call {
+    #[pyo3(signature = (*values, timeout=None))]
+    fn __call__<'py>(
+        &self,
+        values: &Bound<'py, PyTuple>,
+        timeout: Option<f64>,
+    ) -> PyResult<Bound<'py, PyList>> {
+        let (py, feeds) = (values.py(), &self.feeds);
+        if values.len() != feeds.len() {
+            let given = values.len();
+            return Err(invalid(
+                py,
+                format!("the call takes values for {feeds:?}, but got {given}"),
+            ));
+        }
+        let mut inputs = Vec::with_capacity(feeds.len());
+        for ((value, &dtype), name) in
+            values.iter_borrowed().zip(self.call.input_dtypes()).zip(feeds)
+        {
+            inputs.push(to_tensor(&value, dtype, name)?);
+        }
+        let timeout = timeout.map(Duration::try_from_secs_f64).transpose();
+        let timeout = timeout.map_err(|error| invalid(py, format!("timeout: {error}")))?;
+        let outputs = with_ctrl_c(py, |options| {
+            detached(py, || match timeout {
+                Some(timeout) => self.call.run_with(&inputs, &options.clone().timeout(timeout)),
+                None => self.call.run_with(&inputs, options),
+            })
+        })?;
+        let arrays = PyList::empty(py);
+        outputs.into_iter().try_for_each(|output| arrays.append(to_array(py, output)?))?;
+        Ok(arrays)
+    }
+
+    /// Each region that does not run as native code, and why.
+    #[getter]
+    fn fallbacks(&self, py: Python<'_>) -> PyResult<Vec<String>> {
+        detached(py, || Ok(self.call.fallbacks()))
+    }
+}
+
+/// A compiled signature of a SavedModel.
+#[pyclass(frozen, module = "anabranch")]
+pub struct Signature(anabranch::Signature);
+
+#[pymethods]
+impl Signature {
+    #[pyo3(signature = (**inputs))]
+    fn __call__<'py>(
+        &self,
+        py: Python<'py>,
+        inputs: Option<&Bound<'py, PyDict>>,
+    ) -> PyResult<Bound<'py, PyDict>> {
+        let values: Vec<(String, Bound<'py, PyAny>)> =
+            inputs.map_or(Ok(vec![]), |it| it.items().extract())?;
+        let mut inputs = vec![];
+        for (key, value) in &values {
+            let dtype = self.0.input_dtype(key).map_err(|error| raise(py, error))?;
+            inputs.push((key.as_str(), to_tensor(value, dtype, key)?));
+        }
+        let outputs =
+            with_ctrl_c(py, |options| detached(py, || self.0.run_with(&inputs, options)))?;
+        let arrays = PyDict::new(py);
+        outputs
+            .into_iter()
+            .try_for_each(|(key, output)| arrays.set_item(key, to_array(py, output)?))?;
+        Ok(arrays)
+    }
+}
