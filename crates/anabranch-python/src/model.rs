@@ -55,6 +55,8 @@ impl From<anabranch::Model> for Model {
     }
 }
 
+type Rewrite = fn(&anabranch::Model, Option<&[&str]>) -> anabranch::Result<anabranch::Model>;
+
 impl Model {
     /// Only code that has released the GIL may hold this for long.
     fn lock(&self) -> MutexGuard<'_, anabranch::Model> {
@@ -63,6 +65,11 @@ impl Model {
 
     pub fn snapshot(&self) -> anabranch::Model {
         self.lock().clone()
+    }
+
+    fn rewritten(&self, py: Python<'_>, keep: Option<Names>, rewrite: Rewrite) -> PyResult<Self> {
+        let keep = keep.as_ref().map(Names::strs);
+        detached(py, || rewrite(&self.snapshot(), keep.as_deref())).map(Self::from)
     }
 }
 
@@ -80,6 +87,13 @@ impl Model {
     /// Writes a binary graph if `path` ends in .pb, text if in .pbtxt, and else a SavedModel folder.
     fn save(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
         detached(py, || self.snapshot().save(path))
+    }
+
+    /// A model with If, While and Case in place of Switch and Merge. Given `keep`, those names
+    /// survive and what they do not need is dropped.
+    #[pyo3(signature = (keep=None))]
+    fn functionalize(&self, py: Python<'_>, keep: Option<Names>) -> PyResult<Self> {
+        self.rewritten(py, keep, anabranch::Model::functionalize)
     }
 
     /// For each signature, its "inputs" and "outputs": (tensor name, dtype, shape) by key.
