@@ -72,7 +72,7 @@ pub(crate) fn outside_control_flow(
     if !is_needed(graph) {
         return Ok(vec![true; graph.len()]);
     }
-    let outside = Recovery::run(graph, library, request).map(|recovery| recovery.outside());
+    let outside = Recovery::run(graph, &[], library, request).map(|recovery| recovery.outside());
     outside.map_err(Error::from)
 }
 
@@ -87,8 +87,8 @@ pub(crate) fn structure(
         Client::Importer => None,
     };
     let function = converted.as_ref().unwrap_or(function);
-    let recovered =
-        Recovery::run(&function.body, library, request).and_then(|r| r.finish(function));
+    let recovered = Recovery::run(&function.body, &function.results, library, request)
+        .and_then(|r| r.finish(function));
     let mut program = match recovered {
         Err(Failure::Unstructured(why)) if request.client == Client::Importer => {
             return Ok(wrap_whole(function, library, &why));

@@ -70,7 +70,7 @@ impl Recovery<'_, '_> {
         let mut controls = self.waits(node);
         leaves.iter().flatten().for_each(|&input| values[input] = None);
         controls.extend(values.iter().flatten().map(|value| value.port.node));
-        let is_pinned = self.request.pins.contains_key(&id) && self.request.pins[&id] != [0];
+        let is_pinned = self.request.pins.get(&id).is_some_and(|outputs| outputs.contains(&1));
         if !self.index_is_used[id.index()] && !is_pinned {
             return Ok(Some(self.relay(
                 node,

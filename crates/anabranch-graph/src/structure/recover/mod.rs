@@ -91,7 +91,12 @@ pub(super) struct Recovery<'a, 'l> {
 }
 
 impl<'a, 'l> Recovery<'a, 'l> {
-    pub fn run(graph: &'a Graph, library: &'l Library, request: &'a Request) -> Outcome<Self> {
+    pub fn run(
+        graph: &'a Graph,
+        results: &[Port],
+        library: &'l Library,
+        request: &'a Request,
+    ) -> Outcome<Self> {
         let frames = Frames::new(graph)?;
         frames.check(graph)?;
         let mut recovery = Self {
@@ -108,20 +113,21 @@ impl<'a, 'l> Recovery<'a, 'l> {
             origins: FxHashMap::default(),
             unions: FxHashMap::default(),
         };
-        recovery.survey()?;
+        recovery.survey(results)?;
         recovery.translate_all(&recovery.steps[FrameId::ROOT.0].clone())?;
         Ok(recovery)
     }
 
-    fn survey(&mut self) -> Result<()> {
+    fn survey(&mut self, results: &[Port]) -> Result<()> {
         for (port, ty) in self.graph.inferred_types(self.program.library) {
             self.inferred_types.entry(port.node).or_default().push((port.index, ty));
         }
+        let reads = self.graph.nodes().iter().flat_map(|node| &node.inputs).chain(results);
+        for port in reads.filter(|port| port.index == 1) {
+            self.index_is_used[port.node.index()] = true;
+        }
         for node in self.graph.nodes() {
             check_arity(node).map_err(|error| error.at(&node.name))?;
-            for port in node.inputs.iter().filter(|port| port.index == 1) {
-                self.index_is_used[port.node.index()] = true;
-            }
             if node.op == "_AnabranchGradient" {
                 for x in &node.inputs[boundary::xs_of(node)?] {
                     self.differentiated.entry(x.node).or_default().push(x.index);

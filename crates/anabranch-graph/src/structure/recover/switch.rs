@@ -40,7 +40,8 @@ impl Recovery<'_, '_> {
             .switches
             .entry(selector)
             .or_insert_with(|| (node.name.clone(), node.device.clone()));
-        let image = self.alias(node, edges)?;
+        let mut image = self.alias(node, edges)?;
+        image.waits.extend(known.is_none().then_some(predicate.node));
         let mut outputs = Vec::with_capacity(arms);
         for output in 0..arms {
             let arm = output ^ usize::from(origin.is_negated);

@@ -1,0 +1,7 @@
+//! Tests of the graph and its rewrites.
+
+mod evaluate;
+mod loading;
+mod random;
+mod structure;
+mod text;
