@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 use anabranch_ir::{Datum, Env, Program, Value};
 use anabranch_kernels::Team;
-use anabranch_plan::Buffers;
+use anabranch_plan::{Buffers, fuse};
 use anabranch_tensor::{Error, Result, ensure, err};
 use cranelift_codegen::isa::OwnedTargetIsa;
 use cranelift_codegen::settings::{self, Configurable};
@@ -15,6 +15,7 @@ use smallvec::SmallVec;
 
 use crate::codegen::{Codegen, Unit};
 use crate::form::Form;
+use crate::fused;
 use crate::profile::{Counter, Timing};
 use crate::runtime::{Block, Code, Context, Entry, Heap, PackedSlot, Words};
 
@@ -93,13 +94,14 @@ impl Executable {
     }
 
     fn build(program: &Program, team: Arc<Team>, profiled: bool) -> Result<Self> {
+        let program = &fuse(program, anabranch_interp::builder(), fused::TARGET)?;
         let buffers = Buffers::of(program);
         let mut memory = CodeMemory(None);
         let module = memory.0.insert(JITModule::new(JITBuilder::with_isa(
             ISA.clone()?,
             cranelift_module::default_libcall_names(),
         )));
-        let mut unit = Unit::new(program, &buffers);
+        let mut unit = Unit::new(program, &buffers, &team);
         unit.counters = profiled.then(Vec::new);
         let mut context = module.make_context();
         let (mut ids, mut frame) = (vec![], 0);

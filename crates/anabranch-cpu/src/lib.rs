@@ -8,6 +8,7 @@
 mod codegen;
 mod executable;
 mod form;
+mod fused;
 mod profile;
 mod runtime;
 

@@ -2,7 +2,13 @@
 //! updated in place, which lists are one flat buffer, and what is fused into one kernel.
 
 mod buffers;
+mod fusion;
 mod liveness;
+mod nest;
 
 pub use buffers::Buffers;
+pub use fusion::{Target, fuse};
 pub use liveness::Liveness;
+pub use nest::{
+    Affine, Axis, Guard, Loops, MAX_EXTENT, Nest, Size, Store, Term, TermId, Unknown, uniform_bits,
+};

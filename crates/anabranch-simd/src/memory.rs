@@ -67,7 +67,8 @@ impl<'b> Address<'b> {
 
     /// The elements that `I32` lanes count from here. Lanes outside `mask` are zero.
     pub fn gather(self, ty: Ty, offsets: Value<'b>, mask: Value<'b>) -> Value<'b> {
-        assert_eq!((usize::from(self.place.size), offsets.ty), (ty.size(), Ty::I32));
+        self.check(ty);
+        assert_eq!(offsets.ty, Ty::I32);
         self.builder.pure(Op::Gather(self.place, offsets.id, mask.fit(ty.mask()).id), ty)
     }
 

@@ -102,7 +102,7 @@ impl<'p> Codegen<'p, '_> {
         }
     }
 
-    fn forms(&self, values: &[Value]) -> Vec<Form> {
+    pub(super) fn forms(&self, values: &[Value]) -> Vec<Form> {
         values.iter().map(|&value| self.unit.form(value)).collect()
     }
 
@@ -112,7 +112,7 @@ impl<'p> Codegen<'p, '_> {
         self.current.dying.clone().into_iter().filter(|&value| self.give_up(value, true)).collect()
     }
 
-    fn define_all(&mut self, values: &[Value], reprs: Vec<Repr>) {
+    pub(super) fn define_all(&mut self, values: &[Value], reprs: Vec<Repr>) {
         values.iter().zip(reprs).for_each(|(&value, repr)| self.define(value, repr));
     }
 

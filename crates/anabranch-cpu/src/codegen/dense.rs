@@ -198,7 +198,7 @@ impl Codegen<'_, '_> {
     }
 
     /// The size of a tensor that does not exist yet, or more than can be allocated on overflow.
-    fn checked_bytes(&mut self, dtype: DType, dims: &[Extent]) -> clif::Value {
+    pub(super) fn checked_bytes(&mut self, dtype: DType, dims: &[Extent]) -> clif::Value {
         let (fixed, dynamic): (Extents, Extents) =
             dims.iter().copied().partition(|dim| dim.fixed().is_some());
         let bytes = self.product(&fixed);

@@ -10,6 +10,7 @@ mod control;
 mod dense;
 mod dims;
 mod extent;
+mod fused;
 mod indexing;
 mod interpreted;
 mod library;
@@ -23,6 +24,7 @@ use std::any::Any;
 use std::sync::Arc;
 
 use anabranch_ir::{Function, Inst, Op, Prim, Program, Value, Values};
+use anabranch_kernels::Team;
 use anabranch_plan::Buffers;
 use anabranch_tensor::{Result, bail};
 use cranelift_codegen::ir::{self as clif, AbiParam, InstBuilder, types};
@@ -31,6 +33,7 @@ use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 use rustc_hash::FxHashMap;
 
 use crate::form::Form;
+use crate::fused::{Design, NestKernel};
 use crate::profile::Counter;
 use dense::Repr;
 
@@ -41,10 +44,12 @@ const WORD: clif::Type = types::I64;
 pub struct Unit<'p> {
     program: &'p Program,
     buffers: &'p Buffers,
+    team: &'p Team,
     bindings: Vec<Option<Binding>>,
     retained: Vec<Box<dyn Any + Send + Sync>>,
     /// The slot for each invariant operand, packed as it is or transposed.
     packed_slots: FxHashMap<(Value, bool), usize>,
+    kernels: FxHashMap<Design, Arc<NestKernel>>,
     /// Present if the code is to time itself.
     pub counters: Option<Vec<Arc<Counter>>>,
 }
@@ -59,14 +64,16 @@ struct Binding {
 }
 
 impl<'p> Unit<'p> {
-    pub fn new(program: &'p Program, buffers: &'p Buffers) -> Self {
+    pub fn new(program: &'p Program, buffers: &'p Buffers, team: &'p Team) -> Self {
         let bindings = vec![None; program.values.len()];
         Self {
             program,
             buffers,
+            team,
             bindings,
             retained: vec![],
             packed_slots: FxHashMap::default(),
+            kernels: FxHashMap::default(),
             counters: None,
         }
     }
@@ -149,7 +156,7 @@ impl<'p> Codegen<'p, '_> {
             Op::Case(case) => self.case(inst, case)?,
             Op::While(repeat) => self.repeat(inst, repeat)?,
             Op::Call(function, args) => self.call_function(inst, *function, args),
-            Op::Fused(region) => self.inline(inst, region)?,
+            Op::Fused(region) => self.fused(inst, region)?,
             Op::Derivative(_) | Op::CustomGradient(_) => {
                 bail!(Internal, "derivatives must be expanded first")
             }

@@ -176,7 +176,7 @@ impl<'p> Codegen<'p, '_> {
         }
     }
 
-    fn retain(&mut self, block: clif::Value) {
+    pub(super) fn retain(&mut self, block: clif::Value) {
         if block != self.context {
             let refs = self.b.ins().load(WORD, TRUSTED, block, offset_of!(Block, refs) as i32);
             let refs = self.b.ins().iadd_imm_s(refs, 1);

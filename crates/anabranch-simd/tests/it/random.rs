@@ -38,11 +38,14 @@ impl<'b> Generator<'b> {
         let (from, start) = if ty.is_float() { (Ty::F64, 0) } else { (Ty::I64, 8 * LENGTH) };
         let (from, size) = if ty == Ty::I32 { (ty, 4) } else { (from, 8) };
         let address = (input + start).element(at, size);
-        let loaded = match self.rng.u8(..5) {
+        let loaded = match self.rng.u8(..6) {
             0 => address.load_one(from),
             1 => address.gather(from, self.pick(Ty::I32) & 63, mask),
             2 => (input + 16 * LENGTH).element(at, 1).load(Ty::I32, mask),
             3 => address.load(from, mask),
+            4 => {
+                (input + 16 * LENGTH).element(at, 1).gather(Ty::I32, self.pick(Ty::I32) & 63, mask)
+            }
             _ => address.load(from, self.b.truth(true)),
         };
         loaded.convert(ty)

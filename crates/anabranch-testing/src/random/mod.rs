@@ -23,6 +23,8 @@ use fastrand::Rng;
 pub struct Options {
     /// Those of its data. Indices and conditions have their own.
     pub dtypes: &'static [DType],
+    /// The dimensions to choose from, if not the usual mix of mostly small ones.
+    pub sizes: Option<&'static [usize]>,
     pub dynamic_shapes: bool,
     pub lists: bool,
     pub calls: bool,
@@ -40,6 +42,7 @@ impl Default for Options {
         use DType::*;
         Self {
             dtypes: &[F32, F32, F32, F32, F32, F32, F64, F64, I32, I32, I64, Bool, U8, I16, F16],
+            sizes: None,
             dynamic_shapes: true,
             lists: true,
             calls: true,
@@ -98,7 +101,7 @@ pub fn random_program(seed: u64, options: Options) -> Sample {
     let mut generator = Generator {
         rng,
         options,
-        sizes,
+        sizes: options.sizes.unwrap_or(sizes),
         tensors: vec![],
         scope: Scope::default(),
         in_main: true,

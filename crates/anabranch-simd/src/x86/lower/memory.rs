@@ -35,10 +35,8 @@ impl Lowering<'_> {
             let memory = self.part_memory(at, ty, part);
             let inst = match mask.map(|mask| self.part(mask, part)) {
                 Some(mask) if !self.function.evex && at.size == 1 => {
-                    let (work, zero) = (Memory::frame(FRAME_WORK[0]), self.constant(ty, |_| 0));
-                    self.store_whole(work, zero);
-                    self.copy_bytes(memory, work, mask);
-                    Inst::vector(opcode).at(work)
+                    parts.push(self.load_bytes(mask, |_, lane| memory.after(lane)));
+                    continue;
                 }
                 Some(mask) if !self.function.evex => Inst::vector(VMASKMOVPS).a(mask).at(memory),
                 mask => Inst::vector(opcode).at(memory).c(mask),
@@ -57,6 +55,15 @@ impl Lowering<'_> {
             let mut offsets = self.part(offsets, if wide { part / 2 } else { part });
             if wide && part % 2 == 1 {
                 offsets = self.high_half(offsets, Ty::I32);
+            }
+            if at.size == 1 {
+                let stored = Memory::frame(FRAME_WORK[1]);
+                self.store_whole(stored, offsets);
+                parts.push(self.load_bytes(self.part(mask, part), |this, lane| {
+                    let offset = Inst::new(Kind::Load(4)).at(stored.after(4 * lane));
+                    Memory { index: Some(this.define(Class::General, offset)), ..memory }
+                }));
+                continue;
             }
             let gather = Inst::new(Kind::Gather { wide }).a(offsets).c(self.part(mask, part));
             parts.push(self.vector(gather.at(memory)));
@@ -115,20 +122,29 @@ impl Lowering<'_> {
         let work = Memory::frame(FRAME_WORK[0]);
         self.store_first(if mask.is_some() { work } else { memory }, packed, 8);
         if let Some(mask) = mask {
-            self.copy_bytes(work, memory, mask);
+            self.copy_bytes(mask, |_, lane| work.after(lane), memory);
         }
     }
 
-    /// Copies the bytes of a mask's true lanes, since AVX2 masks nothing smaller than a word.
-    fn copy_bytes(&mut self, source: Memory, target: Memory, mask: Reg) {
+    /// Loads the bytes of a mask's true lanes, each from the place that `source` works out.
+    fn load_bytes(&mut self, mask: Reg, source: impl Fn(&mut Self, usize) -> Memory) -> Reg {
+        let (work, zero) = (Memory::frame(FRAME_WORK[0]), self.constant(Ty::I32, |_| 0));
+        self.store_whole(work, zero);
+        self.copy_bytes(mask, source, work);
+        self.vector(Inst::vector(VPMOVZXBD).at(work))
+    }
+
+    /// Goes lane by lane, since AVX2 masks nothing smaller than a word and nothing gathers bytes.
+    fn copy_bytes(&mut self, mask: Reg, source: impl Fn(&mut Self, usize) -> Memory, to: Memory) {
         let bits = self.mask_bits(mask, Ty::Mask32);
         for lane in 0..self.part_lanes(Ty::I32) {
             let (bit, skip) = (Inst::new(Kind::Scalar(Binary::And, 1 << lane)), self.label());
             let bit = self.define(Class::General, bit.a(bits));
             self.push(Inst::new(Kind::Compare(0)).a(bit));
             self.push(Inst::new(Kind::Jump(Flags::ZERO, skip)));
-            let byte = self.define(Class::General, Inst::new(Kind::Load(1)).at(source.after(lane)));
-            self.push(Inst::new(Kind::Store(1)).a(byte).at(target.after(lane)));
+            let load = Inst::new(Kind::Load(1)).at(source(self, lane));
+            let byte = self.define(Class::General, load);
+            self.push(Inst::new(Kind::Store(1)).a(byte).at(to.after(lane)));
             self.push(Inst::new(Kind::Label(skip)));
         }
     }

@@ -1,0 +1,185 @@
+//! The elementwise primitives on lanes. Bools are masks, and bytes are widened to `I32`.
+
+use anabranch_ir::{Binary, Compare, Prim, Unary};
+use anabranch_simd::{Address, Builder, Operand, Ty, Value};
+use anabranch_tensor::DType;
+
+pub fn lane_type(dtype: DType) -> Option<Ty> {
+    Some(match dtype {
+        DType::F32 => Ty::F32,
+        DType::F64 => Ty::F64,
+        DType::I32 | DType::U8 => Ty::I32,
+        DType::I64 => Ty::I64,
+        DType::Bool => Ty::Mask32,
+        _ => return None,
+    })
+}
+
+/// The type in which elements of a supported dtype are loaded and stored.
+pub fn stored_type(dtype: DType) -> Ty {
+    lane_type(dtype).filter(|ty| !ty.is_mask()).unwrap_or(Ty::I32)
+}
+
+/// Lanes as they were loaded, ready for arithmetic.
+pub fn from_stored(loaded: Value<'_>, dtype: DType) -> Value<'_> {
+    if dtype == DType::Bool { loaded.ne(0) } else { loaded }
+}
+
+pub fn to_stored(value: Value<'_>) -> Value<'_> {
+    if value.ty().is_mask() { cast(value, DType::I32) } else { value }
+}
+
+/// One element in every lane.
+#[expect(dead_code)]
+pub fn load_one(address: Address<'_>, dtype: DType) -> Value<'_> {
+    from_stored(address.load_one(stored_type(dtype)), dtype)
+}
+
+pub fn constant(b: &Builder, dtype: DType, bits: i64) -> Value<'_> {
+    if dtype == DType::Bool { b.truth(bits != 0) } else { b.bits(stored_type(dtype), bits) }
+}
+
+/// Whether an op on integers fails if its second operand is zero.
+pub fn divides(op: Binary) -> bool {
+    matches!(op, Binary::Div | Binary::Rem | Binary::FloorDiv | Binary::FloorMod)
+}
+
+/// Roughly the cycles that a primitive takes on one register.
+pub fn cost(prim: &Prim) -> usize {
+    use Unary::*;
+    match prim {
+        Prim::Binary(Binary::Pow) => 120,
+        Prim::Unary(Softplus | Erf | Log1p | Expm1) => 40,
+        Prim::Unary(Exp | Log | Tanh | Sigmoid) => 16,
+        Prim::Unary(Sqrt | Rsqrt) => 8,
+        Prim::Binary(op) if divides(*op) => 6,
+        _ => 1,
+    }
+}
+
+/// Applies a primitive for which [`has_lanes`](super::has_lanes) holds. A lane that divides an
+/// integer by zero gets an arbitrary result.
+pub fn apply<'b>(prim: &Prim, args: &[Value<'b>]) -> Value<'b> {
+    match (prim, args) {
+        (Prim::Unary(op), &[x]) => unary(*op, x),
+        (Prim::Binary(op), &[x, y]) => binary(*op, x, y),
+        (Prim::Compare(op), &[x, y]) => compare(*op, to_stored(x), to_stored(y)),
+        (Prim::Select, &[condition, x, y]) => condition.select(x, y),
+        (Prim::Cast(to), &[x]) => cast(x, *to),
+        (Prim::Bitcast(to), &[x]) => x.bitcast(stored_type(*to)),
+        _ => unreachable!("{prim:?} is not elementwise"),
+    }
+}
+
+/// `sum` on the product of `factors` and on `other`, with one rounding. The product is the operand
+/// at `position`.
+pub fn contract<'b>(
+    sum: Binary,
+    position: usize,
+    [x, y]: [Value<'b>; 2],
+    other: Value<'b>,
+) -> Value<'b> {
+    match (sum, position) {
+        (Binary::Add, _) => x.mul_add(y, other),
+        (_, 0) => x.mul_sub(y, other),
+        _ => x.mul_sub_from(y, other),
+    }
+}
+
+fn unary(op: Unary, x: Value<'_>) -> Value<'_> {
+    match op {
+        Unary::Neg => -x,
+        Unary::Abs => x.abs(),
+        Unary::Sign => x.gt(0).select(1.like(x), x.lt(0).select((-1).like(x), x)),
+        Unary::Relu => x.max(0),
+        Unary::Not => !x,
+        Unary::Floor => x.floor(),
+        Unary::Ceil => x.ceil(),
+        Unary::Round => x.round(),
+        Unary::Sqrt => x.sqrt(),
+        Unary::Rsqrt => 1.like(x) / x.sqrt(),
+        Unary::Exp => x.exp(),
+        Unary::Expm1 => x.expm1(),
+        Unary::Log => x.log(),
+        Unary::Log1p => x.log1p(),
+        Unary::Tanh => x.tanh(),
+        Unary::Sigmoid => x.sigmoid(),
+        Unary::Softplus => x.softplus(),
+        Unary::Erf => x.erf(),
+        _ => unreachable!("{} has no vector code", op.name()),
+    }
+}
+
+pub fn binary<'b>(op: Binary, x: Value<'b>, y: Value<'b>) -> Value<'b> {
+    let count = || y.max(0).min(8 * x.ty().size() as i64 - 1);
+    match op {
+        _ if divides(op) && !x.ty().is_float() => divide(op, x, y),
+        Binary::Add => x + y,
+        Binary::Sub => x - y,
+        Binary::Mul => x * y,
+        Binary::Div => x / y,
+        Binary::FloorDiv => (x / y).floor(),
+        Binary::Pow if y.constant() == 2.like(y).constant() => x * x,
+        Binary::Pow => x.pow(y),
+        // In this order, a tie between zeros gives the first operand.
+        Binary::Max => y.max(x),
+        Binary::Min => y.min(x),
+        Binary::And => x & y,
+        Binary::Or => x | y,
+        Binary::Xor => x ^ y,
+        Binary::Shl => x << count(),
+        Binary::Shr => x >> count(),
+        _ => unreachable!("{} has no vector code", op.name()),
+    }
+}
+
+fn divide<'b>(op: Binary, x: Value<'b>, y: Value<'b>) -> Value<'b> {
+    let quotient = match y.constant() {
+        Some(divisor @ 1..) if divisor.count_ones() == 1 => {
+            let shift = i64::from(divisor.ilog2());
+            match op {
+                Binary::FloorDiv => return x >> shift,
+                Binary::FloorMod => return x & (divisor - 1),
+                _ => x.lt(0).select(x + (divisor - 1), x) >> shift,
+            }
+        }
+        Some(1..) => x / y,
+        // The instruction traps on zero, and on the least integer over -1.
+        _ => y.eq(-1).select(-x, x / (y.eq(0) | y.eq(-1)).select(1.like(y), y)),
+    };
+    let rest = x - quotient * y;
+    let rounded_up = rest.ne(0) & (rest ^ y).lt(0);
+    match op {
+        Binary::Div => quotient,
+        Binary::Rem => rest,
+        Binary::FloorDiv => rounded_up.select(quotient - 1, quotient),
+        _ => rounded_up.select(rest + y, rest),
+    }
+}
+
+fn compare<'b>(op: Compare, x: Value<'b>, y: Value<'b>) -> Value<'b> {
+    match op {
+        Compare::Eq => x.eq(y),
+        Compare::Ne => x.ne(y),
+        Compare::Lt => x.lt(y),
+        Compare::Le => x.le(y),
+        Compare::Gt => x.gt(y),
+        Compare::Ge => x.ge(y),
+    }
+}
+
+pub fn cast(x: Value<'_>, to: DType) -> Value<'_> {
+    let (b, ty) = (x.builder(), stored_type(to));
+    match (x.ty().is_mask(), to) {
+        (true, DType::Bool) => x,
+        (true, _) => x.select(b.integer(ty, 1), 0),
+        (false, DType::Bool) => x.ne(0),
+        _ if x.ty().is_float() && !ty.is_float() => {
+            let greatest = if ty.is_wide() { i64::MAX } else { i32::MAX.into() };
+            let too_large = x.ge(greatest as f64 + 1.0);
+            let saturated = too_large.select(b.integer(ty, greatest), x.convert(ty));
+            x.is_nan().select(b.integer(ty, 0), saturated)
+        }
+        _ => x.convert(ty),
+    }
+}

@@ -1,0 +1,62 @@
+//! Vector kernels for fused regions and for loops whose trips are independent.
+
+mod elementwise;
+mod launch;
+mod nest;
+mod reduction;
+mod terms;
+
+use anabranch_ir::{Binary, Inst, Op, Prim, Program, Unary};
+use anabranch_plan::{Target, uniform_bits};
+use anabranch_tensor::DType;
+
+use crate::form::MAX_IN_REGISTERS;
+use elementwise::lane_type;
+pub use launch::NestKernel;
+pub use nest::Design;
+
+pub const TARGET: Target = Target { small: MAX_IN_REGISTERS, supports: is_fusible };
+
+fn is_fusible(program: &Program, inst: &Inst) -> bool {
+    let Op::Prim(prim, args) = &inst.op else { return false };
+    let positive = |tensor: &anabranch_tensor::Tensor| {
+        tensor.to_i64s().is_ok_and(|all| all.iter().all(|&n| n > 0))
+    };
+    let may_trap = program.ty(args[0]).dtype().is_some_and(DType::is_integer)
+        && matches!(prim, Prim::Binary(op) if elementwise::divides(*op))
+        && !program.constant(args[1]).is_some_and(positive);
+    has_lanes(program, inst) && !may_trap
+}
+
+/// Whether there is vector code for a primitive's dtypes and, if it is arithmetic, its operation.
+fn has_lanes(program: &Program, inst: &Inst) -> bool {
+    use Unary::*;
+    let (Op::Prim(prim, args), &[result]) = (&inst.op, &inst.results[..]) else { return false };
+    let dtype = |value| program.ty(value).dtype().filter(|&dtype| lane_type(dtype).is_some());
+    let (Some(from), Some(to)) = (args.first().and_then(|&x| dtype(x)), dtype(result)) else {
+        return false;
+    };
+    match prim {
+        // Bytes are widened as they are loaded, so they can be moved and read but not computed.
+        Prim::Cast(_) | Prim::Compare(_) => to != DType::U8,
+        Prim::Reshape | Prim::Broadcast | Prim::Transpose(_) | Prim::Slice { .. } => true,
+        Prim::Pad { .. } | Prim::Concat { .. } => true,
+        _ if from == DType::U8 || to == DType::U8 => false,
+        Prim::Unary(op) => match op {
+            Neg | Abs | Sign | Relu | Not | Floor | Ceil | Round | Sqrt | Rsqrt => true,
+            Exp | Expm1 | Log | Log1p | Tanh | Sigmoid | Softplus => true,
+            Erf => from == DType::F32,
+            _ => false,
+        },
+        Prim::Binary(Binary::Pow) => {
+            let exponent = program.constant(args[1]).and_then(uniform_bits);
+            from == DType::F32 || (from == DType::F64 && exponent == Some(2f64.to_bits() as i64))
+        }
+        Prim::Binary(Binary::Rem | Binary::FloorMod) => from.is_integer(),
+        Prim::Binary(op) => !matches!(op, Binary::Atan2 | Binary::Complex),
+        Prim::Iota(_) => to != DType::Bool,
+        Prim::ArgReduce { .. } => to.is_integer(),
+        Prim::Select | Prim::Bitcast(_) | Prim::Reduce { .. } => true,
+        _ => false,
+    }
+}

@@ -1,0 +1,150 @@
+//! One step of a loop nest: its terms and stores, for a vector of positions along the last axis.
+
+use anabranch_ir::{Binary, Prim};
+use anabranch_plan::{Affine, Size, Store, Term, TermId};
+use anabranch_simd::{Address, Ty, Value};
+use anabranch_tensor::DType;
+use smallvec::SmallVec;
+
+use super::elementwise::{self, from_stored, stored_type, to_stored};
+use super::nest::Emitter;
+
+/// The counters of the loops that are open.
+#[derive(Clone)]
+pub struct Point<'b> {
+    /// Each with its axis, outermost loop first.
+    pub counters: Vec<(usize, Value<'b>)>,
+    /// The lanes that are before the end of the last axis.
+    pub mask: Value<'b>,
+    /// Whether every lane is clear of the padding at the ends of the last axis.
+    pub interior: bool,
+}
+
+pub struct Step<'a, 'b> {
+    emitter: &'a Emitter<'a, 'b>,
+    point: &'a Point<'b>,
+    pub known: Vec<Option<Value<'b>>>,
+}
+
+/// Whether a position moves in single steps along the last axis, and along no other.
+pub fn follows_last_axis(at: &Affine) -> bool {
+    let mut steps = at.steps.iter().rev().map(Size::fixed);
+    steps.next() == Some(Some(1)) && steps.all(|step| step == Some(0))
+}
+
+impl<'a, 'b> Step<'a, 'b> {
+    pub fn new(emitter: &'a Emitter<'a, 'b>, point: &'a Point<'b>) -> Self {
+        Self { emitter, point, known: vec![None; emitter.loops.terms.len()] }
+    }
+
+    pub fn term(&mut self, id: TermId) -> Value<'b> {
+        if let Some(value) = self.known[id] {
+            return value;
+        }
+        let (b, (term, dtype)) = (self.emitter.b, &self.emitter.loops.terms[id]);
+        let value = match term {
+            Term::Constant(bits) => elementwise::constant(b, *dtype, *bits),
+            Term::Load { input, offset, guard } => self.load(*input, offset, *guard, *dtype),
+            Term::Position(at) if *dtype == DType::I32 => self.position(at, Ty::I32),
+            Term::Position(at) => self.position(at, Ty::I64).convert(stored_type(*dtype)),
+            Term::Inside(at, _) if self.point.interior && follows_last_axis(at) => b.truth(true),
+            Term::Inside(at, size) => {
+                let (at, size) = (self.position(at, Ty::I64), self.emitter.size(size));
+                at.gt(-1) & at.lt(size.splat(Ty::I64))
+            }
+            Term::Apply(prim, operands) => self.apply(prim, operands),
+            Term::Reduced(..) | Term::Winner(..) => unreachable!("reductions are supplied"),
+        };
+        *self.known[id].insert(value)
+    }
+
+    fn apply(&mut self, prim: &Prim, operands: &[TermId]) -> Value<'b> {
+        if let Prim::Binary(sum @ (Binary::Add | Binary::Sub)) = *prim {
+            for position in [0, 1] {
+                if let Some(factors) = self.factors(operands[position]) {
+                    let other = self.term(operands[1 - position]);
+                    return elementwise::contract(sum, position, factors, other);
+                }
+            }
+        }
+        let args: SmallVec<[_; 3]> = operands.iter().map(|&it| self.term(it)).collect();
+        elementwise::apply(prim, &args)
+    }
+
+    /// The factors of a product of floats that has one use, so that nothing sees it rounded.
+    pub fn factors(&mut self, id: TermId) -> Option<[Value<'b>; 2]> {
+        let (Term::Apply(Prim::Binary(Binary::Mul), factors), dtype) =
+            &self.emitter.loops.terms[id]
+        else {
+            return None;
+        };
+        (dtype.is_float() && self.emitter.uses[id] == 1)
+            .then(|| [0, 1].map(|i| self.term(factors[i])))
+    }
+
+    /// The first lane's position, as a part that is fixed during the innermost loop and the rest.
+    fn split(&self, at: &Affine) -> (Value<'b>, Value<'b>) {
+        let (b, start) = (self.emitter.b, at.start.products().filter(|it| it.0.is_empty()));
+        let constant: i64 = start.map(|it| it.1).sum();
+        let (mut outer, mut inner) =
+            (self.emitter.size(&(&at.start - &constant.into())), b.index(0));
+        for &(axis, counter) in &self.point.counters {
+            (outer, inner) = (outer + inner, counter * self.emitter.size(&at.steps[axis]));
+        }
+        (outer, inner + constant)
+    }
+
+    /// How far apart the lanes' positions are.
+    fn lane_step(&self, at: &Affine) -> Value<'b> {
+        self.emitter.size(&at.steps[at.steps.len() - 1])
+    }
+
+    pub fn position(&self, at: &Affine, ty: Ty) -> Value<'b> {
+        let (outer, inner) = self.split(at);
+        (outer + inner).splat(ty) + self.emitter.b.iota(ty) * self.lane_step(at).splat(ty)
+    }
+
+    fn address(&self, data: Value<'b>, offset: &Affine, dtype: DType) -> Address<'b> {
+        let (outer, inner) = self.split(offset);
+        (data + outer * dtype.size() as i64).element(inner, dtype.size())
+    }
+
+    fn load(
+        &mut self,
+        input: usize,
+        at: &Affine,
+        guard: Option<TermId>,
+        dtype: DType,
+    ) -> Value<'b> {
+        let address = self.address(self.emitter.word(input), at, dtype);
+        let guard = guard.map_or(self.emitter.b.truth(true), |guard| self.term(guard));
+        let (ty, step, mask) = (stored_type(dtype), self.lane_step(at), guard & self.point.mask);
+        let loaded = match (step.constant(), guard.constant()) {
+            (Some(0), Some(-1)) => address.load_one(ty),
+            (Some(1), _) => address.load(ty, mask),
+            _ => address.gather(ty, self.emitter.b.iota(Ty::I32) * step.splat(Ty::I32), mask),
+        };
+        from_stored(loaded, dtype)
+    }
+
+    /// Writes a vector, or with `single` its first lane to the element that many further on.
+    pub fn store(&mut self, store: &Store, single: Option<Value<'b>>) {
+        let (emitter, terms) = (self.emitter, &self.emitter.loops.terms);
+        let value = to_stored(self.term(store.term));
+        // The result may be in the memory of an input, which other terms must see as it was.
+        let donor = emitter.design.donors[store.result];
+        for (id, (term, _)) in terms.iter().enumerate() {
+            if matches!(term, Term::Load { input, .. } if Some(*input) == donor) {
+                self.term(id);
+            }
+        }
+        let (data, dtype) =
+            (emitter.word(emitter.design.inputs + store.result), terms[store.term].1);
+        match single {
+            Some(further) => self
+                .address(data + further * dtype.size() as i64, &store.offset, dtype)
+                .store_one(value),
+            None => self.address(data, &store.offset, dtype).store(value, self.point.mask),
+        }
+    }
+}
