@@ -76,6 +76,13 @@ impl Call {
         self.0.programs.source.fallbacks()
     }
 
+    /// A table of where the runs so far spent their time, by loop and node, with trip counts and
+    /// fallbacks. It needs [`SessionOptions::profile`](crate::SessionOptions::profile), and is meant
+    /// for people: its layout may change.
+    pub fn profile(&self) -> String {
+        super::profile::report(&self.0.programs.timings(), &self.fallbacks())
+    }
+
     /// Takes a value for each feed, and gives one for each fetch.
     pub fn run(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         guarded(|| self.0.run(inputs, Env::default().stop))

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anabranch_cpu::Executable;
+use anabranch_cpu::{Executable, Timing};
 use anabranch_ir::{Datum, Env, Program};
 use anabranch_kernels::Team;
 use anabranch_tensor::{Result, ensure};
@@ -12,7 +12,7 @@ use super::{Device, Engine, SessionOptions};
 #[derive(Clone)]
 pub(super) enum Backend {
     Interpreter,
-    Native(Arc<Team>),
+    Native { team: Arc<Team>, profile: bool },
 }
 
 pub(super) enum Runnable {
@@ -27,16 +27,22 @@ impl Backend {
         let cores = || std::thread::available_parallelism().map_or(1, usize::from);
         Ok(match options.engine {
             Engine::Interpreter => Self::Interpreter,
-            Engine::Native => Self::Native(Team::new(options.threads.unwrap_or_else(cores)).into()),
+            Engine::Native => Self::Native {
+                team: Team::new(options.threads.unwrap_or_else(cores)).into(),
+                profile: options.profile,
+            },
         })
     }
 
     pub fn compile(&self, program: Program) -> Result<Runnable> {
         dump("imported", &program)?;
         let program = anabranch_ops::without_derivatives(program)?;
-        let Self::Native(team) = self else { return Ok(Runnable::Interpreted(program)) };
+        let Self::Native { team, profile } = self else {
+            return Ok(Runnable::Interpreted(program));
+        };
         dump("optimized", &program)?;
-        Ok(Runnable::Native(Executable::compile(&program, team.clone())?.into()))
+        let compile = if *profile { Executable::compile_profiled } else { Executable::compile };
+        Ok(Runnable::Native(compile(&program, team.clone())?.into()))
     }
 }
 
@@ -50,6 +56,13 @@ fn dump(stage: &str, program: &Program) -> Result<()> {
 }
 
 impl Runnable {
+    pub fn timings(&self) -> Vec<Timing> {
+        match self {
+            Self::Interpreted(_) => vec![],
+            Self::Native(executable) => executable.timings().collect(),
+        }
+    }
+
     pub fn run(&self, args: &[Datum], env: &Env) -> Result<Vec<Datum>> {
         match self {
             Self::Interpreted(program) => anabranch_interp::run(program, args.to_vec(), env),

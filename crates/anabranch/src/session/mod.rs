@@ -4,6 +4,7 @@ mod call;
 mod engine;
 pub(crate) mod names;
 mod options;
+mod profile;
 mod specialize;
 
 use std::fmt;

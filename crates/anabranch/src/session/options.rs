@@ -40,12 +40,19 @@ pub struct SessionOptions {
     pub(super) device: Device,
     pub(super) threads: Option<usize>,
     pub(super) max_call_depth: usize,
+    pub(super) profile: bool,
 }
 
 impl Default for SessionOptions {
     fn default() -> Self {
         let max_call_depth = Env::default().calls_left;
-        Self { engine: Engine::Native, device: Device::Cpu, threads: None, max_call_depth }
+        Self {
+            engine: Engine::Native,
+            device: Device::Cpu,
+            threads: None,
+            max_call_depth,
+            profile: false,
+        }
     }
 }
 
@@ -68,6 +75,12 @@ impl SessionOptions {
     /// Limits how deep function calls may nest. The default is 1,000.
     pub fn max_call_depth(self, max_call_depth: usize) -> Self {
         Self { max_call_depth, ..self }
+    }
+
+    /// Has native code time its loops and kernels, for [`Call::profile`](crate::Call::profile).
+    /// That adds some tens of nanoseconds to each.
+    pub fn profile(self, profile: bool) -> Self {
+        Self { profile, ..self }
     }
 }
 

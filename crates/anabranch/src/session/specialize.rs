@@ -88,6 +88,10 @@ impl Specializations {
         }
     }
 
+    pub fn timings(&self) -> Vec<anabranch_cpu::Timing> {
+        self.programs().iter().flat_map(|program| program.runnable.timings()).collect()
+    }
+
     fn programs(&self) -> std::sync::RwLockReadGuard<'_, Vec<Arc<Specialization>>> {
         self.programs.read().unwrap_or_else(PoisonError::into_inner)
     }
