@@ -4,6 +4,7 @@
 mod context;
 mod dataflow;
 mod deferred;
+mod elements;
 mod families;
 mod formula;
 mod import;

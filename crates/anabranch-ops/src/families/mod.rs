@@ -2,21 +2,41 @@
 
 mod activation;
 mod arrays;
+mod audio;
 pub(crate) mod basic;
+mod blocks;
 mod checkpoints;
+mod convolution;
+mod diagonal;
+mod example;
+mod fourier;
+mod fused;
 mod indexing;
 mod joining;
 pub(crate) mod lists;
 mod math;
 mod matmul;
+mod normalization;
 mod optimizers;
+mod pattern;
+mod pooling;
 mod queues;
+mod ragged;
 mod random;
+mod recurrent;
 mod reduction;
+mod resize;
 mod segment;
 mod shape;
 mod slicing;
+mod sorting;
+mod sparse;
+mod strings;
+mod suppression;
+mod table;
+mod text;
 pub(crate) mod variables;
+mod window;
 
 use crate::registry::Op;
 
@@ -40,4 +60,23 @@ pub(crate) const FAMILIES: &[(&str, &[Op])] = &[
     ("Segments", segment::OPS),
     ("Matrix products", matmul::OPS),
     ("Activations and losses", activation::OPS),
+    ("Diagonals", diagonal::OPS),
+    ("Sorting and searching", sorting::OPS),
+    ("Convolution", convolution::OPS),
+    ("Pooling", pooling::OPS),
+    ("Normalisation", normalization::OPS),
+    ("Recurrent cells", recurrent::OPS),
+    ("Fused ops", fused::OPS),
+    ("Space, batch and depth", blocks::OPS),
+    ("Sparse tensors", sparse::OPS),
+    ("Ragged tensors", ragged::OPS),
+    ("Resizing and cropping", resize::OPS),
+    ("Non-maximum suppression", suppression::OPS),
+    ("Fourier transforms", fourier::OPS),
+    ("Audio", audio::OPS),
+    ("Strings", strings::OPS),
+    ("Regular expressions", pattern::OPS),
+    ("Printing and parsing", text::OPS),
+    ("Examples", example::OPS),
+    ("Lookup tables", table::OPS),
 ];

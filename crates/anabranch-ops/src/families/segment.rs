@@ -62,7 +62,7 @@ pub(super) fn identity<'a>(s: Site<'a>, dtype: DType, combine: Combine) -> Resul
     })
 }
 
-const LENIENT: Indexing = Indexing { axis: 0, batch_dims: 0, lenient: true };
+pub(super) const LENIENT: Indexing = Indexing { axis: 0, batch_dims: 0, lenient: true };
 
 /// Rows whose id is out of range are left out.
 fn segments<'a>(

@@ -7,12 +7,13 @@
 
 mod arithmetic;
 mod layout;
+mod regions;
 mod shapes;
 
 use std::cell::{OnceCell, RefCell};
 
 use anabranch_graph::{Attr, FromAttr, Node};
-use anabranch_ir::{Builder, CustomGradient, Prim, Type, Value, Values};
+use anabranch_ir::{Builder, Prim, Type, Value, Values};
 use anabranch_tensor::{DType, Error, Result, Shape, Tensor, err};
 
 pub(crate) use arithmetic::Operand;
@@ -324,22 +325,5 @@ impl<'a> Term<'a> {
 
     pub(crate) fn stop_gradient(self) -> Self {
         self.site.prim(Prim::StopGradient, &[self])
-    }
-
-    /// The same value, whose cotangent goes to `inputs` as `backward` says and nowhere else.
-    pub(crate) fn with_gradient(
-        self,
-        inputs: &[Self],
-        backward: impl Fn(Self) -> Vec<Self>,
-    ) -> Self {
-        let (site, ty) = (self.site, self.ty());
-        site.attempt(|| {
-            let (outputs, inputs) = (values(&[self])?, values(inputs)?);
-            let cotangent = site.with(|cx| cx.open(&[ty]))?[0];
-            let results = values(&backward(site.term(cotangent)));
-            let backward = site.0.cx.borrow_mut().close(results.as_deref().unwrap_or_default());
-            let custom = CustomGradient { outputs, inputs, backward };
-            Ok(site.term(site.with(|cx| cx.custom_gradient(custom))?[0]))
-        })
     }
 }

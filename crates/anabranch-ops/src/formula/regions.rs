@@ -1,0 +1,80 @@
+//! Loops and derivatives within a formula.
+
+use anabranch_ir::{CustomGradient, Derivative, Mode, Prim, Region, Type, While};
+use anabranch_tensor::Result;
+
+use super::{Site, Term, values};
+
+impl<'a> Site<'a> {
+    fn region(
+        self,
+        params: &[Type],
+        body: &dyn Fn(&[Term<'a>]) -> Vec<Term<'a>>,
+    ) -> Result<Region> {
+        let params = self.with(|cx| cx.open(params))?;
+        let results = values(&body(&self.terms(&params)));
+        let region = self.0.cx.borrow_mut().close(results.as_deref().unwrap_or_default());
+        self.settle(results.map(|_| region))
+    }
+
+    /// Runs `body` on each trip's number and the carries, which keep the types of `inits`.
+    pub(crate) fn repeat(
+        self,
+        trips: Term<'a>,
+        inits: &[Term<'a>],
+        body: &dyn Fn(Term<'a>, &[Term<'a>]) -> Vec<Term<'a>>,
+    ) -> Result<Vec<Term<'a>>> {
+        let inits = [&[self.int(0)], inits].concat();
+        let types: Vec<_> = inits.iter().map(|init| init.ty()).collect();
+        let cond = self.region(&types, &|carries| vec![carries[0].lt(trips)])?;
+        let body = self.region(&types, &|carries| {
+            let next = [vec![carries[0] + 1], body(carries[0], &carries[1..])].concat();
+            next.iter().zip(&inits).map(|(next, init)| next.expect(init.known_shape())).collect()
+        })?;
+        let repeat = While { inits: values(&inits)?, cond, body, checkpoints: None };
+        Ok(self.terms(&self.with(|cx| cx.emit_while(repeat))?[1..]))
+    }
+
+    /// The cotangents of `inputs`, given the `seeds` of what `forward` makes of them. A gradient op
+    /// that is written this way cannot disagree with its forward op.
+    pub(crate) fn pull_back(
+        self,
+        inputs: &[Term<'a>],
+        seeds: &[Term<'a>],
+        forward: &dyn Fn(&[Term<'a>]) -> Result<Vec<Term<'a>>>,
+    ) -> Result<Vec<Term<'a>>> {
+        let watched: Vec<_> = inputs.iter().map(|&x| self.prim(Prim::Watch, &[x])).collect();
+        let outputs = forward(&watched)?;
+        let fitted = seeds.iter().zip(&outputs).map(|(seed, y)| seed.expect(y.known_shape()));
+        let (of, wrt, seeds) =
+            (values(&outputs)?, values(&watched)?, values(&fitted.collect::<Vec<_>>())?);
+        let derivative = Derivative { mode: Mode::Reverse, of, wrt, seeds, checkpoints: None };
+        Ok(self.terms(&self.with(|cx| cx.derivative(derivative))?))
+    }
+}
+
+impl<'a> Term<'a> {
+    /// [`Site::pull_back`], for one input and one output.
+    pub(crate) fn pull_back(
+        self,
+        seed: Self,
+        forward: &dyn Fn(Self) -> Result<Self>,
+    ) -> Result<Self> {
+        Ok(self.site.pull_back(&[self], &[seed], &|x| Ok(vec![forward(x[0])?]))?[0])
+    }
+
+    /// The same value, whose cotangent goes to `inputs` as `backward` says and nowhere else.
+    pub(crate) fn with_gradient(
+        self,
+        inputs: &[Self],
+        backward: impl Fn(Self) -> Vec<Self>,
+    ) -> Self {
+        let site = self.site;
+        site.attempt(|| {
+            let backward = site.region(&[self.ty()], &|dy| backward(dy[0]))?;
+            let custom =
+                CustomGradient { outputs: values(&[self])?, inputs: values(inputs)?, backward };
+            Ok(site.term(site.with(|cx| cx.custom_gradient(custom))?[0]))
+        })
+    }
+}
