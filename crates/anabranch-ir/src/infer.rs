@@ -114,9 +114,12 @@ pub fn infer(prim: &Prim, args: &[Operand]) -> Result<(SmallVec<[Type; 1]>, Effe
         }
         Prim::StopGradient | Prim::Watch => Effects::NONE,
         Prim::Binary(op) if may_trap(*op, args) => Effects::MAY_FAIL,
-        Prim::Binary(_) | Prim::Compare(_) | Prim::Select => unless(
-            fixed_operands || args.iter().filter(|arg| arg.ty.rank() != Some(0)).count() <= 1,
-        ),
+        Prim::Binary(_) | Prim::Compare(_) | Prim::Select => unless(always_broadcast(args)),
+        Prim::MatMul { transpose_a, transpose_b }
+            if always_multiply(args, [!*transpose_a, *transpose_b]) =>
+        {
+            Effects::NONE
+        }
         Prim::Concat { .. } | Prim::ArgReduce { .. } | Prim::MatMul { .. } | Prim::Conv(_) => {
             unless(fixed_operands)
         }
@@ -133,7 +136,8 @@ pub fn infer(prim: &Prim, args: &[Operand]) -> Result<(SmallVec<[Type; 1]>, Effe
             let size = args[0].ty.shape().and_then(|shape| shape.dim(indexing.axis)).unwrap_or(0);
             let within = |index: &Option<i64>| index.is_some_and(|i| (0..size as i64).contains(&i));
             let in_range = args[1].elements.as_ref().is_some_and(|all| all.iter().all(within));
-            unless(fixed_operands && (indexing.lenient || in_range))
+            let plain_gather = matches!(prim, Prim::Gather(_)) && indexing.batch_dims == 0;
+            unless((fixed_operands || plain_gather) && (indexing.lenient || in_range))
         }
         Prim::ListNew(_) | Prim::ListFromTensor | Prim::ListStack(_) | Prim::ListGet(_) => {
             Effects::MAY_FAIL
@@ -159,6 +163,33 @@ fn always_divides(x: &Operand, shape: &Operand) -> bool {
     let have = dims.iter().flatten().try_fold(1u64, |n, &dim| n.checked_mul(dim as u64));
     let want = entries.iter().try_fold(1u64, |n, &entry| n.checked_mul(entry?.unsigned_abs()));
     have.zip(want).is_some_and(|(have, want)| have.checked_rem(want) == Some(0))
+}
+
+/// Whether the operands broadcast whatever their unknown dimensions are.
+fn always_broadcast(args: &[Operand]) -> bool {
+    let shapes =
+        || args.iter().filter_map(|arg| arg.ty.shape()).filter(|shape| shape.rank() != Some(0));
+    let Some(ranked) = shapes().map(Shape::dims).collect::<Option<SmallVec<[_; 3]>>>() else {
+        return shapes().count() == 1;
+    };
+    let rank = ranked.iter().map(|dims| dims.len()).max().unwrap_or(0);
+    (0..rank).all(|back| {
+        let sizes = || {
+            ranked
+                .iter()
+                .filter_map(|dims| dims.iter().nth_back(back))
+                .filter(|&&dim| dim != Some(1))
+        };
+        sizes().count() <= 1 || sizes().all(Option::is_some)
+    })
+}
+
+/// Whether two matrices have known inner dimensions, given for each whether that is its last.
+fn always_multiply(args: &[Operand], inner_is_last: [bool; 2]) -> bool {
+    args.iter().zip(inner_is_last).all(|(arg, last)| {
+        arg.ty.rank() == Some(2)
+            && arg.ty.shape().and_then(|shape| shape.dim(last.into())).is_some()
+    })
 }
 
 /// Whether an integer op can meet a second operand that it is not defined for.

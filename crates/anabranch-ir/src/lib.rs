@@ -14,6 +14,7 @@ mod origin;
 mod prim;
 mod program;
 mod rebuild;
+mod stage;
 mod text;
 mod types;
 mod verify;
@@ -31,6 +32,7 @@ pub use program::{
     ValueTable, Values, While,
 };
 pub use rebuild::{Pass, Rebuilder, rebuild};
+pub use stage::stage;
 pub use text::parse;
 pub use types::Type;
 pub use verify::verify;

@@ -1,14 +1,19 @@
 //! IR to IR: derivatives, simplification and loop optimisation.
 
+mod cleanup;
 mod derivative;
 pub mod partition;
+mod driver;
+mod loops;
+mod regions;
 
-use anabranch_ir::{Program, rebuild};
+use anabranch_ir::Program;
 use anabranch_tensor::Result;
 
 pub use derivative::{expand_derivatives, expand_keeping_markers};
+pub use driver::{PASSES, optimize, run_passes};
 
 /// What runs before and after each round of differentiation.
 fn tidy(program: &Program) -> Result<Program> {
-    rebuild(program, anabranch_interp::builder(), &mut ())
+    run_passes(program, "simplify prune")
 }

@@ -29,7 +29,8 @@ struct Parser<'a> {
     cursor: Cursor<'a>,
     b: Builder,
     functions: FxHashMap<String, FunctionId>,
-    values: FxHashMap<&'a str, Value>,
+    /// A name means the latest of its values that is in scope.
+    values: FxHashMap<&'a str, Vec<Value>>,
 }
 
 /// The names being defined, each with its type if that is given.
@@ -50,7 +51,7 @@ impl<'a> Parser<'a> {
             if self.cursor.eat("const ") {
                 let name = self.cursor.expect("%").and_then(|()| self.cursor.word())?;
                 self.cursor.expect("=")?;
-                self.values.insert(name, self.b.constant(self.cursor.tensor()?));
+                self.values.entry(name).or_default().push(self.b.constant(self.cursor.tensor()?));
                 continue;
             }
             let Header { name, params, results } = self.header()?;
@@ -110,7 +111,7 @@ impl<'a> Parser<'a> {
     fn bind(&mut self, names: &Names<'a>, values: &[Value]) -> Result<()> {
         ensure!(names.len() == values.len(), "{} names for {} values", names.len(), values.len());
         for ((name, ty), &value) in names.iter().zip(values) {
-            self.values.insert(name, value);
+            self.values.entry(name).or_default().push(value);
             ty.iter().for_each(|ty| self.b.assume(value, ty.clone()));
         }
         Ok(())
@@ -212,8 +213,9 @@ impl<'a> Parser<'a> {
         while self.cursor.more(close, operands.is_empty())? {
             operands.push(if self.cursor.eat("%") {
                 let name = self.cursor.word()?;
-                let value = self.values.get(name).filter(|&&value| self.b.in_scope(value));
-                *value.ok_or_else(|| err!("%{name} is not defined here"))?
+                let values = self.values.entry(name).or_default();
+while values.pop_if(|value| !self.b.in_scope(*value)).is_some() {}
+*values.last().ok_or_else(|| err!("%{name} is not defined here"))?
             } else {
                 self.b.constant(self.cursor.tensor()?)
             });

@@ -1,2 +1,3 @@
 mod derivative;
 mod partition;
+mod passes;

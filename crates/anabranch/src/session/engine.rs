@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anabranch_cpu::{Executable, Timing};
-use anabranch_ir::{Datum, Env, Program};
+use anabranch_ir::{Datum, Env, Program, stage};
 use anabranch_kernels::Team;
 use anabranch_tensor::{Result, ensure};
 
@@ -35,24 +35,16 @@ impl Backend {
     }
 
     pub fn compile(&self, program: Program) -> Result<Runnable> {
-        dump("imported", &program)?;
+        stage("imported", &program)?;
         let program = anabranch_ops::without_derivatives(program)?;
         let Self::Native { team, profile } = self else {
             return Ok(Runnable::Interpreted(program));
         };
-        dump("optimized", &program)?;
+        let program = anabranch_transform::optimize(&program)?;
+        stage("optimized", &program)?;
         let compile = if *profile { Executable::compile_profiled } else { Executable::compile };
         Ok(Runnable::Native(compile(&program, team.clone())?.into()))
     }
-}
-
-/// Prints the program if `ANABRANCH_DUMP` is set, and then also verifies it.
-fn dump(stage: &str, program: &Program) -> Result<()> {
-    if std::env::var_os("ANABRANCH_DUMP").is_none() {
-        return Ok(());
-    }
-    eprintln!("// {stage}\n{program:#}");
-    anabranch_ir::verify(program).map_err(|error| error.about(stage))
 }
 
 impl Runnable {

@@ -1,0 +1,12 @@
+//! Passes that remove work wherever it is. They leave derivatives, and what those watch, in place.
+
+mod aliases;
+mod identities;
+mod inline;
+mod liveness;
+mod prune;
+mod simplify;
+
+pub use inline::inline;
+pub use prune::prune;
+pub use simplify::simplify;
