@@ -2,9 +2,9 @@
 
 mod cleanup;
 mod derivative;
-pub mod partition;
 mod driver;
 mod loops;
+pub mod partition;
 mod regions;
 
 use anabranch_ir::Program;

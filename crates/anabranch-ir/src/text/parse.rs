@@ -214,8 +214,8 @@ impl<'a> Parser<'a> {
             operands.push(if self.cursor.eat("%") {
                 let name = self.cursor.word()?;
                 let values = self.values.entry(name).or_default();
-while values.pop_if(|value| !self.b.in_scope(*value)).is_some() {}
-*values.last().ok_or_else(|| err!("%{name} is not defined here"))?
+                while values.pop_if(|value| !self.b.in_scope(*value)).is_some() {}
+                *values.last().ok_or_else(|| err!("%{name} is not defined here"))?
             } else {
                 self.b.constant(self.cursor.tensor()?)
             });

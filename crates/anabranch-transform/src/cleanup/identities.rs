@@ -183,7 +183,7 @@ fn movement(b: &mut Builder, prim: &Prim, args: &[Value], dims: &[usize]) -> Res
     let only_reshapes = match prim {
         Prim::Transpose(order) => order.iter().filter(|&&axis| from[axis] != 1).is_sorted(),
         Prim::Reduce { .. } | Prim::SumTo | Prim::Broadcast => same_len,
-Prim::Gather(Indexing { batch_dims: 0, .. }) => same_len && counts_up(b, args[1]),
+        Prim::Gather(Indexing { batch_dims: 0, .. }) => same_len && counts_up(b, args[1]),
         _ => false,
     };
     if only_reshapes {
@@ -193,12 +193,14 @@ Prim::Gather(Indexing { batch_dims: 0, .. }) => same_len && counts_up(b, args[1]
         Prim::Slice { axis, stride: 1 } => (axis, dims[axis]),
         Prim::Gather(Indexing { axis, batch_dims: 0, lenient: false }) => (axis, 1),
         Prim::Reshape | Prim::Transpose(_) => return still_uniform(b, x, dims),
-Prim::SumTo => {
-let target = |axis: usize| (axis + dims.len()).checked_sub(from.len()).map(|axis| dims[axis]);
-let axes: Vec<_> = (0..from.len()).filter(|&axis| target(axis) != Some(from[axis])).collect();
-let sum = b.reduce(Reduction::Sum, x, &axes)?;
-return b.reshape_to(sum, dims).map(Some);
-}
+        Prim::SumTo => {
+            let target =
+                |axis: usize| (axis + dims.len()).checked_sub(from.len()).map(|axis| dims[axis]);
+            let axes: Vec<_> =
+                (0..from.len()).filter(|&axis| target(axis) != Some(from[axis])).collect();
+            let sum = b.reduce(Reduction::Sum, x, &axes)?;
+            return b.reshape_to(sum, dims).map(Some);
+        }
         _ => return Ok(None),
     };
     let within = b
@@ -215,7 +217,8 @@ return b.reshape_to(sum, dims).map(Some);
 /// Whether `indices` are 0, 1, 2, ...
 fn counts_up(b: &Builder, indices: Value) -> bool {
     let known = b.as_constant(indices).and_then(|indices| indices.to_i64s().ok());
-    known.is_some_and(|all| (0..).zip(all).all(|(i, index)| i == index)) || matches!(source(b, indices), Some((Prim::Iota(DType::I32 | DType::I64), _)))
+    known.is_some_and(|all| (0..).zip(all).all(|(i, index)| i == index))
+        || matches!(source(b, indices), Some((Prim::Iota(DType::I32 | DType::I64), _)))
 }
 
 /// Any rearrangement of a broadcast scalar is another.
