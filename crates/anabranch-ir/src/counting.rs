@@ -102,15 +102,20 @@ impl While {
 
     /// The number of trips, if it is a constant.
     pub fn constant_trips(&self, values: &ValueTable) -> Option<u64> {
-        let Counted { counter, limit, inclusive } = self.counted(values)?;
-        let (init, limit) = (values.constant_int(counter.init)?, values.constant_int(limit)?);
-        let span = (i128::from(limit) - i128::from(init)) * i128::from(counter.step.signum())
-            + i128::from(inclusive);
-        Some(u64::try_from(span.max(0)).ok()?.div_ceil(counter.step.unsigned_abs()))
+        let counted = self.counted(values)?;
+        let init = values.constant_int(counted.counter.init)?;
+        counted.trips_between(init, values.constant_int(counted.limit)?)
     }
 }
 
 impl Counted {
+    /// The number of trips, given the counter's first value and the limit.
+    pub fn trips_between(&self, init: i64, limit: i64) -> Option<u64> {
+        let span = (i128::from(limit) - i128::from(init)) * i128::from(self.counter.step.signum())
+            + i128::from(self.inclusive);
+        Some(u64::try_from(span.max(0)).ok()?.div_ceil(self.counter.step.unsigned_abs()))
+    }
+
     /// Builds the number of trips, as int64, from the counterparts of the counter's first value
     /// and of the limit. It is right for any loop of fewer than 2^63 trips.
     pub fn trips(&self, b: &mut Builder, init: Value, limit: Value) -> Result<Value> {

@@ -3,12 +3,15 @@
 
 mod buffers;
 mod fusion;
+mod independent;
 mod liveness;
 mod nest;
 
 pub use buffers::Buffers;
 pub use fusion::{Target, fuse};
+pub use independent::{Carry, Independent, Rows};
 pub use liveness::Liveness;
 pub use nest::{
-    Affine, Axis, Guard, Loops, MAX_EXTENT, Nest, Size, Store, Term, TermId, Unknown, uniform_bits,
+    Affine, Axis, Guard, Loops, MAX_EXTENT, Nest, Size, Store, Term, TermId, Unknown, element_bits,
+    uniform_bits,
 };

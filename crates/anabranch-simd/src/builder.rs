@@ -216,7 +216,9 @@ impl Builder {
 
     /// Ends the kernel with `status` if the condition holds.
     pub fn exit_if(&self, condition: Condition, status: i32) {
-        self.when(condition, || self.push(Statement::Return(status)));
+        if condition.known != Some(false) {
+            self.push(Statement::ExitIf(condition.test, status));
+        }
     }
 
     fn open(&self, is_loop: bool) {

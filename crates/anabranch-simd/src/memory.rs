@@ -81,6 +81,12 @@ impl<'b> Address<'b> {
         }
     }
 
+    /// Writes the lanes inside `mask` to the elements that `I32` lanes count from here.
+    pub fn scatter(self, value: Value<'b>, offsets: Value<'b>, mask: Value<'b>) {
+        let (offsets, mask) = (offsets.fit(Ty::I32).id, mask.fit(Ty::Mask32).id);
+        self.write(value, Lanes::Scattered { offsets, mask });
+    }
+
     /// Writes lane 0, or an index, to this one element.
     pub fn store_one(self, value: Value<'b>) {
         self.write(value, Lanes::First);

@@ -108,6 +108,9 @@ impl<'a> Values<'a> {
             Lanes::All => (0..self.program.lanes).for_each(|lane| write(lane, lane)),
             Lanes::First => write(0, 0),
             Lanes::Masked(mask) => self.true_lanes(mask).for_each(|lane| write(lane, lane)),
+            Lanes::Scattered { offsets, mask } => self
+                .true_lanes(mask)
+                .for_each(|lane| write(self.lane(offsets, lane) as usize, lane)),
             Lanes::Compressed { mask, .. } => {
                 self.true_lanes(mask).enumerate().for_each(|(step, lane)| write(step, lane));
             }
@@ -144,7 +147,10 @@ impl Machine<'_> {
                         break;
                     }
                 },
-                Statement::Return(status) => return ControlFlow::Break(*status),
+                Statement::ExitIf(test, status) if self.values().holds(*test) => {
+                    return ControlFlow::Break(*status);
+                }
+                Statement::ExitIf(..) => {}
             }
         }
         ControlFlow::Continue(())

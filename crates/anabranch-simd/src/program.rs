@@ -199,6 +199,11 @@ pub(crate) enum Lanes {
     /// Lane 0, or an index.
     First,
     Masked(Id),
+    /// To the elements that `I32` lanes count from the place, lowest lane first.
+    Scattered {
+        offsets: Id,
+        mask: Id,
+    },
     /// The true lanes, moved together. Unless `exact`, a whole vector of memory may be overwritten.
     Compressed {
         mask: Id,
@@ -220,8 +225,8 @@ pub(crate) enum Statement {
     If(Test, Vec<Statement>),
     /// Runs the body, and again for as long as the test holds after it.
     Repeat(Vec<Statement>, Test),
-    /// Ends the kernel with this status. Its end gives zero.
-    Return(i32),
+    /// Ends the kernel with this status if the test holds. Its end gives zero.
+    ExitIf(Test, i32),
 }
 
 #[derive(Debug)]

@@ -221,12 +221,13 @@ impl<'p> Codegen<'p, '_> {
         };
         let movable: FxHashSet<_> =
             self.current.dying.iter().copied().filter(|value| !captured(value)).collect();
-        let inits = self.take_all(inits, &forms, |init| movable.contains(&init));
+        let mut inits = self.take_all(inits, &forms, |init| movable.contains(&init));
+        let done = self.run_in_lanes(repeat, &mut inits);
         let (header, carries) = self.join_block(&forms);
         let trip = self.b.append_block_param(header, WORD);
         let unwind = self.open_scope(self.depth);
         let mut args = self.block_args(&inits, &forms);
-        args.push(self.b.ins().iconst(WORD, 0).into());
+        args.push(done.unwrap_or_else(|| self.b.ins().iconst(WORD, 0)).into());
         self.b.ins().jump(header, &args);
 
         self.b.switch_to_block(header);

@@ -13,6 +13,7 @@ mod extent;
 mod fused;
 mod indexing;
 mod interpreted;
+mod lanes;
 mod library;
 mod lists;
 mod movement;

@@ -30,7 +30,6 @@ pub fn to_stored(value: Value<'_>) -> Value<'_> {
 }
 
 /// One element in every lane.
-#[expect(dead_code)]
 pub fn load_one(address: Address<'_>, dtype: DType) -> Value<'_> {
     from_stored(address.load_one(stored_type(dtype)), dtype)
 }

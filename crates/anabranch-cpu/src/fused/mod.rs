@@ -1,6 +1,7 @@
 //! Vector kernels for fused regions and for loops whose trips are independent.
 
 mod elementwise;
+mod lanes;
 mod launch;
 mod nest;
 mod reduction;
@@ -12,6 +13,7 @@ use anabranch_tensor::DType;
 
 use crate::form::MAX_IN_REGISTERS;
 use elementwise::lane_type;
+pub use lanes::LaneLoop;
 pub use launch::NestKernel;
 pub use nest::Design;
 
@@ -40,7 +42,7 @@ fn has_lanes(program: &Program, inst: &Inst) -> bool {
         // Bytes are widened as they are loaded, so they can be moved and read but not computed.
         Prim::Cast(_) | Prim::Compare(_) => to != DType::U8,
         Prim::Reshape | Prim::Broadcast | Prim::Transpose(_) | Prim::Slice { .. } => true,
-        Prim::Pad { .. } | Prim::Concat { .. } => true,
+        Prim::Pad { .. } | Prim::Concat { .. } | Prim::Gather(_) => true,
         _ if from == DType::U8 || to == DType::U8 => false,
         Prim::Unary(op) => match op {
             Neg | Abs | Sign | Relu | Not | Floor | Ceil | Round | Sqrt | Rsqrt => true,

@@ -142,6 +142,10 @@ fn role_of(program: &Program, inst: &Inst, demand: Demand, target: &Target) -> O
         Prim::Transpose(order) => inlined(order.last().is_none_or(|&it| it + 1 == order.len())),
         // Leading rows are a view that costs nothing, and needs no guard.
         Prim::Slice { axis, .. } => inlined(*axis > 0 || program.constant(args[1]).is_some()),
+        Prim::Gather(indexing) => {
+            let single = dims_of(args[1])?.is_empty() && !indexing.lenient;
+            inlined(single && (indexing.axis > 0 || program.constant(args[1]).is_some()))
+        }
         _ => None,
     }
 }
@@ -149,7 +153,9 @@ fn role_of(program: &Program, inst: &Inst, demand: Demand, target: &Target) -> O
 /// The operands whose elements a fusible instruction reads, as opposed to its sizes and positions.
 pub(super) fn data_operands(inst: &Inst) -> &[Value] {
     match &inst.op {
-        Op::Prim(Prim::Broadcast | Prim::Reshape | Prim::Slice { .. }, args) => &args[..1],
+        Op::Prim(Prim::Broadcast | Prim::Reshape | Prim::Slice { .. } | Prim::Gather(_), args) => {
+            &args[..1]
+        }
         Op::Prim(Prim::Iota(_), _) => &[],
         Op::Prim(_, args) => args,
         _ => &[],

@@ -102,8 +102,9 @@ impl<'p> Scheduler<'p> {
     }
 
     fn filter(&mut self, position: usize) {
-        let (mut insts, operands) = (vec![position], data_operands(&self.insts[position]));
-        let reads = [operands, &self.expand(operands, &mut insts)].concat();
+        let (mut insts, operands) =
+            (vec![position], Vec::from_iter(self.insts[position].op.operands()));
+        let reads = [&operands[..], &self.expand(&operands, &mut insts)].concat();
         if insts.len() == 1 {
             return self.plain(position);
         }

@@ -122,6 +122,11 @@ impl<'p> Shapes<'p> {
                 self.at_most(&(&greatest + &one), &dims[*axis])?;
                 dims[*axis] = len;
             }
+            Prim::Gather(indexing) if typed.len() + 1 == dims.len() => {
+                let index = self.element(args[1], 0)?;
+                self.at_most(&Size::default(), &index)?;
+                self.at_most(&(&index + &one), &dims.remove(indexing.axis))?;
+            }
             Prim::Concat { axis } => {
                 for &arg in &args[1..] {
                     dims.iter().zip(self.dims(arg)?).try_for_each(|(a, b)| self.equal(a, &b))?;

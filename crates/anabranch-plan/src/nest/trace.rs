@@ -168,6 +168,12 @@ impl Tracer<'_> {
                 index[*axis] = Coordinate { at, size: self.shapes.dims(x)?.swap_remove(*axis) };
                 return self.element(x, index, guard);
             }
+            Prim::Gather(indexing) => {
+                let at = self.offset(&[]).shifted(&self.shapes.element(args[1], 0)?);
+                let size = self.shapes.dims(x)?.swap_remove(indexing.axis);
+                index.insert(indexing.axis, Coordinate { at, size });
+                return self.element(x, index, guard);
+            }
             Prim::Pad { low, high } => {
                 let (dims, mut inside) = (self.shapes.dims(x)?, guard);
                 for axis in (0..dims.len()).filter(|&axis| low[axis] + high[axis] > 0) {
@@ -245,10 +251,10 @@ impl Tracer<'_> {
 pub fn uniform_bits(tensor: &Tensor) -> Option<i64> {
     let mut elements = tensor.bytes().ok()?.chunks(tensor.dtype().size());
     let first = elements.next()?;
-    elements.all(|element| element == first).then_some(())?;
-    match first.len() {
-        1 => Some(first[0].into()),
-        4 => Some(i32::from_ne_bytes(first.try_into().ok()?).into()),
-        _ => Some(i64::from_ne_bytes(first.try_into().ok()?)),
-    }
+    elements.all(|element| element == first).then(|| element_bits(first))
+}
+
+/// An element of at most eight bytes, in the low bits of an integer.
+pub fn element_bits(bytes: &[u8]) -> i64 {
+    bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | i64::from(byte))
 }

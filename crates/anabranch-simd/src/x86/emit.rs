@@ -36,15 +36,31 @@ pub(super) fn emit(function: &Function, homes: &Homes) -> Vec<u8> {
 
     it.prologue();
     let (mut labels, mut jumps) = (vec![0; function.labels as usize], vec![]);
+    // Early exits come after the end, each with a label beyond the function's own.
+    let mut exits = vec![];
     for inst in &function.insts {
-        match inst.kind {
-            Kind::Label(label) => labels[label as usize] = it.out.bytes.len(),
-            Kind::Jump(flags, label) => {
-                it.out.raw(&[0x0F, 0x80 | flags.0, 0, 0, 0, 0]);
-                jumps.push((it.out.bytes.len(), label));
+        let (flags, label) = match inst.kind {
+            Kind::Jump(flags, label) => (flags, label),
+            Kind::ExitIf(flags, status) => {
+                exits.push(status);
+                (flags, function.labels + exits.len() as u32 - 1)
             }
-            _ => it.instruction(inst),
-        }
+            Kind::Label(label) => {
+                labels[label as usize] = it.out.bytes.len();
+                continue;
+            }
+            _ => {
+                it.instruction(inst);
+                continue;
+            }
+        };
+        it.out.raw(&[0x0F, 0x80 | flags.0, 0, 0, 0, 0]);
+        jumps.push((it.out.bytes.len(), label));
+    }
+    it.epilogue(0);
+    for status in exits {
+        labels.push(it.out.bytes.len());
+        it.epilogue(status);
     }
     let mut bytes = it.out.bytes;
     for (end, label) in jumps {
@@ -99,8 +115,9 @@ impl Emitter<'_> {
         let memory = inst.memory.map(|it| self.address(it));
         let in_memory = || memory.expect("lowering gives each access its address");
         match inst.kind {
-            Kind::Label(_) | Kind::Jump(..) => unreachable!("`emit` places labels and jumps"),
-            Kind::Return(status) => self.epilogue(status),
+            Kind::Label(_) | Kind::Jump(..) | Kind::ExitIf(..) => {
+                unreachable!("`emit` places labels and jumps")
+            }
             Kind::Move => {
                 let (result, a) = (operand(inst.result), operand(inst.a));
                 self.copy(self.class(a), self.home(result), self.home(a));

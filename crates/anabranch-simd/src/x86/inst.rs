@@ -21,10 +21,11 @@ impl Reg {
     }
 }
 
-/// The frame starts with the four params, then two vectors for work that is done lane by lane.
+/// The frame starts with the four params, then three vectors for work that is done lane by lane.
 pub(super) const FRAME_PARAMS: i32 = 0;
 pub(super) const FRAME_WORK: [i32; 2] = [64, 128];
-pub(super) const FRAME_SPILLS: i32 = 192;
+pub(super) const FRAME_OFFSETS: i32 = 192;
+pub(super) const FRAME_SPILLS: i32 = 256;
 
 /// `base + index * scale + offset`. With no base, the offset is into the frame.
 #[derive(Clone, Copy, Debug)]
@@ -119,7 +120,7 @@ pub(super) enum Kind {
     Address,
     Label(u32),
     Jump(Flags, u32),
-    Return(i32),
+    ExitIf(Flags, i32),
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -73,7 +73,6 @@ pub(super) fn spans(function: &Function) -> Vec<Spans> {
                         }
                     }
                 }
-                // A return is treated as falling through, which at worst keeps values for longer.
                 _ => {}
             }
             if let Some(reg) = inst.result.map(|it| it.index()) {

@@ -35,7 +35,6 @@ pub(super) fn lower(program: &Program, evex: bool) -> Function {
         it.variables.push(parts);
     }
     it.block(&program.body);
-    it.push(Inst::new(Kind::Return(0)));
     let Lowering { mut function, constants, .. } = it;
     let load = |(reg, offset)| Inst { result: Some(reg), ..Inst::new(Kind::Constant(offset)) };
     function.insts.splice(0..0, constants.into_iter().map(load));
@@ -83,7 +82,10 @@ impl Lowering<'_> {
                     let flags = self.test(*test);
                     self.push(Inst::new(Kind::Jump(flags, start)));
                 }
-                Statement::Return(status) => self.push(Inst::new(Kind::Return(*status))),
+                Statement::ExitIf(test, status) => {
+                    let flags = self.test(*test);
+                    self.push(Inst::new(Kind::ExitIf(flags, *status)));
+                }
             }
         }
     }

@@ -119,6 +119,7 @@ impl<'b> Generator<'b> {
             _ if ty == Ty::Index => address.store_one(value),
             0 => address.store_one(value),
             1 => address.store(value, mask),
+            3 => address.scatter(value, self.pick(Ty::I32) & 63, mask),
             2 if !bytes => address.store_compressed(value, mask, true),
             _ => address.store(value, self.b.truth(true)),
         }

@@ -2,7 +2,9 @@
 
 use super::{Lowering, Parts};
 use crate::program::{Binary, Comparison, Id, Lanes, Place, Ty};
-use crate::x86::inst::{Class, FRAME_WORK, Flags, Form, Inst, Kind, Length, Memory, Reg};
+use crate::x86::inst::{
+    Class, FRAME_OFFSETS, FRAME_WORK, Flags, Form, Inst, Kind, Length, Memory, Reg,
+};
 use crate::x86::opcodes::*;
 
 /// For each set of eight bits, the positions of its ones.
@@ -47,9 +49,7 @@ impl Lowering<'_> {
     }
 
     pub(super) fn gather(&mut self, at: Place, ty: Ty, offsets: Id, mask: Id) -> Parts {
-        let wide = ty.is_wide();
-        let base = self.define(Class::General, Inst::new(Kind::Address).at(self.memory(at)));
-        let memory = Memory { base: Some(base), index: None, scale: at.size, offset: 0 };
+        let (wide, memory) = (ty.is_wide(), self.indexable(at));
         let mut parts = Parts::new();
         for part in 0..self.part_count(ty) {
             let mut offsets = self.part(offsets, if wide { part / 2 } else { part });
@@ -57,12 +57,9 @@ impl Lowering<'_> {
                 offsets = self.high_half(offsets, Ty::I32);
             }
             if at.size == 1 {
-                let stored = Memory::frame(FRAME_WORK[1]);
-                self.store_whole(stored, offsets);
-                parts.push(self.load_bytes(self.part(mask, part), |this, lane| {
-                    let offset = Inst::new(Kind::Load(4)).at(stored.after(4 * lane));
-                    Memory { index: Some(this.define(Class::General, offset)), ..memory }
-                }));
+                self.store_whole(Memory::frame(FRAME_OFFSETS), offsets);
+                let mask = self.part(mask, part);
+                parts.push(self.load_bytes(mask, |this, lane| this.indexed(memory, lane)));
                 continue;
             }
             let gather = Inst::new(Kind::Gather { wide }).a(offsets).c(self.part(mask, part));
@@ -79,6 +76,7 @@ impl Lowering<'_> {
             }
             Lanes::First => return self.store_first(self.memory(at), parts[0], at.size.into()),
             Lanes::Compressed { mask, exact } => return self.compress(at, value, mask, exact),
+            Lanes::Scattered { offsets, mask } => return self.scatter(at, value, offsets, mask),
             Lanes::Masked(mask) => Some(mask),
             Lanes::All => None,
         };
@@ -122,7 +120,7 @@ impl Lowering<'_> {
         let work = Memory::frame(FRAME_WORK[0]);
         self.store_first(if mask.is_some() { work } else { memory }, packed, 8);
         if let Some(mask) = mask {
-            self.copy_bytes(mask, |_, lane| work.after(lane), memory);
+            self.copy_lanes(mask, 1, |_, lane| [work.after(lane), memory.after(lane)]);
         }
     }
 
@@ -130,22 +128,49 @@ impl Lowering<'_> {
     fn load_bytes(&mut self, mask: Reg, source: impl Fn(&mut Self, usize) -> Memory) -> Reg {
         let (work, zero) = (Memory::frame(FRAME_WORK[0]), self.constant(Ty::I32, |_| 0));
         self.store_whole(work, zero);
-        self.copy_bytes(mask, source, work);
+        self.copy_lanes(mask, 1, |this, lane| [source(this, lane), work.after(lane)]);
         self.vector(Inst::vector(VPMOVZXBD).at(work))
     }
 
-    /// Goes lane by lane, since AVX2 masks nothing smaller than a word and nothing gathers bytes.
-    fn copy_bytes(&mut self, mask: Reg, source: impl Fn(&mut Self, usize) -> Memory, to: Memory) {
+    /// For each true lane, copies `size` bytes between the two places that `ends` works out. This
+    /// does what AVX2 has no instruction for: masking bytes, gathering them, and scattering.
+    fn copy_lanes(&mut self, mask: Reg, size: u8, ends: impl Fn(&mut Self, usize) -> [Memory; 2]) {
         let bits = self.mask_bits(mask, Ty::Mask32);
         for lane in 0..self.part_lanes(Ty::I32) {
             let (bit, skip) = (Inst::new(Kind::Scalar(Binary::And, 1 << lane)), self.label());
             let bit = self.define(Class::General, bit.a(bits));
             self.push(Inst::new(Kind::Compare(0)).a(bit));
             self.push(Inst::new(Kind::Jump(Flags::ZERO, skip)));
-            let load = Inst::new(Kind::Load(1)).at(source(self, lane));
-            let byte = self.define(Class::General, load);
-            self.push(Inst::new(Kind::Store(1)).a(byte).at(to.after(lane)));
+            let [source, target] = ends(self, lane);
+            let element = self.define(Class::General, Inst::new(Kind::Load(size)).at(source));
+            self.push(Inst::new(Kind::Store(size)).a(element).at(target));
             self.push(Inst::new(Kind::Label(skip)));
+        }
+    }
+
+    /// A place whose address is all in the base, which leaves the index free.
+    fn indexable(&mut self, at: Place) -> Memory {
+        let base = self.define(Class::General, Inst::new(Kind::Address).at(self.memory(at)));
+        Memory { base: Some(base), index: None, scale: at.size, offset: 0 }
+    }
+
+    /// The element of `memory` that a lane of the offsets in the frame counts to.
+    fn indexed(&mut self, memory: Memory, lane: usize) -> Memory {
+        let offset = Inst::new(Kind::Load(4)).at(Memory::frame(FRAME_OFFSETS).after(4 * lane));
+        Memory { index: Some(self.define(Class::General, offset)), ..memory }
+    }
+
+    fn scatter(&mut self, at: Place, value: Id, offsets: Id, mask: Id) {
+        let (size, memory) = (self.program.ty(value).size(), self.indexable(at));
+        for (part, registers) in self.parts(value).chunks(size / 4).enumerate() {
+            let work = Memory::frame(FRAME_WORK[0]);
+            for (half, &register) in registers.iter().enumerate() {
+                self.store_whole(work.after(half * self.function.vector_bytes()), register);
+            }
+            self.store_whole(Memory::frame(FRAME_OFFSETS), self.part(offsets, part));
+            self.copy_lanes(self.part(mask, part), at.size, |this, lane| {
+                [work.after(size * lane), this.indexed(memory, lane)]
+            });
         }
     }
 
