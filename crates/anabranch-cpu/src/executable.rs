@@ -95,6 +95,7 @@ impl Executable {
 
     fn build(program: &Program, team: Arc<Team>, profiled: bool) -> Result<Self> {
         let program = &fuse(program, anabranch_interp::builder(), fused::TARGET)?;
+        anabranch_ir::stage("fused", program)?;
         let buffers = Buffers::of(program);
         let mut memory = CodeMemory(None);
         let module = memory.0.insert(JITModule::new(JITBuilder::with_isa(

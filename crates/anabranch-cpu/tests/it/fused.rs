@@ -29,13 +29,18 @@ fn check(text: &str, dims: &[&[usize]]) {
     });
 }
 
-/// Checks a program on `%x: T[R,C]` with fixed dimensions and with unknown ones.
+/// Checks a program on `%x: T[R,C]` with fixed dimensions and with unknown ones. `P` and
+/// `Q` are those dimensions once padded.
 fn check_matrices(template: &str, dtypes: &[DType]) {
     let sizes = [(1, 17), (19, 1), (3, 16), (5, 33), (7, 64), (2, 130), (150, 171)];
     for (dtype, (rows, columns)) in dtypes.iter().flat_map(|it| sizes.map(|size| (it, size))) {
-        for dims in [[rows, columns].map(|it| it.to_string()), ["?".into(), "?".into()]] {
-            let text = template.replace('T', dtype.name()).replace('R', &dims[0]);
-            let text = text.replace('C', &dims[1]).replace("$rows", &rows.to_string());
+        for fixed in [true, false] {
+            let dims = [('R', rows), ('C', columns), ('P', rows + 2), ('Q', columns + 21)];
+            let text =
+                dims.iter().fold(template.replace('T', dtype.name()), |text, (name, dim)| {
+                    text.replace(*name, &if fixed { dim.to_string() } else { "?".into() })
+                });
+            let text = text.replace("$rows", &rows.to_string());
             check(&text.replace("$columns", &columns.to_string()), &[&[rows, columns]]);
         }
     }
@@ -43,14 +48,14 @@ fn check_matrices(template: &str, dtypes: &[DType]) {
 
 #[test]
 fn stencils_meet_their_padding() {
-    let template = "func main(%x: T[R,C]) -> (T[?,?], T[]) {
-      %padded: T[?,?] = pad<low=[1, 2], high=[1, 19]>(%x, T(3))
-      %above: T[?,?] = slice<axis=0>(%padded, 0, $rows)
-      %below: T[?,?] = slice<axis=0>(%padded, 2, $rows)
-      %left: T[?,?] = slice<axis=1>(%above, 0, $columns)
-      %right: T[?,?] = slice<axis=1>(%below, 21, $columns)
-      %difference: T[?,?] = sub(%left, %right)
-      %product: T[?,?] = mul(%difference, %x)
+    let template = "func main(%x: T[R,C]) -> (T[$rows,$columns], T[]) {
+      %padded: T[P,Q] = pad<low=[1, 2], high=[1, 19]>(%x, T(3))
+      %above: T[$rows,Q] = slice<axis=0>(%padded, 0, $rows)
+      %below: T[$rows,Q] = slice<axis=0>(%padded, 2, $rows)
+      %left: T[$rows,$columns] = slice<axis=1>(%above, 0, $columns)
+      %right: T[$rows,$columns] = slice<axis=1>(%below, 21, $columns)
+      %difference: T[$rows,$columns] = sub(%left, %right)
+      %product: T[$rows,$columns] = mul(%difference, %x)
       %sum: T[] = reduce<sum, axes=[0, 1]>(%product)
       yield %difference, %sum
     }";
@@ -109,7 +114,7 @@ fn a_result_overwrites_an_input_only_after_every_read_of_it() {
       %a: int32[9,50] = matmul(int32[9,9](1), %x)
       %b: int32[9,50] = add(%a, int32(1))
       %c: int32[9,50] = mul(%a, %x)
-      %square: int32[50,50] = matmul<transpose_a>(%x, %x)
+      %square: int32[50,50] = matmul_tn(%x, %x)
       %reversed: int32[50,50] = slice<axis=1, stride=-1>(%square, 49, 50)
       %folded: int32[50,50] = sub(%square, %reversed)
       yield %b, %c, %folded

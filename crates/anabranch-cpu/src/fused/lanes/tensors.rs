@@ -26,19 +26,15 @@ impl<'b> Trips<'_, 'b> {
         }
         let (program, &[result]) = (self.program, &inst.results[..]) else { return None };
         let ((dtype, count), dims) = (tiny(program.ty(result))?, program.ty(result).fixed_dims()?);
-        let looks_up =
-            || program.constant(args[1]).is_none() || tiny(program.ty(args[0])).is_none();
         match prim {
             Prim::ListGet(_) => {
                 (program.ty(args[0]).element()? == program.ty(result)).then_some(())?;
                 self.rows(args[0], args[1], dtype, count, active)
             }
-            Prim::Gather(Indexing { axis: 0, lenient: false, .. }) if looks_up() => {
-                self.rows(args[0], args[1], dtype, count, active)
-            }
-            Prim::Slice { axis: 0, .. } if dims[0] == 1 && looks_up() => {
-                self.rows(args[0], args[1], dtype, count, active)
-            }
+            Prim::Gather(Indexing { axis: 0, lenient: false, .. })
+            | Prim::Slice { axis: 0, .. } => self
+                .rearranged(prim, args, 1)
+                .or_else(|| self.rows(args[0], args[1], dtype, count, active)),
             Prim::Concat { .. } | Prim::Pad { .. } => self.rearranged(prim, args, args.len()),
             Prim::Reshape | Prim::Broadcast | Prim::Transpose(_) | Prim::Slice { .. } => {
                 self.rearranged(prim, args, 1)

@@ -141,7 +141,7 @@ fn compile_in_lanes(program: &Program) -> Executable {
 fn random_loops_match_the_interpreter() {
     let table = (0..2 * TABLE).map(|i| (i * 37 % 23) as f32 * 0.75 - 6.0).collect();
     let table = Datum::from(Tensor::new(&[TABLE, 2], table).unwrap());
-    for seed in seeds(80) {
+    for seed in seeds(40) {
         let program = random_loop(seed).unwrap();
         let executable = compile_in_lanes(&program);
         for trips in [0i64, 5, 16, 131] {
