@@ -11,7 +11,8 @@ pub struct DataType(pub i32);
 
 const REF_OFFSET: i32 = 100;
 
-const HELD: [(i32, DType); 16] = [
+/// The quantized types come last, and are held as the integers that they store.
+const HELD: [(i32, DType); 21] = [
     (1, DType::F32),
     (2, DType::F64),
     (3, DType::I32),
@@ -28,6 +29,11 @@ const HELD: [(i32, DType); 16] = [
     (19, DType::F16),
     (22, DType::U32),
     (23, DType::U64),
+    (11, DType::I8),
+    (12, DType::U8),
+    (13, DType::I32),
+    (15, DType::I16),
+    (16, DType::U16),
 ];
 
 impl DataType {
@@ -60,6 +66,11 @@ impl DataType {
         HELD.iter().find(|(number, _)| *number == self.base().0).map(|(_, dtype)| *dtype)
     }
 
+    /// Whether the elements are integers that stand for other numbers.
+    pub fn is_quantized(self) -> bool {
+        self.dtype().is_some_and(|dtype| Self::from(dtype) != self.base())
+    }
+
     /// Like [`dtype`](Self::dtype), with `Unimplemented` for the other types.
     pub fn to_dtype(self) -> Result<DType> {
         self.dtype().ok_or_else(|| err!(Unimplemented, "tensors of type {self} are not supported"))
@@ -75,12 +86,12 @@ impl From<DType> for DataType {
 impl fmt::Display for DataType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self.dtype(), self.base().0) {
-            (Some(dtype), _) => f.write_str(dtype.name()),
             (_, 11) => f.write_str("qint8"),
             (_, 12) => f.write_str("quint8"),
             (_, 13) => f.write_str("qint32"),
             (_, 15) => f.write_str("qint16"),
             (_, 16) => f.write_str("quint16"),
+            (Some(dtype), _) => f.write_str(dtype.name()),
             (_, 20) => f.write_str("resource"),
             (_, 21) => f.write_str("variant"),
             (_, number) => write!(f, "dtype number {number}"),

@@ -616,6 +616,10 @@ fn list_element(list: &Operand, expected: &Type, shape: &Operand) -> Result<Type
     match (list.list()?.0, expected) {
         (Type::Never, Type::Tensor(dtype, _)) => agree(expected, &Type::Tensor(*dtype, hint)),
         (Type::Never, _) => Ok(expected.clone()),
+        // An unwritten element takes its shape from the hint, whatever the written ones have.
+        (Type::Tensor(dtype, shape), _) if shape.meet(&hint).is_none() => {
+            agree(expected, &Type::Tensor(*dtype, shape.join(&hint)))
+        }
         (element, _) => agree(expected, element),
     }
 }

@@ -17,6 +17,7 @@ use smallvec::smallvec;
 
 use crate::Resources;
 use crate::deferred::{Deferred, Recipe};
+use crate::families::variants;
 use crate::registry::{self, Translation};
 
 /// How a translation ended, if it did not fail.
@@ -208,6 +209,12 @@ impl<'a> Context<'a> {
         let Some(op) = registry::find(&self.node.op) else {
             bail!(NotFound, "op {} is not supported", self.node.op)
         };
+        let is_tensor = |&input: &Value| self.ty(input).dtype().is_some();
+        if !self.inputs.iter().all(is_tensor)
+            && let Some(results) = variants::moved(self)?
+        {
+            return Ok(results);
+        }
         match op.translation {
             Translation::Single(translate) => Ok(smallvec![translate(self)?]),
             Translation::Multiple(translate) => translate(self),

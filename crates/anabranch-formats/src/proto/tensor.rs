@@ -33,7 +33,19 @@ pub fn decode_tensor(message: &[u8]) -> Result<TensorAttr> {
     }))
 }
 
+/// The integers that a quantized tensor stores. Any other tensor gives its own elements.
+pub fn stored_elements(attr: &TensorAttr) -> Result<Tensor> {
+    match attr {
+        TensorAttr::Opaque { dtype, shape, encoded, .. } if dtype.is_quantized() => {
+            decode_elements(encoded, dtype.to_dtype()?.into(), shape)?.to_tensor()
+        }
+        _ => attr.to_tensor(),
+    }
+}
+
 fn decode_elements(message: &[u8], dtype: DataType, shape: &Shape) -> Result<TensorAttr> {
+    // It stays encoded, so that it keeps its type when it is written back.
+    ensure!(!dtype.is_quantized(), Unimplemented, "tensors of type {dtype} are not supported here");
     let dtype = dtype.to_dtype()?;
     let dims = shape.to_fixed().ok_or_else(|| err!("a constant cannot have shape {shape}"))?;
     let len = element_count(&dims)?;

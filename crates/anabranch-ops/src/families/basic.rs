@@ -56,7 +56,7 @@ fn constant(cx: &mut Context) -> Result<Value> {
         let (element, shape) = (cx.constant(element), cx.dims(&dims));
         return cx.broadcast(element, shape);
     }
-    Ok(cx.constant(value.to_tensor()?))
+    Ok(cx.constant(anabranch_formats::proto::stored_elements(value)?))
 }
 
 fn unfed(cx: &mut Context) -> Result<Value> {

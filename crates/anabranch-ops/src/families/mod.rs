@@ -36,6 +36,7 @@ mod suppression;
 mod table;
 mod text;
 pub(crate) mod variables;
+pub(crate) mod variants;
 mod window;
 
 use crate::registry::Op;
@@ -46,6 +47,7 @@ pub(crate) const FAMILIES: &[(&str, &[Op])] = &[
     ("Control flow and functions", crate::import::callees::OPS),
     ("Variables", variables::OPS),
     ("Lists and optionals", lists::OPS),
+    ("Variants", variants::OPS),
     ("TensorArrays and stacks", arrays::OPS),
     ("Queues", queues::OPS),
     ("Random numbers", random::OPS),

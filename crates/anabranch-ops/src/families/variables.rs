@@ -163,7 +163,9 @@ fn gather(cx: &mut Context) -> Result<Value> {
         batch_dims += cx.known_rank(indices)? as i64;
     }
     let axis = cx.int(batch_dims);
-    Ok(apply(cx, "GatherV2", [("batch_dims", batch_dims.into())], &[content, indices, axis])?[0])
+    let attrs =
+        [("batch_dims", batch_dims.into()), ("Tparams", cx.attr::<DataType>("dtype")?.into())];
+    Ok(apply(cx, "GatherV2", attrs, &[content, indices, axis])?[0])
 }
 
 fn gather_nd(cx: &mut Context) -> Result<Value> {
@@ -219,6 +221,13 @@ fn assign_with(cx: &mut Context, op: Binary) -> Result<Values> {
 fn scatter(cx: &mut Context, op: Option<Binary>) -> Result<Values> {
     let [_, indices, mut updates] = cx.inputs()?;
     let old = read(cx, 0)?;
+    if cx.ty(old).dtype().is_none() && op.is_none() {
+        let rank = cx.known_rank(indices)?;
+        let operands = [old, cx.expand_dims(indices, &[rank])?, updates];
+        let new =
+            apply(cx, "TensorScatterUpdate", [("T", DataType::VARIANT.into())], &operands)?[0];
+        return store(cx, new);
+    }
     if cx.known_rank(updates)? == 0 {
         let (picks, rows) = (cx.all_dims(indices)?, cx.all_dims(old)?);
         let shape = cx.shape_from(&[&picks[..], rows.get(1..).unwrap_or_default()].concat())?;

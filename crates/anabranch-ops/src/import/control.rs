@@ -5,7 +5,7 @@ use anabranch_ir::{Builder, Compare, LoopPart, Reduction, Region, Type, Value, V
 use anabranch_tensor::{DType, Dims, Result, Shape, Tensor, err};
 
 use super::callees::Structure;
-use super::plan::{Step, is_from_dataflow};
+use super::plan::{Step, is_from_dataflow, is_lowered};
 use super::trace::Importer;
 use crate::families::basic::scalar;
 
@@ -165,9 +165,11 @@ impl Importer<'_> {
     }
 }
 
-/// A Switch takes only a scalar; If and While take anything.
+/// If and While take anything, unless they were or would become a Switch, which takes a scalar.
 fn predicate(b: &mut Builder, node: &Node, x: Value) -> Result<Value> {
-    if is_from_dataflow(&node.attrs) { scalar(b, x, "the predicate") } else { truth(b, x) }
+    let switches =
+        is_from_dataflow(&node.attrs) || (is_lowered(node) && b.dtype(x)? == DType::Bool);
+    if switches { scalar(b, x, "the predicate") } else { truth(b, x) }
 }
 
 /// TensorFlow's rule: a scalar is true unless it is zero or empty text, and any other tensor is

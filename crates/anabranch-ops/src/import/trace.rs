@@ -10,7 +10,7 @@ use smallvec::smallvec;
 
 use super::callees::{Structure, structure};
 use super::calls::Instances;
-use super::plan::{PlanId, Step};
+use super::plan::{PlanId, Step, is_from_dataflow};
 use super::variables::Variables;
 use super::{Imported, Source};
 use crate::dataflow::Dataflow;
@@ -23,6 +23,8 @@ pub(super) struct Importer<'a> {
     pub instances: Instances,
     /// The names of the calls, branches and loops around the current node.
     pub scope: String,
+    /// The name of the branch or loop whose body is being traced, unless a call lies between.
+    owner: Option<&'a str>,
     /// How many functions are being traced within the current function of the program.
     pub depth: usize,
     /// The types on which each loop's carries settled when it was last traced.
@@ -39,6 +41,7 @@ impl<'a> Importer<'a> {
             variables: Variables::default(),
             instances: Instances::default(),
             scope: scope.into(),
+            owner: None,
             depth: 0,
             hints: FxHashMap::default(),
             undefined: None,
@@ -88,6 +91,7 @@ impl<'a> Importer<'a> {
         let plan = &self.source.plans[plan];
         let (function, undefined) = (&*plan.function, self.undefined(b));
         let graph = &function.body;
+        let owner = self.owner.filter(|_| !is_from_dataflow(&function.attrs));
         let mut outputs = vec![Values::new(); graph.len()];
         let fetch = |outputs: &[Values], port: &Port| {
             outputs[port.node.index()].get(port.index).copied().unwrap_or(undefined)
@@ -116,7 +120,7 @@ impl<'a> Importer<'a> {
         }
         for step in &plan.steps {
             let node = &graph[step.node];
-            b.set_origin(Origin::new(&node.name, &node.device, caller));
+            b.set_origin(Origin::new(qualified(&node.name, owner), &node.device, caller));
             let inputs: Values = node.inputs.iter().map(|port| fetch(&outputs, port)).collect();
             let mut values = self.node(b, node, step, inputs)?;
             watch(self, b, step.node, &mut values)?;
@@ -153,7 +157,7 @@ impl<'a> Importer<'a> {
     fn node(
         &mut self,
         b: &mut Builder,
-        node: &Node,
+        node: &'a Node,
         step: &Step,
         inputs: Values,
     ) -> Result<Values> {
@@ -162,7 +166,10 @@ impl<'a> Importer<'a> {
         };
         let outer = self.scope.len();
         self.scope.extend([&node.name, "/"]);
+        let is_control = matches!(structure, Structure::If | Structure::Case | Structure::While);
+        let owner = std::mem::replace(&mut self.owner, is_control.then_some(&node.name));
         let results = self.structural(b, structure, node, step, inputs);
+        self.owner = owner;
         self.scope.truncate(outer);
         results.map_err(|error| b.origin().blame(error))
     }
@@ -237,4 +244,12 @@ impl<'a> Importer<'a> {
             _ => Ok(value),
         }
     }
+}
+
+/// The name that a node of a branch or a loop would have in the graph around it.
+fn qualified(name: &str, owner: Option<&str>) -> String {
+    let Some(owner) = owner else { return name.into() };
+    let own_scope = owner.rsplit('/').next().unwrap_or(owner);
+    let within = |scope: &str| name.strip_prefix(scope)?.strip_prefix('/');
+    format!("{owner}/{}", within(owner).or(within(own_scope)).unwrap_or(name))
 }

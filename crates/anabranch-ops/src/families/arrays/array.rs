@@ -221,7 +221,9 @@ impl Array {
             len == given || (self.settings.grows && len < given),
             "{given} elements do not fill a TensorArray of {len}"
         );
-        self.marked = given;
+        if !self.is_gradient {
+            self.marked = given;
+        }
         (0..).zip(items).try_for_each(|(index, item)| self.write(index, item))
     }
 }

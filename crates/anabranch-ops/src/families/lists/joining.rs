@@ -1,14 +1,14 @@
 //! Joining a list's elements along their first axis, and splitting a tensor into a list. Each is
 //! the other's derivative.
 
-use anabranch_ir::{Datum, Effects, List, Prim, Type, Value, Values};
+use anabranch_ir::{Combine, Datum, Effects, List, Prim, Type, Value, Values};
 use anabranch_tensor::{DType, Dim, Result, Shape, Tensor};
 use anabranch_tensor::{bail, dispatch, element_count, ensure, err, memory};
 
 use crate::{Context, Kernel, apply};
 
 /// What an operand that holds a partial shape says.
-fn partial_shape(operand: &Datum) -> Result<Shape> {
+pub(crate) fn partial_shape(operand: &Datum) -> Result<Shape> {
     let operand = operand.tensor()?;
     let dims = operand.to_i64s()?.into_iter().map(|dim| usize::try_from(dim).ok());
     Ok(if operand.rank() == 0 { Shape::UNKNOWN } else { dims.collect() })
@@ -46,7 +46,7 @@ pub(super) fn concat(cx: &mut Context) -> Result<Values> {
     kernel.emit(cx)
 }
 
-/// An unwritten element is zeros, with as many rows as the list's shape, `leading`, or all the
+/// An unwritten element is zeros, with as many rows as `leading`, the promised shape or all the
 /// written elements say.
 pub(crate) fn join(
     list: &List,
@@ -71,8 +71,12 @@ pub(crate) fn join(
     };
     let mut written = items.iter().flatten().map(|item| item.dims()[0]);
     let common = written.next().filter(|&first| written.all(|rows| rows == first));
+    let promised = hint.dim(0).or(list.element_shape.dim(0));
+    let fits =
+        promised.is_none_or(|rows| items.iter().flatten().all(|item| item.dims()[0] == rows));
+    ensure!(fits, "an element of the list does not have the shape {hint}");
     let rows = |(i, item): (usize, &Option<&Tensor>)| {
-        let said = list.element_shape.dim(0).or_else(|| usize::try_from(*leading.get(i)?).ok());
+        let said = leading.get(i).and_then(|&rows| usize::try_from(rows).ok()).or(promised);
         let unknown = || err!("element {i} of the list is unwritten, and its length is not given");
         item.map(|item| item.dims()[0]).or(said).or(common).ok_or_else(unknown)
     };
@@ -113,7 +117,11 @@ pub(super) fn split(cx: &mut Context) -> Result<Value> {
             return Ok(vec![]);
         };
         let (shape, attrs) = (b.shape_of(*x)?, [("element_dtype", b.dtype(*x)?.into())]);
-        let joined = apply(b, "TensorListConcatV2", attrs, &[*cotangent, shape, *lengths])?[0];
+        let (first, any_rows) = (b.int(0), b.ints(&[-1]));
+        let set = Prim::UpdateSlice { axis: 0, stride: 1, combine: Combine::Set };
+        let element_shape = b.prim(set, &[shape, any_rows, first])?;
+        let joined =
+            apply(b, "TensorListConcatV2", attrs, &[*cotangent, element_shape, *lengths])?[0];
         Ok(vec![Some(b.prim(Prim::Reshape, &[joined, shape])?)])
     });
     kernel.single(cx)

@@ -6,19 +6,18 @@ use anabranch_graph::DataType;
 use anabranch_ir::{Builder, Compare, Prim, Reduction, Type, Value, Values};
 use anabranch_tensor::{DType, Result, Shape, ensure, err};
 
-pub(super) use joining::{batched, join, pieces, rows, stacked};
+pub(super) use joining::{batched, join, partial_shape, pieces, rows, stacked};
 
 use super::basic::scalar;
-use crate::Context;
+use super::variants;
 use crate::context::widest_type;
 use crate::registry::{Op, multi, op};
+use crate::{Context, apply};
 
 pub(super) const OPS: &[Op] = &[
     op("EmptyTensorList", empty),
     op("TensorListReserve", reserve),
-    op("TensorListFromTensor", |cx| {
-        cx.inputs::<2>().and_then(|args| cx.prim(Prim::ListFromTensor, &args))
-    }),
+    op("TensorListFromTensor", from_tensor),
     op("TensorListLength", length),
     op("TensorListElementShape", element_shape),
     op("TensorListGetItem", get_item),
@@ -81,6 +80,25 @@ fn reserve(cx: &mut Context) -> Result<Value> {
     new_list(cx, len, shape, no_limit)
 }
 
+fn from_tensor(cx: &mut Context) -> Result<Value> {
+    let operands: [_; 2] = cx.inputs()?;
+    if holds_variants(cx)? {
+        variants::unstack(cx)
+    } else {
+        cx.prim(Prim::ListFromTensor, &operands)
+    }
+}
+
+fn holds_variants(cx: &Context) -> Result<bool> {
+    Ok(cx.attr::<DataType>("element_dtype")? == DataType::VARIANT)
+}
+
+/// Another list op, on elements of this node's dtype.
+fn sibling(cx: &mut Context, op: &str, inputs: &[Value]) -> Result<Value> {
+    let dtype: DataType = cx.attr("element_dtype")?;
+    Ok(apply(cx, op, [("element_dtype", dtype.into())], inputs)?[0])
+}
+
 fn length(cx: &mut Context) -> Result<Value> {
     let list = list(cx)?;
     let len = cx.prim(Prim::ListLen, &[list])?;
@@ -135,6 +153,9 @@ fn resize(cx: &mut Context) -> Result<Value> {
 }
 
 fn stack(cx: &mut Context) -> Result<Value> {
+    if holds_variants(cx)? {
+        return variants::stack(cx);
+    }
     let ((mut list, _), shape, dtype) = (typed_list(cx)?, cx.input(1)?, cx.attr("element_dtype")?);
     if let Ok(len) = usize::try_from(cx.attr::<i64>("num_elements")?) {
         list = cx.refine(list, &Type::list(Type::Any, Some(len)))?;
@@ -159,9 +180,8 @@ fn names_all(b: &Builder, list: Value, indices: Value) -> bool {
 
 fn gather(cx: &mut Context) -> Result<Value> {
     let ((list, element), indices, shape) = (typed_list(cx)?, indices(cx, 1)?, cx.input(2)?);
-    let stack = Prim::ListStack(cx.attr("element_dtype")?);
     if names_all(cx, list, indices) {
-        return cx.prim(stack, &[list, shape]);
+        return sibling(cx, "TensorListStack", &[list, shape]);
     }
     let (count, no_limit) = (cx.dim(indices, 0)?, cx.int(-1));
     let promised = cx.prim(Prim::ListElementShape, &[list])?;
@@ -172,7 +192,7 @@ fn gather(cx: &mut Context) -> Result<Value> {
         let item = b.prim(Prim::ListGet(element.clone()), &[list, index, shape])?;
         b.emit(Prim::ListSet, &[carries[0], trip, item])
     })?;
-    cx.prim(stack, &[picked[0], shape])
+    sibling(cx, "TensorListStack", &[picked[0], shape])
 }
 
 fn scatter_new(cx: &mut Context) -> Result<Value> {
@@ -214,7 +234,7 @@ fn scatter(
     indices: Value,
     shape: Value,
 ) -> Result<Value> {
-    let all = cx.prim(Prim::ListFromTensor, &[rows, shape])?;
+    let all = sibling(cx, "TensorListFromTensor", &[rows, shape])?;
     let (count, given) = (cx.dim(indices, 0)?, cx.prim(Prim::ListLen, &[all])?);
     let agree = cx.compare(Compare::Eq, count, given)?;
     cx.require(agree, err!("the numbers of indices and rows differ:"), &[count, given])?;

@@ -1,0 +1,143 @@
+//! Ragged tensors as variants, whole or one for each row.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use anabranch_ir::{Datum, List, Prim, Value, Values};
+use anabranch_tensor::{DType, Dims, Result, Shape, Tensor, bail, ensure};
+
+use super::{Variants, kernel};
+use crate::families::lists::{join, pieces};
+use crate::kernel::evaluate;
+use crate::{Context, Kernel};
+
+struct Ragged {
+    /// Where each row starts and the last one ends, outermost axis first.
+    splits: Vec<Vec<i64>>,
+    values: Tensor,
+}
+
+impl Ragged {
+    /// How many rows there are to be split at this depth.
+    fn rows(&self, depth: usize) -> usize {
+        self.splits.get(depth).map_or_else(|| self.values.dims()[0], |splits| splits.len() - 1)
+    }
+
+    fn new(parts: &[Datum]) -> Result<Self> {
+        let Some((values, splits)) = parts.split_last() else { bail!("the values are missing") };
+        let splits: Vec<_> =
+            splits.iter().map(|splits| splits.tensor()?.to_i64s()).collect::<Result<_>>()?;
+        let ragged = Self { splits, values: values.tensor()?.clone() };
+        let ordered = |splits: &Vec<i64>| splits.first() == Some(&0) && splits.is_sorted();
+        let ends = |(depth, splits): (usize, &Vec<i64>)| {
+            splits.last() == Some(&(ragged.rows(depth + 1) as i64))
+        };
+        let valid = ragged.values.rank() > 0
+            && ragged.splits.iter().all(ordered)
+            && ragged.splits.iter().enumerate().all(ends);
+        ensure!(valid || ragged.splits.is_empty(), "the row splits do not partition the values");
+        Ok(ragged)
+    }
+
+    fn unbatched(&self) -> Result<Vec<Self>> {
+        let Some((outer, inner)) = self.splits.split_first() else {
+            let whole = |values| Self { splits: vec![], values };
+            return Ok(crate::families::lists::rows(&self.values)?
+                .into_iter()
+                .map(whole)
+                .collect());
+        };
+        let descend = |bounds: &[i64]| {
+            let mut range: Range<i64> = bounds[0]..bounds[1];
+            let narrow = |splits: &Vec<i64>| {
+                let own = &splits[range.start as usize..=range.end as usize];
+                range = own[0]..own[own.len() - 1];
+                own.iter().map(|split| split - own[0]).collect()
+            };
+            (inner.iter().map(narrow).collect::<Vec<Vec<_>>>(), range.end - range.start)
+        };
+        let (splits, lengths): (Vec<_>, Vec<_>) = outer.windows(2).map(descend).unzip();
+        let values = pieces(&self.values, &Tensor::vector(lengths))?;
+        Ok(splits.into_iter().zip(values).map(|(splits, values)| Self { splits, values }).collect())
+    }
+
+    /// The tensor whose outer axes have sizes `dims`, with `parts` at the end of them.
+    fn batched(dims: &[usize], parts: &[&Self], depth: usize, dtype: DType) -> Result<Self> {
+        let running = |lengths: &mut dyn Iterator<Item = i64>| {
+            let ends =
+                lengths.scan(0, |end, length| Some(std::mem::replace(end, *end + length) + length));
+            [0].into_iter().chain(ends).collect::<Vec<_>>()
+        };
+        let uniform = |axis: usize| {
+            running(&mut std::iter::repeat_n(dims[axis] as i64, dims[..axis].iter().product()))
+        };
+        let mut splits: Vec<_> = (1..dims.len()).map(uniform).collect();
+        ensure!(
+            parts.iter().all(|part| part.values.rank() > 0),
+            "a scalar cannot be a row of a ragged tensor"
+        );
+        splits.push(running(&mut parts.iter().map(|part| part.rows(0) as i64)));
+        for level in 0..depth {
+            let rows = parts.iter().flat_map(|part| part.splits[level].windows(2));
+            splits.push(running(&mut rows.map(|bounds| bounds[1] - bounds[0])));
+        }
+        let items = parts.iter().map(|part| Some(part.values.clone().into())).collect();
+        let hint = if parts.is_empty() { Shape::of_rank(1) } else { Shape::UNKNOWN };
+        Ok(Self { splits, values: join(&List { items, ..List::default() }, dtype, &hint, &[])?.0 })
+    }
+}
+
+pub(super) fn encode(cx: &mut Context) -> Result<Value> {
+    let by_row: bool = cx.attr("batched_input")?;
+    let encoding = kernel(move |args| {
+        let (whole, wrap) = (Ragged::new(args)?, |ragged| Datum::Opaque(Arc::new(ragged)));
+        if !by_row {
+            return Ok(vec![wrap(whole)]);
+        }
+        let items: Vec<_> = whole.unbatched()?.into_iter().map(wrap).collect();
+        Ok(vec![Variants { dims: Dims::from_elem(items.len(), 1), items }.into_datum()])
+    });
+    encoding.single(cx)
+}
+
+pub(super) fn decode(cx: &mut Context) -> Result<Values> {
+    let (dtype, split_dtype) = (cx.attr("Tvalues")?, cx.attr("Tsplits")?);
+    let (given, wanted): (i64, usize) =
+        (cx.attr("input_ragged_rank")?, cx.attr("output_ragged_rank")?);
+    let decoding = kernel(move |args| {
+        let Variants { dims, items } = Variants::of(&args[0]);
+        let parts: Vec<&Ragged> = items
+            .iter()
+            .map(|item| Kernel::open(item, "a ragged tensor"))
+            .collect::<Result<_>>()?;
+        let outputs = |ragged: &Ragged| {
+            let cast = |splits: &Vec<i64>| {
+                evaluate(&Prim::Cast(split_dtype), &[Tensor::vector(splits.clone())])
+            };
+            ragged
+                .splits
+                .iter()
+                .map(cast)
+                .chain([Ok(ragged.values.clone())])
+                .map(|t| t.map(Datum::from))
+                .collect()
+        };
+        let depth = wanted.saturating_sub(dims.len());
+        let agree = (given < 0 || given as usize == depth)
+            && parts.iter().all(|part| part.splits.len() == depth);
+        ensure!(agree, "the parts do not make a tensor with {wanted} ragged axes");
+        match (dims.len(), wanted) {
+            (0, _) => outputs(parts[0]),
+            (1, 0) if !parts.is_empty() => {
+                let rows: Vec<_> = parts.iter().map(|part| part.values.clone()).collect();
+                Ok(vec![crate::families::lists::stacked(&rows)?.into()])
+            }
+            (1, 0) => Ok(vec![Tensor::zeros(dtype, &[0])?.into()]),
+            (outer, _) if outer > wanted => {
+                bail!("{outer} outer axes are too many for {wanted} ragged ones")
+            }
+            _ => outputs(&Ragged::batched(&dims, &parts, depth, dtype)?),
+        }
+    });
+    decoding.shapes(vec![Shape::of_rank(1); wanted]).emit(cx)
+}
