@@ -32,6 +32,12 @@ def test_a_loop_with_a_branch_is_native(collatz):
     assert call.fallbacks == []
 
 
+def test_a_profile_counts_trips(collatz_path):
+    call = ab.Session(ab.load(collatz_path), profile=True).compile(["steps:0"], ["n:0"])
+    call(27)
+    assert "111" in call.profile()
+
+
 def test_a_signature_takes_and_gives_keys(fixtures):
     model = ab.load(fixtures / "object_model", tags=["serve"])
     assert model.signatures["serving_default"]["inputs"]["x"][1:] == ("float32", [2])

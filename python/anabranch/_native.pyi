@@ -29,7 +29,9 @@ class Session:
         engine: Literal["native", "interpreter"] = "native",
         device: Literal["cpu", "gpu"] = "cpu",
         threads: int | None = None,
+        *,
         max_call_depth: int | None = None,
+        profile: bool = False,
     ) -> Session: ...
     @overload
     def run(  # type: ignore[overload-overlap]
@@ -58,6 +60,7 @@ class Session:
 class Call:
     @property
     def fallbacks(self) -> list[str]: ...
+    def profile(self) -> str: ...
     def __call__(self, *values: ArrayLike, timeout: float | None = None) -> list[NDArray[Any]]: ...
 
 @final

@@ -85,6 +85,11 @@ impl StoredModel {
         }
     }
 
+    /// The binary `MetaGraphDef`.
+    pub fn to_meta_graph(&self) -> Result<Vec<u8>> {
+        saved_model::encode_meta_graph(self)
+    }
+
     /// Writes a binary graph if `path` ends in `.pb`, text if in `.pbtxt`, and else a SavedModel.
     pub fn save(&self, path: &Path) -> Result<()> {
         let as_text = has_extension(path, "pbtxt");

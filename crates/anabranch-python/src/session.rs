@@ -18,7 +18,7 @@ pub struct Session(anabranch::Session);
 #[pymethods]
 impl Session {
     #[new]
-    #[pyo3(signature = (model, engine="native", device="cpu", threads=None, max_call_depth=None))]
+    #[pyo3(signature = (model, engine="native", device="cpu", threads=None, *, max_call_depth=None, profile=false))]
     fn new(
         py: Python<'_>,
         model: &Model,
@@ -26,9 +26,10 @@ impl Session {
         device: &str,
         threads: Option<i64>,
         max_call_depth: Option<i64>,
+        profile: bool,
     ) -> PyResult<Self> {
         let unknown = |what, choices| Err(invalid(py, format!("unknown {what}; choose {choices}")));
-        let mut options = SessionOptions::default();
+        let mut options = SessionOptions::default().profile(profile);
         options = match engine {
             "native" => options.engine(Engine::Native),
             "interpreter" => options.engine(Engine::Interpreter),
@@ -133,6 +134,11 @@ impl Call {
         let arrays = PyList::empty(py);
         outputs.into_iter().try_for_each(|output| arrays.append(to_array(py, output)?))?;
         Ok(arrays)
+    }
+
+    /// Where the runs so far spent their time, if the session was opened with `profile=True`.
+    fn profile(&self, py: Python<'_>) -> PyResult<String> {
+        detached(py, || Ok(self.call.profile()))
     }
 
     /// Each region that does not run as native code, and why.

@@ -99,7 +99,7 @@ fn decode_asset(message: &[u8]) -> Result<Asset> {
     Ok(Asset { tensor, name: name.into(), path: name.into() })
 }
 
-pub(super) fn encode(model: &StoredModel) -> Result<Vec<u8>> {
+pub(crate) fn encode_meta_graph(model: &StoredModel) -> Result<Vec<u8>> {
     let (extras, mut w) = (&model.extras, Writer::default());
     w.message(1, |w| {
         w.raw(&extras.info);

@@ -11,7 +11,7 @@ use std::path::{Component, Path};
 
 use anabranch_tensor::{Result, ensure, err};
 
-pub(crate) use self::meta_graph::{Extras, decode_meta_graph};
+pub(crate) use self::meta_graph::{Extras, decode_meta_graph, encode_meta_graph};
 pub(crate) use self::restore::restore;
 pub use self::restore::variable_name;
 pub use self::signature::{SignatureDef, TensorInfo};
@@ -77,7 +77,7 @@ pub(crate) fn save(model: &StoredModel, folder: &Path) -> Result<()> {
         true => Cow::Borrowed(model),
         false => Cow::Owned(saver::rebuild(model)),
     };
-    let meta_graph = meta_graph::encode(&model).map_err(|error| error.about(&shown))?;
+    let meta_graph = encode_meta_graph(&model).map_err(|error| error.about(&shown))?;
     let saved_model = Writer::build(|w| {
         w.int(1, 1);
         w.bytes(2, meta_graph);

@@ -15,7 +15,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anabranch_formats::variable_name;
 use anabranch_ops::{Resources, resource_name};
-use anabranch_tensor::{Result, Tensor, err};
+use anabranch_tensor::{Error, Result, Tensor};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 pub use call::Call;
@@ -37,15 +37,16 @@ pub struct Session {
 }
 
 /// What every call of a session shares.
+#[derive(Clone)]
 struct State {
     model: Model,
     resources: Resources,
     max_call_depth: usize,
     /// Counts the runs that may have changed a variable. While it stands still, what a program
     /// assumes of the variables need not be checked.
-    epoch: AtomicU64,
+    epoch: Arc<AtomicU64>,
     /// Held by a run that reads variables and writes them, so that no update is lost.
-    updating: Mutex<()>,
+    updating: Arc<Mutex<()>>,
 }
 
 /// Requests by the hash of their names.
@@ -74,8 +75,8 @@ impl Session {
             model: model.clone(),
             resources: Resources::default(),
             max_call_depth: options.max_call_depth,
-            epoch: AtomicU64::new(0),
-            updating: Mutex::default(),
+            epoch: Arc::default(),
+            updating: Arc::default(),
         });
         for node in model.stored().module.graph.nodes() {
             if let Some(value) =
@@ -96,6 +97,13 @@ impl Session {
                 .map_err(|e| e.note("while opening the session"))?;
         }
         Ok(Self { state, backend, calls: Mutex::default() })
+    }
+
+    /// A session on another version of the graph that shares this one's variables and tables.
+    #[doc(hidden)]
+    pub fn with_model(&self, model: &Model) -> Self {
+        let state = Arc::new(State { model: model.clone(), ..State::clone(&self.state) });
+        Self { state, backend: self.backend.clone(), calls: Mutex::default() }
     }
 
     /// The model as it was when the session was opened.
@@ -161,9 +169,5 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 /// Turns a panic, which is a bug of ours, into an error.
 pub(crate) fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
-        let text = panic.downcast_ref::<String>().map(String::as_str);
-        let text = text.or_else(|| panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
-        Err(err!(Internal, "anabranch has a bug: {text}"))
-    })
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| Err(Error::from_panic(&*panic)))
 }
