@@ -270,7 +270,7 @@ fn one_gamma(words: &mut Words, alpha: f64) -> f64 {
     if !(alpha > 0.0 && alpha.is_finite()) {
         return f64::NAN;
     } else if alpha == 1.0 {
-        return -(1.0 - words.f64()).ln();
+        return -(1.0 - uniform(words)).ln();
     }
     let d = alpha + if alpha < 1.0 { 2.0 / 3.0 } else { -1.0 / 3.0 };
     loop {
