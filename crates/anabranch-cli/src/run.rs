@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anabranch::{Engine, Model, Result, RunOptions, Session, SessionOptions, Tensor};
+use anabranch::{DType, Engine, GradientOptions, Model, Result, RunOptions, Session, SessionOptions, Tensor};
 use anabranch_formats::{SignatureDef, TensorInfo, npy};
 use anabranch_tensor::{bail, ensure, err};
 
@@ -25,6 +25,12 @@ pub struct Options {
     /// A tensor to compute [default: the signature's outputs, or the tensors that nothing uses]
     #[arg(long, short, value_name = "NAME")]
     fetch: Vec<String>,
+    /// Also gives, as grad/NAME, the gradient of the sum of the float results by this input, tensor or variable
+    #[arg(long, value_name = "NAME")]
+    grad_wrt: Vec<String>,
+    /// The most states of a loop that a gradient may hold [default: all that it needs]
+    #[arg(long, value_name = "N", requires = "grad_wrt")]
+    checkpoints: Option<std::num::NonZeroUsize>,
     /// A node to run for its effect, such as an initializer, before the fetches are computed
     #[arg(long, value_name = "NODE")]
     init: Vec<String>,
@@ -53,7 +59,7 @@ pub fn run(options: &Options) -> Result<String> {
     let model = options.source.load()?;
     let inputs = Input::read_all(&options.input)?;
     let signature = choose_signature(&model, options)?;
-    let fetches = fetches(&model, signature, options)?;
+    let mut fetches = fetches(&model, signature, options)?;
 
     // A name is the signature's key if there is such a key, and otherwise a tensor's.
     let tensor = |keys: Option<&BTreeMap<String, TensorInfo>>, name: &String| {
@@ -63,7 +69,14 @@ pub fn run(options: &Options) -> Result<String> {
     let mut feeds: Vec<_> = inputs.iter().map(|input| tensor(input_keys, &input.name)).collect();
     let defaults =
         signature.map_or(Ok(vec![]), |it| add_defaults(&model, it, &mut feeds, options))?;
-    let wanted: Vec<_> = fetches.iter().map(|name| tensor(output_keys, name)).collect();
+    let mut wanted: Vec<_> = fetches.iter().map(|name| tensor(output_keys, name)).collect();
+
+    let mut model = model.clone();
+    if !options.grad_wrt.is_empty() {
+        let xs: Vec<_> = options.grad_wrt.iter().map(|name| tensor(input_keys, name)).collect();
+        wanted.extend(add_gradients(&mut model, &wanted, &xs, options)?);
+        fetches.extend(options.grad_wrt.iter().map(|name| format!("grad/{name}")));
+    }
 
     let session = Session::with_options(&model, session_options(options))?;
     let limits = options.timeout.into_iter().fold(RunOptions::default(), RunOptions::timeout);
@@ -76,6 +89,22 @@ pub fn run(options: &Options) -> Result<String> {
     let values: Vec<_> = values.chain(defaults.into_iter().map(Ok)).collect::<Result<_>>()?;
     let results: Vec<_> = fetches.into_iter().zip(call.run_with(&values, &limits)?).collect();
     report(&results, options)
+}
+
+/// Results that cannot have a gradient are left out of the sum, unless there are no others.
+fn add_gradients(
+    model: &mut Model,
+    results: &[String],
+    xs: &[String],
+    options: &Options,
+) -> Result<Vec<String>> {
+    let module = &model.stored().module;
+    let dtype = |name| module.graph.port_type(module.graph.find_port(name)?, &module.library)?.dtype();
+    let mut ys = strs(results);
+    ys.retain(|name| dtype(name).is_none_or(DType::is_inexact));
+    let limit = options.checkpoints.map(usize::from);
+    let settings = limit.into_iter().fold(GradientOptions::default(), GradientOptions::checkpoints);
+    model.add_gradients_with(&if ys.is_empty() { strs(results) } else { ys }, &strs(xs), &settings)
 }
 
 fn session_options(options: &Options) -> SessionOptions {

@@ -3,7 +3,7 @@
 use anabranch_tensor::{Result, err};
 use rustc_hash::FxHashMap;
 
-use crate::{Graph, NodeId};
+use crate::{Graph, Node, NodeId, Port};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct FrameId(pub usize);
@@ -25,6 +25,17 @@ pub(crate) struct Frames {
     outputs: Vec<FrameId>,
     /// The frame of each node's inputs.
     inputs: Vec<FrameId>,
+}
+
+impl Graph {
+    /// Fails if one of these tensors is inside a loop, where `verb` cannot be done to it.
+    pub fn check_outside_loops(&self, ports: &[Port], verb: &str) -> Result<()> {
+        if !self.nodes().iter().any(Node::is_enter) {
+            return Ok(());
+        }
+        let frames = Frames::new(self)?;
+        ports.iter().try_for_each(|port| frames.check_outside(self, port.node, verb))
+    }
 }
 
 impl Frames {

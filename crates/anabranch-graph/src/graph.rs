@@ -2,7 +2,7 @@
 
 use std::ops::{Index, IndexMut};
 
-use anabranch_tensor::{Error, Result, err};
+use anabranch_tensor::{Error, Result, Shape, err};
 use rustc_hash::FxHashMap;
 
 use crate::{DataType, Library, Node, NodeId, Port, order, split_tensor_name};
@@ -32,6 +32,21 @@ pub struct Versions {
     pub producer: i32,
     pub min_consumer: i32,
     pub bad_consumers: Vec<i32>,
+}
+
+impl Module {
+    /// The shape that a value fed for this node's output must have.
+    pub fn feed_shape(&self, id: NodeId) -> Shape {
+        /// Up to this version, a placeholder of unknown shape was written as a scalar one.
+        const LAST_AMBIGUOUS_PRODUCER: i32 = 21;
+        let node = &self.graph[id];
+        let shape = node.get::<Shape>("shape").ok().filter(|shape| {
+            let ambiguous =
+                shape.rank() == Some(0) && self.versions.producer <= LAST_AMBIGUOUS_PRODUCER;
+            node.op.starts_with("Placeholder") && !ambiguous
+        });
+        shape.unwrap_or_default()
+    }
 }
 
 impl Graph {

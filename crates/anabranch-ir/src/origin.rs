@@ -29,6 +29,11 @@ impl Origin {
         self.0.as_ref().map(|node| &*node.name)
     }
 
+    /// The name of the node in the main graph that this is, or is inside.
+    pub fn outermost(&self) -> Option<&str> {
+        self.chain().last().map(|node| &*node.name)
+    }
+
     pub fn device(&self) -> Option<&str> {
         self.chain().map(|node| &*node.device).find(|device| !device.is_empty())
     }

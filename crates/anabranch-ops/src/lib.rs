@@ -1,10 +1,11 @@
 //! Each TensorFlow op once, as its translation to primitives, and the importer that applies those
-//! translations to a graph in functional form.
+//! translations to a graph in functional form; and the way back, from a program to a graph.
 
 mod context;
 mod dataflow;
 mod deferred;
 mod elements;
+mod export;
 mod families;
 mod formula;
 mod import;
@@ -14,6 +15,7 @@ mod resources;
 
 pub use context::{Context, apply, resource_name};
 pub use deferred::{Deferred, without_derivatives};
+pub use export::{Exported, GRADIENT_OP, check_gradient, export, export_gradients};
 pub use import::{Binding, Guard, Imported, Source};
 pub use kernel::{Kernel, KernelOp, Pullback};
 pub use registry::{is_supported, supported_ops};

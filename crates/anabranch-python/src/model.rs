@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use anabranch::TensorInfo;
+use anabranch::{GradientOptions, TensorInfo};
 use pyo3::prelude::*;
 
 use crate::error::detached;
@@ -87,6 +87,23 @@ impl Model {
     /// Writes a binary graph if `path` ends in .pb, text if in .pbtxt, and else a SavedModel folder.
     fn save(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
         detached(py, || self.snapshot().save(path))
+    }
+
+    /// Adds the gradient of the sum of `ys` by each of `xs`, and gives the names to fetch. `seeds`
+    /// name a weight for each of `ys`, and `checkpoints` bounds the states that a loop holds.
+    #[pyo3(signature = (ys, xs, checkpoints=None, *, seeds=None))]
+    fn add_gradients(
+        &self,
+        py: Python<'_>,
+        ys: Names,
+        xs: Names,
+        checkpoints: Option<i64>,
+        seeds: Option<Names>,
+    ) -> PyResult<Vec<String>> {
+        let options = GradientOptions::default().seeds(&seeds.unwrap_or_default().strs());
+        let limit = checkpoints.map(|states| usize::try_from(states).unwrap_or(0));
+        let options = limit.into_iter().fold(options, GradientOptions::checkpoints);
+        detached(py, || self.lock().add_gradients_with(&ys.strs(), &xs.strs(), &options))
     }
 
     /// A model with If, While and Case in place of Switch and Merge. Given `keep`, those names

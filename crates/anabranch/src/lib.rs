@@ -3,6 +3,7 @@
 //! A [`Model`] is a TensorFlow graph with its variables and signatures, read from a file.
 #![warn(missing_docs)]
 
+mod gradients;
 mod model;
 mod rewrite;
 mod session;
@@ -10,6 +11,7 @@ mod signature;
 
 pub use anabranch_tensor::{Bytes, Complex32, Complex64, bf16, f16};
 pub use anabranch_tensor::{Code, DType, Element, Error, Result, Shape, Tensor};
+pub use gradients::GradientOptions;
 pub use model::{Model, SignatureInfo, TensorInfo};
 pub use session::{Call, Device, Engine, Interrupt, RunOptions, Session, SessionOptions};
 pub use signature::Signature;

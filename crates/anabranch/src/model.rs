@@ -57,7 +57,7 @@ impl Model {
     /// otherwise a SavedModel folder. The same model always gives the same bytes, and a failure
     /// leaves what was at `path` as it was.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        self.0.save(path.as_ref())
+        self.with_gradients_exported()?.0.save(path.as_ref())
     }
 
     /// The tags of the SavedModel's graph that this is.

@@ -9,7 +9,7 @@ use super::trace::Importer;
 use crate::deferred::is_differentiable;
 
 /// The `ys`, `xs` and `seeds` among the inputs of an `_AnabranchGradient`.
-pub(super) fn operands<'a, T>(node: &Node, inputs: &'a [T]) -> Result<[&'a [T]; 3]> {
+pub(crate) fn operands<'a, T>(node: &Node, inputs: &'a [T]) -> Result<[&'a [T]; 3]> {
     let count = |attr| node.get::<Vec<DataType>>(attr).map(|types| types.len());
     let missing = || err!("some inputs are missing");
     let (ys, rest) = inputs.split_at_checked(count("Tys")?).ok_or_else(missing)?;

@@ -7,7 +7,7 @@
 pub(crate) mod callees;
 mod calls;
 pub(crate) mod control;
-mod gradient;
+pub(crate) mod gradient;
 mod plan;
 mod trace;
 pub(crate) mod variables;

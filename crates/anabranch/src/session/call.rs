@@ -125,15 +125,7 @@ fn kind(datum: &Datum) -> &'static str {
 
 impl Feed {
     fn new(module: &Module, port: Port) -> Self {
-        /// Up to this version, a placeholder of unknown shape was written as a scalar one.
-        const LAST_AMBIGUOUS_PRODUCER: i32 = 21;
-        let node = &module.graph[port.node];
-        let shape = node.get::<Shape>("shape").ok().filter(|shape| {
-            let ambiguous =
-                shape.rank() == Some(0) && module.versions.producer <= LAST_AMBIGUOUS_PRODUCER;
-            node.op.starts_with("Placeholder") && !ambiguous
-        });
-        Self { node: node.name.clone(), shape: shape.unwrap_or_default() }
+        Self { node: module.graph[port.node].name.clone(), shape: module.feed_shape(port.node) }
     }
 
     fn check(&self, input: &Tensor, dtype: DType) -> Result<()> {
