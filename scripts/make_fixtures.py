@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Writes the example model and the files that tests read. Needs TensorFlow."""
+"""Writes the example models and the files that tests read. Needs TensorFlow."""
 
 import contextlib
 import shutil
@@ -29,6 +29,38 @@ def collatz() -> None:
         tf.identity(peak, "peak")
     v1.enable_control_flow_v2()
     (ROOT / "examples" / "collatz.pbtxt").write_text(str(graph.as_graph_def()))
+
+
+def predator_prey() -> None:
+    """The Lotka-Volterra equations by an adaptive Bogacki-Shampine solver, and a squared error."""
+
+    def field(y: tf.Tensor) -> tf.Tensor:
+        return y * (rates[:2] * [1, -1] + rates[2:] * [-1, 1] * y[::-1])
+
+    def attempt(left: tf.Tensor, h: tf.Tensor, y: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        h = tf.minimum(h, left)
+        k1 = field(y)
+        k2 = field(y + h / 2 * k1)
+        k3 = field(y + 3 * h / 4 * k2)
+        new = y + h * (2 * k1 + 3 * k2 + 4 * k3) / 9
+        error = h * (-5 * k1 + 6 * k2 + 8 * k3 - 9 * field(new)) / 72
+        ratio = tf.stop_gradient(tf.reduce_max(tf.abs(error))) / 1e-7
+        left, y = tf.cond(ratio <= 1, lambda: (left - h, new), lambda: (left, y))
+        return left, h * tf.clip_by_value(0.9 * ratio ** (-1 / 3), 0.2, 5.0), y
+
+    def advance(y: tf.Tensor, gap: tf.Tensor) -> tf.Tensor:
+        return tf.while_loop(lambda left, *_: left > 0, attempt, (gap, gap / 10, y))[2]
+
+    with tf.Graph().as_default() as graph:
+        rates = v1.placeholder(tf.float64, [4], "rates")
+        v1.placeholder(tf.float64, [4], "direction")  # the seed of a Hessian-vector product
+        start = v1.placeholder(tf.float64, [2], "start")
+        gaps = v1.placeholder(tf.float64, [None], "gaps")
+        observed = v1.placeholder(tf.float64, [None, 2], "observed")
+        path = tf.identity(tf.scan(advance, gaps, start), "path")
+        tf.reduce_mean(tf.square(path - observed), name="loss")
+    encoded = graph.as_graph_def().SerializeToString(deterministic=True)
+    (ROOT / "examples" / "predator_prey.pb").write_bytes(encoded)
 
 
 def dtypes() -> None:
@@ -125,6 +157,7 @@ def main() -> None:
     shutil.rmtree(FIXTURES, ignore_errors=True)
     FIXTURES.mkdir(parents=True)
     collatz()
+    predator_prey()
     dtypes()
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         session_model()

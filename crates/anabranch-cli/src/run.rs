@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anabranch::{DType, Engine, GradientOptions, Model, Result, RunOptions, Session, SessionOptions, Tensor};
+use anabranch::{
+    DType, Engine, GradientOptions, Model, Result, RunOptions, Session, SessionOptions, Tensor,
+};
 use anabranch_formats::{SignatureDef, TensorInfo, npy};
 use anabranch_tensor::{bail, ensure, err};
 
@@ -99,7 +101,8 @@ fn add_gradients(
     options: &Options,
 ) -> Result<Vec<String>> {
     let module = &model.stored().module;
-    let dtype = |name| module.graph.port_type(module.graph.find_port(name)?, &module.library)?.dtype();
+    let dtype =
+        |name| module.graph.port_type(module.graph.find_port(name)?, &module.library)?.dtype();
     let mut ys = strs(results);
     ys.retain(|name| dtype(name).is_none_or(DType::is_inexact));
     let limit = options.checkpoints.map(usize::from);

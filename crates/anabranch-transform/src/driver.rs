@@ -18,6 +18,7 @@ pub const PASSES: &[(&str, Transform)] = &[
     ("hoist", loops::hoist),
     ("project", loops::project),
     ("merge_products", loops::merge_products),
+    ("batch_sums", loops::batch_sums),
     ("optimize", optimize),
 ];
 
@@ -35,7 +36,7 @@ pub fn optimize(program: &Program) -> Result<Program> {
     let multiplies = has(&program, |op| matches!(op, Op::Prim(Prim::MatMul { .. }, _)));
     run_passes(
         &program,
-        if multiplies { "project prune merge_products simplify prune" } else { "prune" },
+        if multiplies { "project prune merge_products batch_sums simplify prune" } else { "prune" },
     )
 }
 

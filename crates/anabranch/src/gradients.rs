@@ -71,7 +71,10 @@ fn request(module: &Module, ys: &[&str], xs: &[&str], options: &GradientOptions)
     let GradientOptions { seeds, checkpoints } = options;
     ensure!(!ys.is_empty() && !xs.is_empty(), "a gradient needs at least one of ys and one of xs");
     let (wanted, given) = (ys.len(), seeds.len());
-    ensure!(given == 0 || given == wanted, "{wanted} seeds are needed, one for each y, not {given}");
+    ensure!(
+        given == 0 || given == wanted,
+        "{wanted} seeds are needed, one for each y, not {given}"
+    );
     ensure!(*checkpoints != Some(0), "checkpoints must be at least 1");
     let find = |names: &[&str], role: &str| -> Result<Vec<_>> {
         names.iter().map(|name| Operand::find(module, name, role)).collect()
@@ -80,10 +83,21 @@ fn request(module: &Module, ys: &[&str], xs: &[&str], options: &GradientOptions)
     let (ys, xs) = (find(ys, "differentiate")?, find(xs, "differentiate by")?);
     let seeds = find(&seeds, "seed a gradient with")?;
     for y in ys.iter().chain(&seeds) {
-        ensure!(y.ty != DataType::RESOURCE, "'{}' is a variable's handle; name a read of it", y.name);
+        ensure!(
+            y.ty != DataType::RESOURCE,
+            "'{}' is a variable's handle; name a read of it",
+            y.name
+        );
     }
     for (y, seed) in ys.iter().zip(&seeds) {
-        ensure!(y.dtype == seed.dtype, "'{}' is {}, but its seed '{}' is {}", y.name, y.dtype, seed.name, seed.dtype);
+        ensure!(
+            y.dtype == seed.dtype,
+            "'{}' is {}, but its seed '{}' is {}",
+            y.name,
+            y.dtype,
+            seed.name,
+            seed.dtype
+        );
     }
     let dtypes = |operands: &[Operand]| Attr::list(operands.iter().map(|operand| operand.dtype));
     let inputs: Vec<_> = ys.iter().chain(&xs).chain(&seeds).map(|operand| operand.port).collect();
@@ -110,11 +124,15 @@ impl Operand {
         let Module { graph, library, .. } = module;
         let port = names::tensor(module, name, role)?;
         let refuse = |why: String| err!("cannot {role} '{name}': {why}").at(&graph[port.node].name);
-        let ty = graph.port_type(port, library).or_else(|| graph.inferred_types(library).get(&port).copied());
+        let ty = graph
+            .port_type(port, library)
+            .or_else(|| graph.inferred_types(library).get(&port).copied());
         let ty = ty.ok_or_else(|| refuse("its type is unknown".into()))?;
-        let content = if graph[port.node].op == "VarHandleOp" { graph[port.node].get("dtype")? } else { ty };
+        let content =
+            if graph[port.node].op == "VarHandleOp" { graph[port.node].get("dtype")? } else { ty };
         let dtype = content.dtype().filter(|dtype| dtype.is_inexact());
-        let dtype = dtype.ok_or_else(|| refuse(format!("it is {content}, not a float or complex type")))?;
+        let dtype =
+            dtype.ok_or_else(|| refuse(format!("it is {content}, not a float or complex type")))?;
         Ok(Self { name: name.into(), port, ty, dtype })
     }
 }

@@ -163,7 +163,9 @@ impl<'e, 'a> Body<'e, 'a> {
 
     /// The edge of `value` as it is.
     pub fn edge(&mut self, value: Value) -> Result<Edge> {
-        if let Some(tensor) = self.shared.program.constant(value).filter(|_| !self.edges.contains_key(&value)) {
+        if let Some(tensor) =
+            self.shared.program.constant(value).filter(|_| !self.edges.contains_key(&value))
+        {
             let edge = self.constant(tensor.clone());
             self.bind(value, edge);
         }
@@ -194,7 +196,11 @@ impl<'e, 'a> Body<'e, 'a> {
     /// The edge of `value` for an input of the type `ty`.
     pub fn unboxed(&mut self, value: Value, ty: DataType) -> Result<Edge> {
         if *self.ty(value) == Type::Never {
-            return self.op("FakeParam", &[], &[("dtype", ty.into()), ("shape", Shape::scalar().into())]);
+            return self.op(
+                "FakeParam",
+                &[],
+                &[("dtype", ty.into()), ("shape", Shape::scalar().into())],
+            );
         }
         let edge = self.edge(value)?;
         self.opened(edge, ty)
@@ -204,7 +210,8 @@ impl<'e, 'a> Body<'e, 'a> {
         if !edge.boxed {
             return Ok(edge);
         }
-        let attrs = [("output_types", Attr::list([ty])), ("output_shapes", Attr::list([Shape::UNKNOWN]))];
+        let attrs =
+            [("output_types", Attr::list([ty])), ("output_shapes", Attr::list([Shape::UNKNOWN]))];
         self.op("OptionalGetValue", &[edge], &attrs)
     }
 }

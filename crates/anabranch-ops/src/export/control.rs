@@ -18,8 +18,10 @@ impl<'a> Body<'_, 'a> {
     /// What `regions` capture. A new list is made where it is used, from its operands.
     fn captures(&self, regions: impl IntoIterator<Item = &'a Region>) -> Vec<Value> {
         let captures = regions.into_iter().flat_map(|region| &region.captures);
-        let sources = captures.flat_map(|x| self.shared.lists.fresh(*x).unwrap_or(std::slice::from_ref(x)));
-        let mut all: Vec<_> = sources.copied().filter(|&x| self.shared.program.constant(x).is_none()).collect();
+        let sources =
+            captures.flat_map(|x| self.shared.lists.fresh(*x).unwrap_or(std::slice::from_ref(x)));
+        let mut all: Vec<_> =
+            sources.copied().filter(|&x| self.shared.program.constant(x).is_none()).collect();
         all.sort_unstable();
         all.dedup();
         all
@@ -48,7 +50,13 @@ impl<'a> Body<'_, 'a> {
     }
 
     /// The function that runs `region` and gives `results`, as `types`.
-    fn region(&mut self, name: &str, region: &'a Region, captures: &[Value], results: (&[Value], &[Type])) -> Result<FuncRef> {
+    fn region(
+        &mut self,
+        name: &str,
+        region: &'a Region,
+        captures: &[Value],
+        results: (&[Value], &[Type]),
+    ) -> Result<FuncRef> {
         let params = [&region.params, captures].concat();
         let function = self.function(name, (&params, &self.settled(&params)), |body, _| {
             body.insts(region)?;
@@ -59,14 +67,21 @@ impl<'a> Body<'_, 'a> {
 
     pub fn case(&mut self, case: &'a Case, results: &[Value]) -> Result<Vec<Edge>> {
         let (captures, types) = (self.captures(&case.branches), self.settled(results));
-        let branch = |branch: &'a Region| self.region("branch", branch, &captures, (&branch.results, &types));
+        let branch = |branch: &'a Region| {
+            self.region("branch", branch, &captures, (&branch.results, &types))
+        };
         let branches = case.branches.iter().map(branch).collect::<Result<Vec<_>>>()?;
         let mut inputs = self.all_passed(&captures, &self.settled(&captures))?;
         inputs.insert(0, self.edge(case.selector)?);
-        let mut attrs = vec![("Tout", Attr::list(types.iter().map(data_type))), output_shapes(&types)];
+        let mut attrs =
+            vec![("Tout", Attr::list(types.iter().map(data_type))), output_shapes(&types)];
         let is_if = self.ty(case.selector).dtype() == Some(DType::Bool);
         if is_if {
-            attrs.extend(["else_branch", "then_branch"].into_iter().zip(branches.into_iter().map(Attr::Func)));
+            attrs.extend(
+                ["else_branch", "then_branch"]
+                    .into_iter()
+                    .zip(branches.into_iter().map(Attr::Func)),
+            );
         } else {
             attrs.push(("branches", Attr::list(branches)));
         }
@@ -79,7 +94,8 @@ impl<'a> Body<'_, 'a> {
         let captures = self.captures([cond, body]);
         let with_captures = |values: &[Value]| [values, &captures].concat();
         let types = self.settled(&with_captures(&body.params));
-        let cond = self.region("cond", cond, &captures, (&cond.results, &[Type::scalar(DType::Bool)]))?;
+        let cond =
+            self.region("cond", cond, &captures, (&cond.results, &[Type::scalar(DType::Bool)]))?;
         let body = self.region("body", body, &captures, (&with_captures(&body.results), &types))?;
         let inputs = self.all_passed(&with_captures(inits), &types)?;
         let attrs = [("cond", cond.into()), ("body", body.into()), output_shapes(&types)];
@@ -96,41 +112,56 @@ impl<'a> Body<'_, 'a> {
             results.iter().for_each(|ty| declared.add_result(NodeId(0).out(0), data_type(ty)));
             let reference = self.shared.library.add_unique(declared);
             self.shared.functions.insert(id, reference.clone());
-            let mut function = self.function(&reference.name, (&callee.body.params, &params), |body, _| {
-                body.insts(&callee.body)?;
-                body.all_passed(&callee.body.results, &results)
-            })?;
+            let mut function =
+                self.function(&reference.name, (&callee.body.params, &params), |body, _| {
+                    body.insts(&callee.body)?;
+                    body.all_passed(&callee.body.results, &results)
+                })?;
             function.attrs.set("_noinline", true);
             self.shared.library.add(function);
         }
-        let (name, inputs) = (self.shared.functions[&id].name.clone(), self.all_passed(args, &params)?);
+        let (name, inputs) =
+            (self.shared.functions[&id].name.clone(), self.all_passed(args, &params)?);
         Ok(slots(self.node(&name, &inputs, &[])?, &results))
     }
 
     /// A call that passes the outputs on, to a function whose gradient the library names.
-    pub fn custom_gradient(&mut self, custom: &'a CustomGradient, results: &[Value]) -> Result<Vec<Edge>> {
+    pub fn custom_gradient(
+        &mut self,
+        custom: &'a CustomGradient,
+        results: &[Value],
+    ) -> Result<Vec<Edge>> {
         let CustomGradient { outputs, inputs, backward } = custom;
         let (captures, types) = (self.captures([backward]), self.settled(results));
         let others = [&captures, &inputs[..]].concat();
         let arg_types = [self.settled(&others), types.clone()].concat();
-        let mut forward = self.function("custom", (&[], &arg_types), |_, args| Ok(args[others.len()..].into()))?;
+        let mut forward =
+            self.function("custom", (&[], &arg_types), |_, args| Ok(args[others.len()..].into()))?;
         forward.attrs.set("_noinline", true);
         let gradient_types = [&arg_types[..], &self.settled(&backward.params)].concat();
-        let gradient = self.function("custom_gradient", (&captures, &gradient_types), |body, args| {
-            let (args, cotangents) = args.split_at(arg_types.len());
-            backward.params.iter().zip(cotangents).for_each(|(&param, &edge)| body.bind(param, edge));
-            body.insts(backward)?;
-            let mut all = vec![];
-            for (i, (&arg, ty)) in args.iter().zip(&arg_types).enumerate() {
-                all.push(match i.checked_sub(captures.len()).and_then(|i| backward.results.get(i)) {
-                    Some(&result) => body.passed(result, &ty.tangent())?,
-                    None => body.zeros_like(arg, ty)?,
-                });
-            }
-            Ok(all)
-        })?;
+        let gradient =
+            self.function("custom_gradient", (&captures, &gradient_types), |body, args| {
+                let (args, cotangents) = args.split_at(arg_types.len());
+                backward
+                    .params
+                    .iter()
+                    .zip(cotangents)
+                    .for_each(|(&param, &edge)| body.bind(param, edge));
+                body.insts(backward)?;
+                let mut all = vec![];
+                for (i, (&arg, ty)) in args.iter().zip(&arg_types).enumerate() {
+                    all.push(
+                        match i.checked_sub(captures.len()).and_then(|i| backward.results.get(i)) {
+                            Some(&result) => body.passed(result, &ty.tangent())?,
+                            None => body.zeros_like(arg, ty)?,
+                        },
+                    );
+                }
+                Ok(all)
+            })?;
         let library = &mut *self.shared.library;
-        let (forward, gradient) = (library.add_unique(forward).name, library.add_unique(gradient).name);
+        let (forward, gradient) =
+            (library.add_unique(forward).name, library.add_unique(gradient).name);
         library.gradients.insert(forward.clone(), gradient);
         let inputs = self.all_passed(&[&others, &outputs[..]].concat(), &arg_types)?;
         Ok(slots(self.node(&forward, &inputs, &[])?, &types))
@@ -151,5 +182,8 @@ fn slots(node: NodeId, types: &[Type]) -> Vec<Edge> {
 
 /// Without these, TensorFlow takes a loop's values to keep the shapes that they start with.
 fn output_shapes(types: &[Type]) -> (&'static str, Attr) {
-    ("output_shapes", Attr::list(types.iter().map(|ty| ty.shape().cloned().unwrap_or(Shape::UNKNOWN))))
+    (
+        "output_shapes",
+        Attr::list(types.iter().map(|ty| ty.shape().cloned().unwrap_or(Shape::UNKNOWN))),
+    )
 }

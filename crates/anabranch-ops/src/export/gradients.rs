@@ -51,16 +51,20 @@ pub fn export_gradients(module: &Module) -> Result<Option<Module>> {
     let types = |id: NodeId| output_types(graph, library, id);
     let types = replaced.iter().map(|&id| types(id)).collect::<Result<Vec<_>>>()?;
     let handles = handles.into_iter().map(|port| (port, DataType::RESOURCE));
-    let args: Vec<_> = slice.feeds.iter().map(|(port, ty, _)| (*port, *ty)).chain(handles).collect();
+    let args: Vec<_> =
+        slice.feeds.iter().map(|(port, ty, _)| (*port, *ty)).chain(handles).collect();
     let scope = graph[gradients[0]].name.clone();
-    let Exported { results, effects } = export(&program, (graph, library), &scope, &args, &types.concat())?;
+    let Exported { results, effects } =
+        export(&program, (graph, library), &scope, &args, &types.concat())?;
 
     let source = |graph: &Graph, origin: &anabranch_ir::Origin| graph.find(origin.outermost()?);
     let mut controls = vec![];
     for &id in &replaced {
-        let before = if gradients.contains(&id) { ancestors(graph, [id]) } else { BTreeSet::from([id]) };
+        let before =
+            if gradients.contains(&id) { ancestors(graph, [id]) } else { BTreeSet::from([id]) };
         let runs = |(_, effects, origin): &&(_, Effects, _)| {
-            !effects.is_removable() && source(graph, origin).is_some_and(|from| before.contains(&from))
+            !effects.is_removable()
+                && source(graph, origin).is_some_and(|from| before.contains(&from))
         };
         let waits = slice.waits.iter().filter(|from| before.contains(from)).copied();
         controls.push(effects.iter().filter(runs).map(|(node, ..)| *node).chain(waits).collect());
@@ -87,10 +91,16 @@ fn gradients(graph: &Graph) -> Vec<NodeId> {
     graph.ids().filter(|&id| graph[id].op == GRADIENT_OP).collect()
 }
 
-fn output_types(graph: &Graph, library: &anabranch_graph::Library, id: NodeId) -> Result<Vec<DataType>> {
+fn output_types(
+    graph: &Graph,
+    library: &anabranch_graph::Library,
+    id: NodeId,
+) -> Result<Vec<DataType>> {
     let node = &graph[id];
-    let types = library.signature(&node.op).map_or(Ok(vec![]), |op| op.output_types(&node.attrs))?;
-    let refused = || err!(Unimplemented, "cannot export a gradient across a change to a reference variable");
+    let types =
+        library.signature(&node.op).map_or(Ok(vec![]), |op| op.output_types(&node.attrs))?;
+    let refused =
+        || err!(Unimplemented, "cannot export a gradient across a change to a reference variable");
     if types.iter().any(|ty| ty.is_ref()) { Err(refused().at(&node.name)) } else { Ok(types) }
 }
 
@@ -112,7 +122,8 @@ fn writers(graph: &Graph, program: &Program) -> Vec<NodeId> {
         return vec![];
     }
     let insts = program.main().body.insts.iter().filter(writes);
-    let nodes: BTreeSet<_> = insts.filter_map(|inst| graph.find(inst.origin.outermost()?)).collect();
+    let nodes: BTreeSet<_> =
+        insts.filter_map(|inst| graph.find(inst.origin.outermost()?)).collect();
     nodes.into_iter().collect()
 }
 
@@ -133,7 +144,7 @@ fn import_from_placeholders(module: &Module, fetches: &[Port]) -> Result<Program
     }
     let (ports, types): (Vec<_>, Vec<_>) = feeds.into_iter().unzip();
     let Prepared { main, library } = anabranch_graph::prepare(module, &ports, fetches, &[])?;
-    Ok(Source::new(Arc::new(main), library)?.import(&types, &Resources::default())?.program)
+    Ok(Source::new(Arc::new(main), library.into())?.import(&types, &Resources::default())?.program)
 }
 
 struct Slice {
@@ -150,7 +161,7 @@ impl Slice {
     fn find(module: &Module) -> Result<Self> {
         let Module { graph, library, .. } = module;
         let (gradients, order) = (gradients(graph), graph.topological_order()?);
-        let (mut xs, mut members) = (BTreeSet::new(), vec![false; graph.len()]);
+        let (mut xs, mut members) = (BTreeSet::<Port>::new(), vec![false; graph.len()]);
         for &id in &gradients {
             xs.extend(operands(&graph[id], &graph[id].inputs)?[1]);
         }
@@ -164,8 +175,13 @@ impl Slice {
         // Only the op that makes a variant says what is in it.
         for &id in order.iter().rev() {
             if members[id.index()] {
-                let is_variant = |port: &&Port| graph.port_type(**port, library) == Some(DataType::VARIANT);
-                graph[id].inputs.iter().filter(is_variant).for_each(|port| members[port.node.index()] = true);
+                let is_variant =
+                    |port: &&Port| graph.port_type(**port, library) == Some(DataType::VARIANT);
+                graph[id]
+                    .inputs
+                    .iter()
+                    .filter(is_variant)
+                    .for_each(|port| members[port.node.index()] = true);
             }
         }
         for (_, node) in graph.iter().filter(|(id, _)| members[id.index()]) {
@@ -177,7 +193,8 @@ impl Slice {
         let mut slice = Self { members, feeds: vec![], constants: vec![], waits };
         for (&port, &value) in inputs.iter().zip(&known.main().body.results) {
             let ty = graph.port_type(port, library).or(known.ty(value).dtype().map(DataType::from));
-            let ty = ty.ok_or_else(|| err!("its type is unknown").at(&graph[port.node].name))?.base();
+            let ty =
+                ty.ok_or_else(|| err!("its type is unknown").at(&graph[port.node].name))?.base();
             match (known.constant(value), known.ty(value)) {
                 (Some(tensor), _) if tensor.dtype().is_integer() && tensor.len() <= 64 => {
                     slice.constants.push((port, tensor.clone()));
@@ -198,18 +215,30 @@ impl Slice {
         let constants: rustc_hash::FxHashMap<_, _> = self.constants.iter().map(constant).collect();
         for id in module.graph.ids().filter(|id| self.members[id.index()]) {
             cut.graph[id].controls.retain(|from| self.members[from.index()]);
-            cut.graph[id].inputs.iter_mut().for_each(|port| *port = *constants.get(port).unwrap_or(port));
+            cut.graph[id]
+                .inputs
+                .iter_mut()
+                .for_each(|port| *port = *constants.get(port).unwrap_or(port));
         }
         let mut fetches = vec![];
         for &id in nodes {
-            fetches.extend((0..output_types(&cut.graph, &cut.library, id)?.len()).map(|index| id.out(index)));
+            fetches.extend(
+                (0..output_types(&cut.graph, &cut.library, id)?.len()).map(|index| id.out(index)),
+            );
         }
-        let (feeds, types): (Vec<_>, Vec<_>) = self.feeds.iter().map(|(port, _, ty)| (*port, ty.clone())).unzip();
+        let (feeds, types): (Vec<_>, Vec<_>) =
+            self.feeds.iter().map(|(port, _, ty)| (*port, ty.clone())).unzip();
         let Prepared { main, library } = anabranch_graph::prepare(&cut, &feeds, &fetches, nodes)?;
-        let imported = Source::new(Arc::new(main), library)?.import(&types, &Resources::default())?;
+        let imported =
+            Source::new(Arc::new(main), library.into())?.import(&types, &Resources::default())?;
         let handle = |variable: &crate::Binding| {
-            let found = module.graph.find(&variable.node.name).filter(|&id| module.graph[id].op == "VarHandleOp");
-            let refused = || err!(Unimplemented, "cannot export a gradient through a function's own variable");
+            let found = module
+                .graph
+                .find(&variable.node.name)
+                .filter(|&id| module.graph[id].op == "VarHandleOp");
+            let refused = || {
+                err!(Unimplemented, "cannot export a gradient through a function's own variable")
+            };
             found.map(|id| id.out(0)).ok_or_else(|| refused().at(&variable.node.name))
         };
         Ok((imported.program, imported.variables.iter().map(handle).collect::<Result<_>>()?))

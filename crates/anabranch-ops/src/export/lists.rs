@@ -48,9 +48,14 @@ impl<'a> Lists<'a> {
         let mut items = vec![];
         for inst in program.walk() {
             match &inst.op {
-                Op::Prim(prim @ (Prim::ListGet(_) | Prim::ListStack(_) | Prim::ListPop(_)), args) => {
+                Op::Prim(
+                    prim @ (Prim::ListGet(_) | Prim::ListStack(_) | Prim::ListPop(_)),
+                    args,
+                ) => {
                     let read = program.ty(inst.results[inst.results.len() - 1]);
-                    let read = read.dtype().map_or(read.clone(), |dtype| Type::Tensor(dtype, Shape::UNKNOWN));
+                    let read = read
+                        .dtype()
+                        .map_or(read.clone(), |dtype| Type::Tensor(dtype, Shape::UNKNOWN));
                     lists.widen(args[0], &Type::list(read, None));
                     if let Prim::ListPop(_) = prim {
                         lists.unite_all(&args[..1], &inst.results);
@@ -63,9 +68,16 @@ impl<'a> Lists<'a> {
                 Op::Prim(Prim::Accumulate, args) => lists.unite_all(args, &[inst.results[0]; 2]),
                 Op::Prim(Prim::Host(_), _) | Op::Derivative(_) | Op::Fused(_) => {}
                 Op::Prim(_, args) => lists.unite_all(args, &inst.results),
-                Op::Case(case) => case.branches.iter().for_each(|b| lists.unite_all(&b.results, &inst.results)),
+                Op::Case(case) => {
+                    case.branches.iter().for_each(|b| lists.unite_all(&b.results, &inst.results))
+                }
                 Op::While(repeat) => {
-                    for values in [&repeat.inits, &repeat.cond.params, &repeat.body.params, &repeat.body.results] {
+                    for values in [
+                        &repeat.inits,
+                        &repeat.cond.params,
+                        &repeat.body.params,
+                        &repeat.body.results,
+                    ] {
                         lists.unite_all(values, &inst.results);
                     }
                 }
@@ -101,13 +113,18 @@ impl<'a> Lists<'a> {
 
     /// Joins `list` with the entry that it flows to, which has the type `ty`.
     fn unite(&mut self, list: Value, entry: usize, ty: &Type) {
-        if self.program.ty(list).element().is_none() || ty.element().is_none() || self.fresh.contains_key(&list) {
+        if self.program.ty(list).element().is_none()
+            || ty.element().is_none()
+            || self.fresh.contains_key(&list)
+        {
             return;
         }
         let (ours, theirs) = (self.root(list.index()), self.root(entry));
         let root = ours.min(theirs);
         self.elements[root] = self.elements[ours].join(&self.elements[theirs]);
-        [ours, theirs, list.index(), entry].into_iter().for_each(|entry| self.parents[entry] = root);
+        [ours, theirs, list.index(), entry]
+            .into_iter()
+            .for_each(|entry| self.parents[entry] = root);
     }
 
     fn unite_all(&mut self, from: &[Value], to: &[Value]) {
@@ -117,7 +134,8 @@ impl<'a> Lists<'a> {
     }
 
     fn settled_at(&self, entry: usize, ty: &Type) -> Type {
-        ty.element().map_or(ty.clone(), |_| Type::list(self.elements[self.root(entry)].clone(), None))
+        ty.element()
+            .map_or(ty.clone(), |_| Type::list(self.elements[self.root(entry)].clone(), None))
     }
 
     pub fn settled(&self, value: Value) -> Type {
@@ -159,19 +177,34 @@ impl Body<'_, '_> {
     /// The partial shape `given`, unless the type of what is read says everything.
     fn element_shape(&mut self, given: Value, known: Option<&[usize]>) -> Result<Edge> {
         match known {
-            Some(dims) => Ok(self.constant(Tensor::vector(dims.iter().map(|&dim| dim as i32).collect()))),
+            Some(dims) => {
+                Ok(self.constant(Tensor::vector(dims.iter().map(|&dim| dim as i32).collect())))
+            }
             None => self.int32(given),
         }
     }
 
-    pub fn list_prim(&mut self, prim: &Prim, args: &[Value], results: &[Value]) -> Result<Vec<Edge>> {
+    pub fn list_prim(
+        &mut self,
+        prim: &Prim,
+        args: &[Value],
+        results: &[Value],
+    ) -> Result<Vec<Edge>> {
         let gives_list = prim.updates_in_place() || *prim == Prim::ListFromTensor;
         let ty = self.shared.lists.settled(if gives_list { results[0] } else { args[0] });
         let (element, attrs) = (ty.element().unwrap_or(&Type::Never), [element_dtype(&ty)]);
         if let Prim::ListFromTensor | Prim::ListStack(_) = prim {
-            ensure!(element.dtype().is_some(), Unimplemented, "cannot export a list of mixed dtypes");
+            ensure!(
+                element.dtype().is_some(),
+                Unimplemented,
+                "cannot export a list of mixed dtypes"
+            );
         }
-        let list = if *prim == Prim::ListFromTensor { self.edge(args[0]) } else { self.passed(args[0], &ty) }?;
+        let list = if *prim == Prim::ListFromTensor {
+            self.edge(args[0])
+        } else {
+            self.passed(args[0], &ty)
+        }?;
         let read = self.ty(results[results.len() - 1]);
         let known = read.fixed_dims().filter(|_| *element != Type::Any);
         let item = |body: &mut Self, edge: Edge| match Edge::slot(edge.port, element) {
@@ -190,9 +223,10 @@ impl Body<'_, '_> {
                 let row: Option<Vec<_>> = rows.and_then(|dims| dims.iter().copied().collect());
                 ("TensorListStack", vec![list, self.element_shape(args[1], row.as_deref())?])
             }
-            Prim::ListSet => {
-                ("TensorListSetItem", vec![list, self.int32(args[1])?, self.passed(args[2], element)?])
-            }
+            Prim::ListSet => (
+                "TensorListSetItem",
+                vec![list, self.int32(args[1])?, self.passed(args[2], element)?],
+            ),
             Prim::ListPush => ("TensorListPushBack", vec![list, self.passed(args[1], element)?]),
             Prim::ListResize => {
                 let len = self.int32(args[1])?;
@@ -203,7 +237,11 @@ impl Body<'_, '_> {
                 return Ok(vec![self.cast(len, DType::I64)?]);
             }
             Prim::ListElementShape => {
-                return Ok(vec![self.op("TensorListElementShape", &[list], &[("shape_type", DType::I64.into())])?]);
+                return Ok(vec![self.op(
+                    "TensorListElementShape",
+                    &[list],
+                    &[("shape_type", DType::I64.into())],
+                )?]);
             }
             Prim::ListGet(_) => {
                 let inputs = [list, self.int32(args[1])?, hint(self)?];

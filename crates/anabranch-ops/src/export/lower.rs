@@ -3,10 +3,10 @@
 //! Afterwards a slice has stride 1, a gather is strict, every update is a strict scatter along the
 //! first axis, running reductions are sums or products, and complex products transpose nothing.
 
+use anabranch_ir::Combine;
 use anabranch_ir::{
     Builder, Compare, Indexing, Inst, Op, Pass, Prim, Program, Rebuilder, Reduction, Value, rebuild,
 };
-use anabranch_ir::Combine;
 use anabranch_tensor::{DType, Dims, Result, Tensor};
 
 pub fn lower(program: &Program) -> Result<Program> {
@@ -27,18 +27,28 @@ impl<'p> Pass<'p> for Lower {
             Prim::UpdateSlice { axis, stride, combine } => {
                 let len = b.dim(args[1], axis)?;
                 let positions = positions(b, args[2], len, stride)?;
-                scatter(b, Indexing { axis, ..Indexing::default() }, combine, [args[0], positions, args[1]])?
+                scatter(
+                    b,
+                    Indexing { axis, ..Indexing::default() },
+                    combine,
+                    [args[0], positions, args[1]],
+                )?
             }
-            Prim::Scatter(indexing, combine) => scatter(b, indexing, combine, [args[0], args[1], args[2]])?,
+            Prim::Scatter(indexing, combine) => {
+                scatter(b, indexing, combine, [args[0], args[1], args[2]])?
+            }
             Prim::Gather(indexing @ Indexing { axis, lenient: true, .. }) => {
                 let (indices, size) = (b.cast(args[1], DType::I64)?, b.dim(args[0], axis)?);
                 let valid = in_range(b, indices, size)?;
                 let operands = [with_spare(b, args[0], axis)?, b.select(valid, indices, size)?];
                 b.prim(Prim::Gather(Indexing { lenient: false, ..indexing }), &operands)?
             }
-            Prim::Cumulative { op: op @ (Reduction::Max | Reduction::Min), axis, exclusive, reverse } => {
-                running(b, op, args[0], axis, exclusive, reverse)?
-            }
+            Prim::Cumulative {
+                op: op @ (Reduction::Max | Reduction::Min),
+                axis,
+                exclusive,
+                reverse,
+            } => running(b, op, args[0], axis, exclusive, reverse)?,
             Prim::MatMul { transpose_a, transpose_b } if b.dtype(args[0])?.is_complex() => {
                 let (x, y) = (swapped(b, args[0], transpose_a)?, swapped(b, args[1], transpose_b)?);
                 b.matmul(x, y, false, false)?
@@ -59,7 +69,8 @@ fn positions(b: &mut Builder, start: Value, len: Value, stride: isize) -> Result
 
 fn in_range(b: &mut Builder, indices: Value, size: Value) -> Result<Value> {
     let zero = b.int(0);
-    let (above, below) = (b.compare(Compare::Ge, indices, zero)?, b.compare(Compare::Lt, indices, size)?);
+    let (above, below) =
+        (b.compare(Compare::Ge, indices, zero)?, b.compare(Compare::Lt, indices, size)?);
     b.and(above, below)
 }
 
@@ -92,7 +103,12 @@ fn merged(b: &mut Builder, x: Value, count: usize) -> Result<Value> {
 }
 
 /// The indexed axes move next to the batch axes, and merge with them.
-fn scatter(b: &mut Builder, indexing: Indexing, combine: Combine, operands: [Value; 3]) -> Result<Value> {
+fn scatter(
+    b: &mut Builder,
+    indexing: Indexing,
+    combine: Combine,
+    operands: [Value; 3],
+) -> Result<Value> {
     let (Indexing { axis, batch_dims, lenient }, [x, indices, updates]) = (indexing, operands);
     let along_rows = Prim::Scatter(Indexing::default(), combine);
     if indexing == Indexing::default() {
@@ -105,7 +121,8 @@ fn scatter(b: &mut Builder, indexing: Indexing, combine: Combine, operands: [Val
         axes
     };
     let (x, updates) = (b.transpose(x, &moved(1))?, b.transpose(updates, &moved(picks))?);
-    let (mut table, updates) = (merged(b, x, batch_dims + 1)?, merged(b, updates, batch_dims + picks)?);
+    let (mut table, updates) =
+        (merged(b, x, batch_dims + 1)?, merged(b, updates, batch_dims + picks)?);
     let (rows, indices) = (b.dim(table, 0)?, b.cast(indices, DType::I64)?);
 
     let (zero, batches) = (b.int(0), product(b, &dims[..batch_dims])?);
@@ -129,7 +146,14 @@ fn scatter(b: &mut Builder, indexing: Indexing, combine: Combine, operands: [Val
 }
 
 /// Each trip combines every element with the one a doubling distance before it.
-fn running(b: &mut Builder, op: Reduction, x: Value, axis: usize, exclusive: bool, reverse: bool) -> Result<Value> {
+fn running(
+    b: &mut Builder,
+    op: Reduction,
+    x: Value,
+    axis: usize,
+    exclusive: bool,
+    reverse: bool,
+) -> Result<Value> {
     let (len, zero, one, dtype) = (b.dim(x, axis)?, b.int(0), b.int(1), b.dtype(x)?);
     let nothing = b.constant(Tensor::zeros(dtype, &[0])?);
     let identity = b.reduce(op, nothing, &[0])?;
@@ -137,7 +161,10 @@ fn running(b: &mut Builder, op: Reduction, x: Value, axis: usize, exclusive: boo
         let (mut dims, distance) = (b.all_dims(x)?, b.min(distance, len)?);
         dims[axis] = distance;
         let (shape, rest) = (b.shape_from(&dims)?, b.sub(len, distance)?);
-        let mut parts = [b.broadcast(identity, shape)?, b.slice(x, axis, if reverse { distance } else { zero }, rest)?];
+        let mut parts = [
+            b.broadcast(identity, shape)?,
+            b.slice(x, axis, if reverse { distance } else { zero }, rest)?,
+        ];
         parts.rotate_left(reverse.into());
         b.concat(&parts, axis)
     };
@@ -147,7 +174,8 @@ fn running(b: &mut Builder, op: Reduction, x: Value, axis: usize, exclusive: boo
             return b.emit(Prim::Compare(Compare::Lt), &[carries[0], len]);
         }
         let earlier = shifted(b, carries[1], carries[0])?;
-        let next = [b.add(carries[0], carries[0])?, b.binary(op.binary(dtype), carries[1], earlier)?];
+        let next =
+            [b.add(carries[0], carries[0])?, b.binary(op.binary(dtype), carries[1], earlier)?];
         Ok(next.into_iter().collect())
     })?;
     Ok(finals[1])

@@ -41,7 +41,8 @@ pub fn export(
     let (lists, functions) = (Lists::settle(program), FxHashMap::default());
     let mut exporter = Exporter { program, library, lists, functions };
     let function = Function { body: std::mem::take(graph), ..Function::default() };
-    let (mut body, main) = (Body::new(&mut exporter, function, format!("{scope}/")), program.main());
+    let (mut body, main) =
+        (Body::new(&mut exporter, function, format!("{scope}/")), program.main());
     for (&param, &(port, ty)) in main.body.params.iter().zip(args) {
         body.bind(param, Edge::plain(port, ty));
     }

@@ -13,8 +13,10 @@ impl Body<'_, '_> {
     pub fn prim(&mut self, prim: &Prim, args: &[Value], results: &[Value]) -> Result<Vec<Edge>> {
         use Prim::*;
         let (op, attrs, inputs) = match prim {
-            ListNew(_) | ListFromTensor | ListStack(_) | ListLen | ListElementShape | ListGet(_) | ListSet
-            | ListPush | ListPop(_) | ListResize => return self.list_prim(prim, args, results),
+            ListNew(_) | ListFromTensor | ListStack(_) | ListLen | ListElementShape
+            | ListGet(_) | ListSet | ListPush | ListPop(_) | ListResize => {
+                return self.list_prim(prim, args, results);
+            }
             Host(host) => return self.host(host, args),
             Refine(_) | Watch | StopGradient | ZerosLike | Accumulate | Read => {
                 return Ok(vec![self.on_any(prim, args, results[0])?]);
@@ -69,7 +71,9 @@ impl Body<'_, '_> {
                 return self.op(&unary(*op, dtype), &inputs, &attrs);
             }
             Prim::Binary(op) => {
-                attrs.extend((*op == Binary::Complex).then(|| ("Tout", data_type(self.ty(result)).into())));
+                attrs.extend(
+                    (*op == Binary::Complex).then(|| ("Tout", data_type(self.ty(result)).into())),
+                );
                 binary(*op, dtype)
             }
             Prim::Compare(op) => {
@@ -91,7 +95,8 @@ impl Body<'_, '_> {
                 "Reshape"
             }
             Prim::Iota(to) => {
-                let (zero, one) = (self.constant(Tensor::scalar(0i64)), self.constant(Tensor::scalar(1i64)));
+                let (zero, one) =
+                    (self.constant(Tensor::scalar(0i64)), self.constant(Tensor::scalar(1i64)));
                 let len = self.cast(x, DType::I64)?;
                 let range = self.op("Range", &[zero, len, one], &[])?;
                 return self.cast(range, *to);
@@ -105,7 +110,8 @@ impl Body<'_, '_> {
                 "ConcatV2"
             }
             Prim::Pad { low, high } => {
-                let pairs = low.iter().zip(high).flat_map(|(&low, &high)| [low as i64, high as i64]);
+                let pairs =
+                    low.iter().zip(high).flat_map(|(&low, &high)| [low as i64, high as i64]);
                 inputs.insert(1, self.constant(Tensor::new(&[low.len(), 2], pairs.collect())?));
                 "PadV2"
             }
@@ -125,7 +131,10 @@ impl Body<'_, '_> {
             }
             Prim::Scatter(_, combine) => return self.scatter(*combine, [x, inputs[1], inputs[2]]),
             Prim::NonZero => {
-                inputs = vec![self.op("Where", &inputs, &[])?, self.constant(Tensor::vector(vec![-1i64]))];
+                inputs = vec![
+                    self.op("Where", &inputs, &[])?,
+                    self.constant(Tensor::vector(vec![-1i64])),
+                ];
                 "Reshape"
             }
             Prim::Reduce { op, axes } => {
@@ -134,7 +143,8 @@ impl Body<'_, '_> {
             }
             Prim::ArgReduce { op, axis, dtype } => {
                 inputs.push(self.axis(*axis));
-                let position = self.op(if *op == Reduction::Max { "ArgMax" } else { "ArgMin" }, &inputs, &[])?;
+                let position =
+                    self.op(if *op == Reduction::Max { "ArgMax" } else { "ArgMin" }, &inputs, &[])?;
                 return self.cast(position, *dtype);
             }
             Prim::Cumulative { op, axis, exclusive, reverse } => {
@@ -194,7 +204,13 @@ impl Body<'_, '_> {
 
     /// `inputs[1]` is the filter, or its shape in `BackpropFilter`. A filter that takes one channel
     /// at a time makes a depthwise convolution, since Conv2D's gradients have no groups on a CPU.
-    fn conv(&mut self, spec: &ConvSpec, part: &str, [image, filter]: [Value; 2], mut inputs: Vec<Edge>) -> Result<Edge> {
+    fn conv(
+        &mut self,
+        spec: &ConvSpec,
+        part: &str,
+        [image, filter]: [Value; 2],
+        mut inputs: Vec<Edge>,
+    ) -> Result<Edge> {
         let four = |[height, width]: [usize; 2]| Attr::list([1, height, width, 1]);
         let mut attrs = vec![("strides", four(spec.strides)), ("dilations", four(spec.dilations))];
         match spec.padding {
@@ -202,15 +218,24 @@ impl Body<'_, '_> {
             Padding::Explicit([[0, 0], [0, 0]]) => attrs.push(("padding", "VALID".into())),
             Padding::Explicit([[top, bottom], [left, right]]) => {
                 attrs.push(("padding", "EXPLICIT".into()));
-                attrs.push(("explicit_paddings", Attr::list([0, 0, top, bottom, left, right, 0, 0])));
+                attrs.push((
+                    "explicit_paddings",
+                    Attr::list([0, 0, top, bottom, left, right, 0, 0]),
+                ));
             }
         }
-        let (channels, dims) = (self.ty(image).shape().and_then(|shape| shape.dim(3)), self.ty(filter).fixed_dims());
+        let (channels, dims) =
+            (self.ty(image).shape().and_then(|shape| shape.dim(3)), self.ty(filter).fixed_dims());
         let is_square = spec.dilations == [1, 1] && spec.strides[0] == spec.strides[1];
-        let (Some(channels @ 2..), Some(&[height, width, 1, outputs]), true) = (channels, dims.as_deref(), is_square) else {
+        let (Some(channels @ 2..), Some(&[height, width, 1, outputs]), true) =
+            (channels, dims.as_deref(), is_square)
+        else {
             return self.op(&format!("Conv2D{part}"), &inputs, &attrs);
         };
-        let (op, shape) = (format!("DepthwiseConv2dNative{part}"), self.ints(&[height, width, channels, outputs / channels]));
+        let (op, shape) = (
+            format!("DepthwiseConv2dNative{part}"),
+            self.ints(&[height, width, channels, outputs / channels]),
+        );
         if part != "BackpropFilter" {
             inputs[1] = self.op("Reshape", &[inputs[1], shape], &[])?;
             return self.op(&op, &inputs, &attrs);
@@ -223,16 +248,28 @@ impl Body<'_, '_> {
     /// The node that a host op came from.
     fn host(&mut self, host: &Host, args: &[Value]) -> Result<Vec<Edge>> {
         let deferred = host.downcast::<Deferred>();
-        let Some(old) = host.downcast::<KernelOp>().map(KernelOp::node).or(deferred.and_then(Deferred::node)) else {
-            let advice = if deferred.is_some() { ": its derivative needs the ranks of its inputs" } else { "" };
+        let Some(old) =
+            host.downcast::<KernelOp>().map(KernelOp::node).or(deferred.and_then(Deferred::node))
+        else {
+            let advice = if deferred.is_some() {
+                ": its derivative needs the ranks of its inputs"
+            } else {
+                ""
+            };
             bail!(Unimplemented, "cannot export {}{advice}", host.name())
         };
         let mut node = Node { attrs: old.attrs.clone(), ..Node::new("", &old.op, []) };
         node.attrs.remove("_class");
         let signature = self.shared.library.signature(&node.op);
-        let signature = signature.ok_or_else(|| err!(Unimplemented, "cannot export {}", node.op))?;
+        let signature =
+            signature.ok_or_else(|| err!(Unimplemented, "cannot export {}", node.op))?;
         let types: Vec<DataType> = signature.input_types(&node.attrs)?;
-        ensure!(!types.iter().any(|ty| ty.is_ref()), Unimplemented, "cannot export {} on a reference", node.op);
+        ensure!(
+            !types.iter().any(|ty| ty.is_ref()),
+            Unimplemented,
+            "cannot export {} on a reference",
+            node.op
+        );
         // A resource without a shared name goes by its node's name, which is about to change.
         if old.get::<&[u8]>("shared_name") == Ok(b"") && node.op == "VarHandleOp" {
             node.attrs.set("shared_name", &*old.name);

@@ -13,8 +13,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::Span;
 use super::expr::Hole;
 use super::partials::partial;
-use super::path::{Path, pick};
+use super::path::Path;
 use super::zeros::{fit_seed, is_differentiable, row_shape, sum, zeros_like};
+use crate::regions::pick;
 
 pub fn expand<'p>(r: &mut Rebuilder<'p>, b: &mut Builder, span: &Span<'p>) -> Result<Values> {
     let Derivative { of, wrt, seeds, checkpoints, .. } = span.derivative;

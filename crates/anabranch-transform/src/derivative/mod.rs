@@ -18,6 +18,7 @@ use anabranch_ir::{
 use anabranch_tensor::{Result, ensure, err};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::regions::InstId;
 use crate::tidy;
 
 /// The same program without derivatives, and without the markers that only they look at: `Watch`,
@@ -67,7 +68,7 @@ fn writes_variable(program: &Program) -> impl Fn(&Inst) -> bool {
 }
 
 /// The instructions that pass `test`, hold one that does, or call a function that holds one.
-fn reaching(program: &Program, test: impl Fn(&Inst) -> bool) -> FxHashSet<*const Inst> {
+fn reaching(program: &Program, test: impl Fn(&Inst) -> bool) -> FxHashSet<InstId> {
     #[derive(Clone, Copy)]
     enum Owner<'p> {
         Inst(&'p Inst),
@@ -80,7 +81,7 @@ fn reaching(program: &Program, test: impl Fn(&Inst) -> bool) -> FxHashSet<*const
         let mut regions = vec![(&function.body, Owner::Function(id))];
         while let Some((region, owner)) = regions.pop() {
             for inst in &region.insts {
-                owners.insert(std::ptr::from_ref(inst), owner);
+                owners.insert(InstId::of(inst), owner);
                 regions.extend(inst.op.regions().map(|region| (region, Owner::Inst(inst))));
                 if let Op::Call(callee, _) = inst.op {
                     calls[callee.index()].push(inst);
@@ -91,8 +92,8 @@ fn reaching(program: &Program, test: impl Fn(&Inst) -> bool) -> FxHashSet<*const
     }
     let mut found = FxHashSet::default();
     while let Some(inst) = pending.pop() {
-        if found.insert(std::ptr::from_ref(inst)) {
-            match owners[&std::ptr::from_ref(inst)] {
+        if found.insert(InstId::of(inst)) {
+            match owners[&InstId::of(inst)] {
                 Owner::Inst(owner) => pending.push(owner),
                 Owner::Function(id) => pending.append(&mut calls[id.index()]),
             }
@@ -112,8 +113,8 @@ struct Span<'p> {
 }
 
 struct Round {
-    holders: FxHashSet<*const Inst>,
-    writers: FxHashSet<*const Inst>,
+    holders: FxHashSet<InstId>,
+    writers: FxHashSet<InstId>,
     expanded: bool,
 }
 
@@ -135,7 +136,7 @@ impl Round {
                 let start = derivative.wrt.iter().map(|x| watches[x]).min().unwrap_or(position);
                 ready.extend((start >= clear_from).then_some((start, position)));
             }
-            if self.holders.contains(&std::ptr::from_ref(inst)) {
+            if self.holders.contains(&InstId::of(inst)) {
                 clear_from = position + 1;
             }
         }
@@ -150,7 +151,7 @@ impl<'p> Pass<'p> for Round {
             region.insts[done..start].iter().try_for_each(|inst| r.inst(self, b, inst))?;
             let (insts, inst) = (&region.insts[start..end], &region.insts[end]);
             let Op::Derivative(derivative) = &inst.op else { unreachable!("a span ends with one") };
-            let writes = insts.iter().any(|inst| self.writers.contains(&std::ptr::from_ref(inst)));
+            let writes = insts.iter().any(|inst| self.writers.contains(&InstId::of(inst)));
             let span = Span { insts, inst, derivative, reads_repeat: !writes };
             self.expanded = true;
             let results = match derivative.mode {

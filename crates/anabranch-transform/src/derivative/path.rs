@@ -3,13 +3,14 @@
 //! This is reachability in one graph of the span and the functions that it calls, so it takes
 //! linear time however loops nest. A function has one path, the union over its calls.
 
-use anabranch_ir::{FunctionId, Inst, Op, Prim, Program, Region, Value, Values};
+use anabranch_ir::{FunctionId, Inst, Op, Prim, Program, Region, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::Span;
 use super::partials::partial;
 use super::zeros::is_differentiable;
+use crate::regions::positions;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Node {
@@ -82,7 +83,7 @@ impl Path {
 
     /// The positions of the values that are on the path.
     pub fn positions(&self, values: &[Value]) -> Vec<usize> {
-        (0..values.len()).filter(|&i| self.has(values[i])).collect()
+        positions(values, |value| self.has(value))
     }
 
     /// The positions of the results of a function that are on the path.
@@ -94,11 +95,6 @@ impl Path {
     pub fn root(&self, value: Value) -> Value {
         self.roots.get(&value).copied().unwrap_or(value)
     }
-}
-
-/// The elements of `values` at `positions`.
-pub fn pick(values: &[Value], positions: &[usize]) -> Values {
-    positions.iter().map(|&i| values[i]).collect()
 }
 
 struct Graph<'p> {

@@ -3,10 +3,12 @@
 mod hoist;
 mod merge;
 mod project;
+mod sums;
 
 pub use hoist::hoist;
 pub use merge::merge_products;
 pub use project::project;
+pub use sums::batch_sums;
 
 use anabranch_ir::{Builder, Inst, Op, Prim, Program, Rebuilder, Region, Value};
 use anabranch_tensor::Result;

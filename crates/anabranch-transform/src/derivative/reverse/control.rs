@@ -3,14 +3,14 @@
 use anabranch_ir::{
     Builder, Case, CustomGradient, FunctionId, Inst, Op, Region, Type, Value, Values, While,
 };
-use anabranch_tensor::{DType, Result, bail};
+use anabranch_tensor::{Result, bail};
 use rustc_hash::FxHashSet;
 
 use super::plan::{Layout, Plan};
 use super::record::read_tape;
 use super::{Sweep, stand_in, stand_ins};
 use crate::derivative::expr::of;
-use crate::derivative::path::pick;
+use crate::regions::pick;
 
 /// The values whose cotangents a backward loop carries.
 pub struct Carried {
@@ -44,6 +44,7 @@ impl<'p> Sweep<'_, 'p> {
     fn forget(&mut self, xs: &[Value]) {
         for &x in xs {
             self.cotangents.remove(&self.path.root(x));
+            self.pieces.remove(&self.path.root(x));
         }
     }
 
@@ -126,9 +127,9 @@ impl<'p> Sweep<'_, 'p> {
         residuals: &[Value],
     ) -> Result<()> {
         for counter in &layout.counters {
-            let (start, step) = (self.r.value(b, counter.start)?, self.r.value(b, counter.step)?);
-            let dtype: DType = b.dtype(start)?;
-            self.r.bind(&[counter.carry], &[(of(trip).cast(dtype) * step + start).build(b)?]);
+            let (start, step) = (self.r.value(b, counter.start)?, b.int(counter.step));
+            let value = ((of(trip) * step).cast(b.dtype(start)?) + start).build(b)?;
+            self.r.bind(&[counter.carry], &[value]);
         }
         self.restore(b, layout, residuals)
     }

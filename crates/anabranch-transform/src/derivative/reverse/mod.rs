@@ -13,6 +13,7 @@
 mod checkpoint;
 mod control;
 mod lists;
+mod pieces;
 mod plan;
 mod record;
 mod rules;
@@ -81,6 +82,7 @@ struct Sweep<'a, 'p> {
     demand: Demand,
     /// By [root](Path::root).
     cotangents: FxHashMap<Value, Value>,
+    pieces: FxHashMap<Value, Vec<pieces::Piece>>,
     /// The needs that are not plain values, which `r` holds.
     noted: FxHashMap<Need, Value>,
     residuals: FxHashMap<Value, Values>,
@@ -103,6 +105,7 @@ impl<'a, 'p> Sweep<'a, 'p> {
             plan,
             demand: Demand::default(),
             cotangents: FxHashMap::default(),
+            pieces: FxHashMap::default(),
             noted: FxHashMap::default(),
             residuals: FxHashMap::default(),
             recorders: FxHashMap::default(),
@@ -125,7 +128,7 @@ impl<'a, 'p> Sweep<'a, 'p> {
 
     fn backward(&mut self, b: &mut Builder, insts: &'p [Inst]) -> Result<()> {
         for inst in insts.iter().rev() {
-            let fed = |&x: &Value| self.path.root(x) == x && self.cotangents.contains_key(&x);
+            let fed = |x| self.cotangents.contains_key(x) || self.pieces.contains_key(x);
             if inst.results.iter().any(fed) {
                 b.set_origin(inst.origin.clone());
                 self.pull_back(b, inst).map_err(|error| inst.origin.blame(error))?;
@@ -186,7 +189,12 @@ impl<'a, 'p> Sweep<'a, 'p> {
         stand_in(b, ty)
     }
 
-    fn cotangent(&self, b: &mut Builder, x: Value) -> Result<Option<Value>> {
+    fn cotangent(&mut self, b: &mut Builder, x: Value) -> Result<Option<Value>> {
+        self.settle(b, self.path.root(x))?;
+        self.without_pieces(b, x)
+    }
+
+    fn without_pieces(&self, b: &mut Builder, x: Value) -> Result<Option<Value>> {
         let found = self.cotangents.get(&self.path.root(x)).filter(|_| self.path.has(x));
         found.map(|&cotangent| b.refine(cotangent, &self.old.ty(x).tangent())).transpose()
     }
@@ -207,6 +215,11 @@ impl<'a, 'p> Sweep<'a, 'p> {
 
     /// Replaces the cotangent of `x`.
     fn set(&mut self, b: &mut Builder, x: Value, cotangent: Value) -> Result<()> {
+        self.pieces.remove(&self.path.root(x));
+        self.store(b, x, cotangent)
+    }
+
+    fn store(&mut self, b: &mut Builder, x: Value, cotangent: Value) -> Result<()> {
         if self.path.has(x) {
             let cotangent = b.refine(cotangent, &self.old.ty(x).tangent())?;
             self.cotangents.insert(self.path.root(x), cotangent);
@@ -220,8 +233,8 @@ impl<'a, 'p> Sweep<'a, 'p> {
 
     /// Adds to the cotangent of `x`, if it is on the path.
     fn add(&mut self, b: &mut Builder, x: Value, term: Value) -> Result<()> {
-        let total = self.cotangent(b, x)?.map_or(Ok(term), |so_far| sum(b, so_far, term))?;
-        self.set(b, x, total)
+        let total = self.without_pieces(b, x)?.map_or(Ok(term), |so_far| sum(b, so_far, term))?;
+        self.store(b, x, total)
     }
 
     fn add_all(&mut self, b: &mut Builder, xs: &[Value], terms: &[Value]) -> Result<()> {

@@ -7,7 +7,8 @@
 use std::ops::Range;
 
 use anabranch_ir::{
-    Binary, Effects, FunctionId, Inst, Op, Prim, Program, Region, Type, Unary, Value, While, deeper,
+    Binary, Effects, FunctionId, Induction, Inst, Op, Prim, Program, Region, Type, Unary, Value,
+    While, deeper,
 };
 use anabranch_tensor::{DType, Shape};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -59,7 +60,7 @@ pub enum Slot {
 pub struct Counter {
     pub carry: Value,
     pub start: Value,
-    pub step: Value,
+    pub step: i64,
 }
 
 /// A branch or a loop.
@@ -328,12 +329,12 @@ impl<'p> Planner<'_, 'p> {
             );
         }
         let mut layout = self.region(body, level);
-        let steps: FxHashMap<_, _> = body.insts.iter().filter_map(|inst| self.step(inst)).collect();
-        for ((&carry, next), &start) in body.params.iter().zip(&body.results).zip(&repeat.inits) {
-            match steps.get(next) {
-                Some(&(from, step)) if from == carry && self.needs_value(carry) => {
-                    layout.counters.push(Counter { carry, start, step });
-                    self.need_value(start);
+        let mut inductions = repeat.inductions(&self.old.values).into_iter().peekable();
+        for (position, &carry) in body.params.iter().enumerate() {
+            match inductions.next_if(|induction| induction.carry == position) {
+                Some(Induction { init, step, .. }) if self.needs_value(carry) => {
+                    layout.counters.push(Counter { carry, start: init, step });
+                    self.need_value(init);
                 }
                 _ => self.save(&mut layout, carry, Some(self.old.ty(carry).clone())),
             }
@@ -362,14 +363,6 @@ impl<'p> Planner<'_, 'p> {
             Some(construct) => construct.types.clone(),
             None => self.nested(inst, 0).map(|(types, _)| types).unwrap_or_default(),
         }
-    }
-
-    /// If `inst` adds a constant to an integer scalar: its result, with the two operands.
-    fn step(&self, inst: &Inst) -> Option<(Value, (Value, Value))> {
-        let Op::Prim(Prim::Binary(Binary::Add), args) = &inst.op else { return None };
-        let is_step = self.old.values.constant_int(args[1]).is_some();
-        let is_scalar = self.old.ty(inst.results[0]).rank() == Some(0);
-        (is_step && is_scalar).then_some((inst.results[0], (args[0], args[1])))
     }
 
     fn function(&mut self, id: FunctionId, recursive: bool) {

@@ -45,10 +45,16 @@ impl Sweep<'_, '_> {
                 })
             }
             Prim::Pad { low, .. } => self.pad(b, prim, args, low, t),
+            &Prim::Slice { axis, stride: 1 } => self.add_slice(b, x, axis, args[1], t),
             &Prim::Slice { axis, stride } => {
-                let (so_far, start) = (self.cotangent_or_zeros(b, x)?, self.value(b, args[1])?);
-                let add = Prim::UpdateSlice { axis, stride, combine: Combine::Add };
-                b.prim(add, &[so_far, t, start]).and_then(|total| self.set(b, x, total))
+                let start = self.value(b, args[1])?;
+                self.add_in_place(b, x, (axis, stride), start, t)
+            }
+            &Prim::Gather(Indexing { axis, lenient: false, .. })
+                if self.old.constant(args[1]).is_some_and(|index| index.rank() == 0) =>
+            {
+                let t = b.expand_dims(t, &[axis])?;
+                self.add_slice(b, x, axis, args[1], t)
             }
             Prim::Gather(indexing) => {
                 let (so_far, indices) = (self.cotangent_or_zeros(b, x)?, self.value(b, args[1])?);

@@ -204,3 +204,24 @@ fn an_op_without_a_derivative_is_named() {
     assert_eq!(error.code(), Code::NotFound);
     assert_eq!(error.to_string(), "node 'draw': Draw has no derivative");
 }
+
+#[test]
+fn batching_a_weights_gradient_keeps_its_value() {
+    let text = "func main(%n: int64[], %x: float64[50,32], %w: float64[32,32]) {
+          %k, %y = while(0, %x) |%i, %a| { %go = lt(%i, %n) yield %go } |%i, %a| {
+            %m = matmul(%a, %w) %b = sin(%m) %j = add(%i, 1) yield %j, %b
+          }
+          yield %y
+        }";
+    let plain = expanded(&super::derived(&parse(text).unwrap(), Mode::Reverse, None));
+    let batched = anabranch_transform::optimize(&plain).unwrap();
+    assert!(batched.to_string().contains("float64[250,32]"), "{batched}");
+    let shapes =
+        [[50, 32], [32, 32], [50, 32]].map(|dims| Tensor::zeros(DType::F64, &dims).unwrap());
+    let data = super::direction(&mut fastrand::Rng::with_seed(1), &shapes);
+    for trips in [0i64, 5, 7] {
+        let args = [&[Tensor::scalar(trips)], &data[..]].concat();
+        let [a, b] = [&plain, &batched].map(|program| super::flat(&results(program, &args)));
+        assert!(a.iter().zip(&b).all(|(a, b)| (a - b).norm() < 1e-9), "{trips} trips");
+    }
+}

@@ -79,6 +79,16 @@ fn updates_with_repeated_indices() {
 }
 
 #[test]
+fn slices_that_fill_overlap_or_leave_gaps() {
+    for (params, second) in
+        [("[4]", 2), ("[4]", 1), ("[5]", 3), ("[4,?]", 2), ("[6,?]", 3), ("[4]", 0)]
+    {
+        let slices = format!("%p = slice<axis=0>(%a, 0, 2) %q = slice<axis=0>(%a, {second}, 2)");
+        check_op(&format!("%a: float64{params}"), &format!("{slices} %y = div(%p, %q)"));
+    }
+}
+
+#[test]
 fn ties_and_zeros_follow_tensorflow() {
     assert_eq!(gradient("float64(1)", "%y = max(%x, float64(1))"), [1.0]);
     assert_eq!(gradient("float64(1)", "%y = max(float64(1), %x)"), [0.0]);
