@@ -9,6 +9,7 @@ mod calls;
 pub(crate) mod control;
 pub(crate) mod gradient;
 mod plan;
+mod schedule;
 mod trace;
 pub(crate) mod variables;
 
@@ -19,7 +20,7 @@ use anabranch_graph::{Function, Library, Node};
 use anabranch_ir::{Program, Type};
 use anabranch_tensor::{Result, err};
 
-pub(crate) use plan::lateness;
+pub(crate) use schedule::lateness;
 pub use variables::{Binding, Guard};
 
 use self::plan::{Plan, Planner};

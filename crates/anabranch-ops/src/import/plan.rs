@@ -4,17 +4,17 @@
 //! A function goes in with the results that are wanted of it. A [`Plan`] comes out, with one for
 //! each function that it reaches. Every effect that TensorFlow would keep is kept.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use anabranch_graph::{Attrs, DataType, FuncRef, Function, Graph, Library, Node, NodeId, Port};
+use anabranch_graph::{Attrs, FuncRef, Function, Library, Node, NodeId, Port};
 use anabranch_ir::deeper;
-use anabranch_tensor::{Result, err};
+use anabranch_tensor::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::callees::{Structure, callees, structure};
+use super::schedule::schedule;
 use super::variables::only_reads;
 use crate::is_supported;
 
@@ -135,7 +135,7 @@ impl<'a> Planner<'a> {
             (demands[control.index()].reached, demands[control.index()].kept) = (true, true);
         }
         let (mut steps, mut watched) = (vec![], FxHashSet::default());
-        for node_id in self.schedule(graph)?.into_iter().rev() {
+        for node_id in schedule(graph, self.library)?.into_iter().rev() {
             let (node, demand) = (&graph[node_id], demands[node_id.index()].clone());
             if node.op == "_Arg" || !(demand.reached || (!lowered && self.has_effect(node))) {
                 continue;
@@ -237,37 +237,6 @@ impl<'a> Planner<'a> {
         stateful && !only_reads(&node.op)
     }
 
-    /// A topological order in which each node waits for all that are less [late](lateness).
-    fn schedule(&self, graph: &Graph) -> Result<Vec<NodeId>> {
-        let order = graph.topological_order()?;
-        let late: Vec<_> = graph.nodes().iter().map(|node| lateness(node, self.library)).collect();
-        if late.iter().all(|&lateness| lateness == 0) {
-            return Ok(order);
-        }
-        let mut followers = vec![SmallVec::<[usize; 2]>::new(); graph.len()];
-        let mut waiting = vec![0usize; graph.len()];
-        for (position, &id) in order.iter().enumerate() {
-            for predecessor in graph[id].predecessors() {
-                followers[predecessor.index()].push(position);
-                waiting[position] += 1;
-            }
-        }
-        let entry = |position: usize| Reverse((late[order[position].index()], position));
-        let mut ready: BinaryHeap<_> =
-            (0..order.len()).filter(|&p| waiting[p] == 0).map(entry).collect();
-        let mut schedule = Vec::with_capacity(order.len());
-        while let Some(Reverse((_, position))) = ready.pop() {
-            schedule.push(order[position]);
-            for &follower in &followers[order[position].index()] {
-                waiting[follower] -= 1;
-                ready.extend((waiting[follower] == 0).then(|| entry(follower)));
-            }
-        }
-        (schedule.len() == order.len())
-            .then_some(schedule)
-            .ok_or_else(|| err!("the graph has a cycle"))
-    }
-
     fn forwards(&self, function: &Function, steps: &[Step]) -> Vec<Option<usize>> {
         let mut copies: FxHashMap<Port, usize> =
             function.args.iter().enumerate().map(|(i, arg)| (arg.out(0), i)).collect();
@@ -298,18 +267,6 @@ impl<'a> Planner<'a> {
         }
         function.results.iter().map(|port| copies.get(port).copied()).collect()
     }
-}
-
-/// Among nodes that nothing orders, one that may change a variable goes after those that only read,
-/// which then see the old value, as they nearly always do in TensorFlow. One that may wait for a
-/// queue goes last.
-pub(crate) fn lateness(node: &Node, library: &Library) -> u8 {
-    let types = library.signature(&node.op).map(|op| op.input_types(&node.attrs));
-    let is_handle = |ty: &DataType| ty.is_ref() || *ty == DataType::RESOURCE;
-    let takes_handle =
-        types.is_some_and(|types| types.is_ok_and(|types| types.iter().any(is_handle)));
-    let may_write = takes_handle && !only_reads(&node.op) && !node.is_dataflow();
-    u8::from(may_write) + u8::from(node.op.starts_with("QueueDequeue"))
 }
 
 pub(super) fn is_lowered(node: &Node) -> bool {
