@@ -26,9 +26,13 @@ pub(crate) fn lateness(node: &Node, library: &Library) -> u8 {
 
 /// Whether the op gives its first input with a part changed.
 fn updates(op: &str) -> bool {
-    let on_list = |verb| matches!(verb, "SetItem" | "PushBack" | "PopBack" | "Resize" | "ScatterIntoExistingList");
+    let on_list = |verb| {
+        matches!(verb, "SetItem" | "PushBack" | "PopBack" | "Resize" | "ScatterIntoExistingList")
+    };
     op.strip_prefix("TensorList").is_some_and(on_list)
-        || ["TensorScatter", "TensorStridedSlice", "Inplace"].iter().any(|family| op.starts_with(family))
+        || ["TensorScatter", "TensorStridedSlice", "Inplace"]
+            .iter()
+            .any(|family| op.starts_with(family))
 }
 
 /// The uses of a tensor that some node updates. Positions are in the topological order.
@@ -42,7 +46,9 @@ struct Uses {
 pub(super) fn schedule(graph: &Graph, library: &Library) -> Result<Vec<NodeId>> {
     let order = graph.topological_order()?;
     let late: Vec<_> = order.iter().map(|&id| lateness(&graph[id], library)).collect();
-    if late.iter().all(|&lateness| lateness == 0) && !graph.nodes().iter().any(|node| updates(&node.op)) {
+    if late.iter().all(|&lateness| lateness == 0)
+        && !graph.nodes().iter().any(|node| updates(&node.op))
+    {
         return Ok(order);
     }
     let mut followers = vec![SmallVec::<[usize; 2]>::new(); graph.len()];
@@ -62,12 +68,15 @@ pub(super) fn schedule(graph: &Graph, library: &Library) -> Result<Vec<NodeId>> 
     }
     let original = |port: &Port| *copies.get(&port.node).unwrap_or(port);
     let entry = |position: usize, is_held: bool| Reverse((late[position], is_held, position));
-    let mut ready: BinaryHeap<_> = (0..order.len()).filter(|&p| waiting[p] == 0).map(|p| entry(p, false)).collect();
+    let mut ready: BinaryHeap<_> =
+        (0..order.len()).filter(|&p| waiting[p] == 0).map(|p| entry(p, false)).collect();
     let (mut schedule, mut done) = (Vec::with_capacity(order.len()), vec![false; order.len()]);
     while let Some(Reverse((_, was_held, position))) = ready.pop() {
         let (id, node) = (order[position], &graph[order[position]]);
         let updated = node.inputs.first().filter(|_| updates(&node.op) && !was_held);
-        let shared = updated.and_then(|port| uses.get_mut(&original(port))).filter(|uses| uses.unscheduled > 1);
+        let shared = updated
+            .and_then(|port| uses.get_mut(&original(port)))
+            .filter(|uses| uses.unscheduled > 1);
         if done[position] {
             continue;
         } else if let Some(uses) = shared {
@@ -100,7 +109,8 @@ mod tests {
     #[test]
     fn an_update_waits_for_the_other_readers_unless_they_need_it() {
         let mut graph = Graph::default();
-        let mut add = |name, op, inputs: &[Port]| graph.add_unique(Node::new(name, op, inputs)).out(0);
+        let mut add =
+            |name, op, inputs: &[Port]| graph.add_unique(Node::new(name, op, inputs)).out(0);
         let list = add("list", "Source", &[]);
         let copy = add("copy", "Identity", &[list]);
         let set = add("set", "TensorListSetItem", &[list]);
