@@ -26,7 +26,9 @@ def squares(rows):
 
 def loop_in_branch_in_loop(x, n):
     def step(i, v):
-        return tf.cond(is_even(i), lambda: repeat(i + 1, lambda _, u: tf.sin(u * x), v), lambda: v * x)
+        return tf.cond(
+            is_even(i), lambda: repeat(i + 1, lambda _, u: tf.sin(u * x), v), lambda: v * x
+        )
 
     return repeat(n, step, x)
 

@@ -1,7 +1,5 @@
 //! Rewrites a whole module into the functional form that stock TensorFlow runs.
 
-use std::collections::BTreeMap;
-
 use anabranch_tensor::{Result, err};
 use rustc_hash::FxHashSet;
 
@@ -9,8 +7,8 @@ use crate::aliases::expose_aliases;
 use crate::callees::{Callees, reached_functions};
 use crate::frames::Frames;
 use crate::prune::prune;
-use crate::structure::{self, Client, Pins, Request};
-use crate::{Function, Graph, Library, Module, NodeId, split_tensor_name};
+use crate::structure::{self, Client, Pins, Place, Request};
+use crate::{DataType, Function, Graph, Library, Module, NodeId, split_tensor_name};
 
 /// Replaces Switch, Merge and their kin by If, While and Case, arrays and stacks by lists, and
 /// reference variables that control flow touches by resource variables.
@@ -60,7 +58,7 @@ fn keeping(graph: &Graph, names: &[String]) -> Result<(Graph, Request)> {
 }
 
 fn keeping_outside(graph: &Graph, library: &Library) -> Result<(Graph, Request)> {
-    // Anything may be fed, except a node that only relays a predicate to its Switches.
+    // Any predicate may be fed, except at a node that only relays it to its Switches.
     let mut feedable: FxHashSet<NodeId> =
         graph.ids().filter(|&id| !matches!(&*graph[id].op, "Identity" | "LogicalNot")).collect();
     for node in graph.nodes() {
@@ -68,10 +66,19 @@ fn keeping_outside(graph: &Graph, library: &Library) -> Result<(Graph, Request)>
             if node.is_switch() { &node.inputs[..node.inputs.len().min(1)] } else { &node.inputs };
         feedable.extend(data.iter().map(|port| port.node));
     }
+    // Sizes and indices are taken at their word, or no array would have a list's plain form.
+    let has_cases = graph.nodes().iter().any(|node| node.op == "_SwitchN");
+    feedable.retain(|id| has_cases || graph.port_type(id.out(0), library) == Some(DataType::BOOL));
     let request = Request { feedable, ..Request::new(Client::TensorFlow) };
-    let outside = structure::outside_control_flow(graph, library, &request)?;
-    let pins: BTreeMap<_, _> =
-        graph.ids().filter(|id| outside[id.index()]).map(|id| (id, vec![])).collect();
+    let mut pins = Pins::new();
+    for ((id, node), place) in graph.iter().zip(structure::places(graph, library, &request)?) {
+        let count = || library.signature(&node.op).and_then(|op| op.output_count(&node.attrs).ok());
+        match place {
+            Place::Outside => pins.insert(id, vec![]),
+            Place::Merged => pins.insert(id, (0..count().unwrap_or(1)).collect()),
+            Place::Inside => None,
+        };
+    }
     let feedable = request.feedable.into_iter().filter(|id| pins.contains_key(id)).collect();
     Ok(pruned_request(graph, pins, feedable))
 }

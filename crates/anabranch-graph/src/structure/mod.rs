@@ -63,17 +63,21 @@ pub(crate) fn is_needed(body: &Graph) -> bool {
     body.nodes().iter().any(|node| is_rewritten(&node.op))
 }
 
-/// Marks the nodes that are in no branch and no loop.
-pub(crate) fn outside_control_flow(
-    graph: &Graph,
-    library: &Library,
-    request: &Request,
-) -> Result<Vec<bool>> {
+/// Where a node is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Place {
+    /// In no branch and no loop.
+    Outside,
+    /// After a Merge that may have no live input.
+    Merged,
+    Inside,
+}
+
+pub(crate) fn places(graph: &Graph, library: &Library, request: &Request) -> Result<Vec<Place>> {
     if !is_needed(graph) {
-        return Ok(vec![true; graph.len()]);
+        return Ok(vec![Place::Outside; graph.len()]);
     }
-    let outside = Recovery::run(graph, &[], library, request).map(|recovery| recovery.outside());
-    outside.map_err(Error::from)
+    Ok(Recovery::run(graph, &[], library, request)?.places())
 }
 
 /// The function in functional form. Its branches and loop bodies are added to `library`.

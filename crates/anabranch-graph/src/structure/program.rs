@@ -4,7 +4,7 @@
 use std::ops::{Index, IndexMut};
 
 use anabranch_tensor::{Result, Tensor, err};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::scopes::{ScopeId, Scopes, Selector};
 use crate::{DataType, Function, Library, Node, NodeId, Port};
@@ -99,6 +99,8 @@ pub(super) struct Program<'a> {
     pub control_results: Vec<NodeId>,
     /// Nodes at the top level that keep their names.
     pub pins: Vec<NodeId>,
+    /// Nodes that may be fed, so whose values are not what the graph says.
+    pub feedable: FxHashSet<NodeId>,
 }
 
 impl<'a> Program<'a> {
@@ -115,6 +117,7 @@ impl<'a> Program<'a> {
             results: vec![],
             control_results: vec![],
             pins: vec![],
+            feedable: FxHashSet::default(),
         }
     }
 
@@ -277,10 +280,27 @@ impl<'a> Program<'a> {
         self.type_of(port).is_ok_and(DataType::is_ref)
     }
 
+    /// The value that a chain of Identities starts from.
+    pub fn source(&self, port: Port) -> Port {
+        let input = |port: &Port| {
+            let node = &self[port.node].node;
+            node.inputs.first().copied().filter(|&input| {
+                node.op == "Identity" && !self.is_ref(input) && !self.feedable.contains(&port.node)
+            })
+        };
+        std::iter::successors(Some(port), input).last().unwrap_or(port)
+    }
+
+    /// The value of an `int32` Const, or of a copy of one.
+    pub fn integer(&self, port: Port) -> Option<i32> {
+        self.constant(self.source(port))?.item().ok()
+    }
+
     /// The value of a small Const.
     pub fn constant(&self, port: Port) -> Option<Tensor> {
         const SMALL: usize = 1 << 16;
-        let node = Some(&self[port.node].node).filter(|node| node.op == "Const")?;
+        let node = Some(&self[port.node].node)
+            .filter(|node| node.op == "Const" && !self.feedable.contains(&port.node))?;
         let value: &crate::TensorAttr = node.get("value").ok()?;
         (value.shape().element_count()? <= SMALL).then(|| value.to_tensor().ok())?
     }

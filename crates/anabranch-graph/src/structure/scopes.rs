@@ -134,6 +134,10 @@ impl Scopes {
         Some((child, self.get(child).test?))
     }
 
+    pub fn test(&self, scope: ScopeId) -> Option<Test> {
+        self.get(scope).test
+    }
+
     pub fn depth(&self, scope: ScopeId) -> usize {
         self.get(scope).depth
     }

@@ -6,7 +6,7 @@ use anabranch_tensor::{Result, Shape, err};
 use rustc_hash::FxHashMap;
 
 use super::program::typed;
-use super::{Request, outside_control_flow};
+use super::{Place, Request, places};
 use crate::aliases::is_variable;
 use crate::{Attr, DataType, Function, Graph, Library, Node, NodeId, Port, op_signature};
 
@@ -20,7 +20,7 @@ pub(super) fn convert(
     if !source.nodes().iter().any(is_variable) {
         return Ok(None);
     }
-    let marked = crossing(source, library, &outside_control_flow(source, library, request)?);
+    let marked = crossing(source, library, &places(source, library, request)?);
     if !marked.contains(&true) {
         return Ok(None);
     }
@@ -61,7 +61,7 @@ fn takes_refs(node: &Node, library: &Library) -> Vec<bool> {
 }
 
 /// Marks the variables that control flow touches, and the ops that take them by reference.
-fn crossing(graph: &Graph, library: &Library, outside: &[bool]) -> Vec<bool> {
+fn crossing(graph: &Graph, library: &Library, places: &[Place]) -> Vec<bool> {
     let (mut neighbours, mut seeds) = (vec![vec![]; graph.len()], vec![]);
     for (id, node) in graph.iter() {
         for (&port, by_ref) in node.inputs.iter().zip(takes_refs(node, library)) {
@@ -72,7 +72,7 @@ fn crossing(graph: &Graph, library: &Library, outside: &[bool]) -> Vec<bool> {
                 neighbours[id.index()].push(port.node);
                 neighbours[port.node.index()].push(id);
             }
-            if !outside[id.index()] || node.is_merge() {
+            if places[id.index()] != Place::Outside || node.is_merge() {
                 seeds.push(port.node);
             }
         }

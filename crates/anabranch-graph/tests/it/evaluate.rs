@@ -152,6 +152,7 @@ impl<'a> Run<'a> {
             "AddV2" => vec![(inputs[0] + inputs[1]) % 7],
             "Sub" => vec![inputs[0] - inputs[1]],
             "Less" => vec![(inputs[0] < inputs[1]).into()],
+            "Equal" => vec![(inputs[0] == inputs[1]).into()],
             "LogicalNot" => vec![1 - inputs[0]],
             "Record" => {
                 // A rotated loop has a second copy of its test, with a suffix on each name.

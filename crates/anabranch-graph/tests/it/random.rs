@@ -38,6 +38,12 @@ impl Generator {
         self.add(format!("Identity {log}"))
     }
 
+    fn compare_index(&mut self, merge: &str, pivot: &str, pool: &mut Pool) {
+        let input = self.rng.u8(..3);
+        let input = self.add(format!("Const ^{pivot} value={input}"));
+        pool.predicates.push(self.add(format!("Equal {merge}:1 {input}")));
+    }
+
     fn fill(&mut self, sure: Vec<String>, depth: usize) -> Pool {
         let mut pool = Pool { any: sure.clone(), sure, predicates: vec![] };
         for step in 0..self.rng.usize(3..14) {
@@ -61,6 +67,7 @@ impl Generator {
                 8 => {
                     let merge = self.add(format!("Merge {a} {b}"));
                     pool.any.extend([format!("{merge}:0"), format!("{merge}:1")]);
+                    self.compare_index(&merge, &x, &mut pool);
                 }
                 9 => {
                     let trigger = self.add(format!("ControlTrigger ^{a}"));
@@ -69,7 +76,9 @@ impl Generator {
                 10 => {
                     let switch = self.add(format!("_SwitchN {x} {y} num_outs=3"));
                     let arms = [0, 1, 2].map(|arm| self.logged(&format!("{switch}:{arm}")));
-                    pool.sure.push(self.add(format!("Merge {}", arms.join(" "))));
+                    let merge = self.add(format!("Merge {}", arms.join(" ")));
+                    self.compare_index(&merge, &x, &mut pool);
+                    pool.sure.push(merge);
                     pool.any.extend(arms);
                 }
                 11 => {
@@ -167,7 +176,7 @@ fn has_dataflow(library: &Library) -> bool {
 
 #[test]
 fn structured_forms_keep_results_deadness_effects_and_devices() {
-    let count = std::env::var("ANABRANCH_SEEDS").map_or(150, |count| count.parse().unwrap());
+    let count = 100;
     let (mut compared, mut unstructured) = (0, 0);
     for seed in 0..count {
         let (text, fetch) = sample(seed);

@@ -1,7 +1,7 @@
 //! The shapes that functionalization gives, and what it refuses.
 
 use anabranch_graph::{AttrDef, FuncRef, Library, Module, Node, Prepared, functionalize, prepare};
-use anabranch_tensor::{Code, Result};
+use anabranch_tensor::{Code, Result, Tensor};
 
 use crate::evaluate::{Trace, call, evaluate};
 use crate::text::{function, module, try_module};
@@ -77,6 +77,34 @@ fn a_constant_predicate_is_folded_unless_it_may_be_fed() {
 }
 
 #[test]
+fn a_switch_on_a_value_index_is_a_switch_on_its_predicate() {
+    let gradient = "
+        zero = Const value=0
+        first = Equal c/merge:1 zero
+        s = Switch y first
+        other = Switch x p
+        z = Merge s:1 other:1";
+    let Prepared { library, .. } =
+        prepared(&module(&[COND, gradient].concat()), &["x", "p"], "z").unwrap();
+    assert_eq!(count(&Module { library, ..Module::default() }, "_DeadTensor"), 0);
+}
+
+#[test]
+fn a_name_after_a_merge_that_may_be_dead_survives() {
+    let text = "x = Placeholder\n p = Placeholder dtype=bool\n q = Placeholder dtype=bool
+        a = Switch x p\n b = Switch x q\n either = Merge a:1 b:1\n y = AddV2 either either";
+    let Module { graph, library, .. } = functionalize(&module(text), None).unwrap();
+    for (q, has_failed) in [(1, false), (0, true)] {
+        let given =
+            [("x", 2), ("p", 0), ("q", q)].map(|(name, value)| (graph.find(name).unwrap(), value));
+        let mut trace = Trace::default();
+        let values =
+            evaluate(&graph, &library, &given, &[graph.find_port("y").unwrap()], &mut trace);
+        assert_eq!((trace.has_failed, values == [Some(4)]), (has_failed, !has_failed));
+    }
+}
+
+#[test]
 fn a_loop_keeps_its_parallel_iterations_and_an_invented_op() {
     let source = module(&LOOP.replace("BODY", "l/effect = Invented l/i flavour=plum"));
     let functional = keeping(&source, &["y"]).unwrap();
@@ -131,6 +159,24 @@ fn a_stack_becomes_a_loop_variable_with_its_bound() {
 }
 
 #[test]
+fn a_counted_loop_bounds_its_stack() {
+    let body = "unbounded = Const value=-1\n stack = StackV2 unbounded\n limit = Const value=7
+        l/limit = Enter limit frame_name=l is_constant=true
+        l/stack = Enter stack T=resource frame_name=l is_constant=true
+        l/effect = StackPushV2 l/stack l/i
+        z = StackPopV2 stack ^y";
+    let text = LOOP.replace("BODY", body).replace("Placeholder", "Const value=2");
+    let source = module(&text.replace("l/zero l/merge", "l/merge l/limit").replace("Sub", "AddV2"));
+    let bound = |names: &[&str]| {
+        let Module { graph, .. } = keeping(&source, names).unwrap();
+        let list = graph.nodes().iter().find(|node| node.op == "EmptyTensorList").unwrap();
+        graph[list.inputs[1].node].get::<Tensor>("value").unwrap().item::<i32>().unwrap()
+    };
+    assert_eq!(bound(&["z"]), 5);
+    assert_eq!(bound(&["z", "limit:0"]), -1, "a kept constant may be fed");
+}
+
+#[test]
 fn an_array_whose_handle_escapes_is_kept_for_a_run_and_refused_for_a_file() {
     let body = "array = TensorArrayV3 x
         l/array = Enter array T=resource frame_name=l is_constant=true
@@ -180,7 +226,7 @@ fn a_function_called_with_two_attr_values_gives_two_instances() {
         try_module("x = Placeholder\n a = outer x\n b = outer x\n c = outer x", library).unwrap();
     for (name, limit) in [("a", 2), ("b", 4), ("c", 2)] {
         let id = source.graph.find(name).unwrap();
-        source.graph[id].attrs.set("limit", anabranch_tensor::Tensor::scalar(limit));
+        source.graph[id].attrs.set("limit", Tensor::scalar(limit));
     }
     let functional = functionalize(&source, None).unwrap();
     assert_eq!((count(&functional, "If"), count(&functional, "Switch")), (2, 0));

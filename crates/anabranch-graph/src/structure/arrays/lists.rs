@@ -33,7 +33,12 @@ impl<'p, 'l> Writer<'p, 'l> {
         let node = self.program[self.op].node.clone();
         self.controls = node.controls.clone();
         let list = match (access, node.inputs.first().copied()) {
-            (Access::NewStack, bound) => self.empty(element_type(site), &Shape::UNKNOWN, bound),
+            (Access::NewStack, size) => {
+                let size =
+                    size.filter(|&size| self.program.integer(size).is_none_or(|size| size >= 0));
+                let bound = size.or_else(|| Some(self.constant(Tensor::scalar(site.most_pushes?))));
+                self.empty(element_type(site), &Shape::UNKNOWN, bound)
+            }
             (_, size) => {
                 let inputs =
                     [self.shape(&site.element_shape), size.ok_or_else(|| err!("it has no size"))?];
@@ -251,7 +256,7 @@ impl<'p, 'l> Writer<'p, 'l> {
 
     /// `n`, if the indices are `0..n`.
     fn counts_up_to(&self, indices: Port) -> Option<Count> {
-        let indices = self.source(indices);
+        let indices = self.program.source(indices);
         if let Some(values) = self.program.constant(indices) {
             let values = values.to_i64s().ok().filter(|_| values.rank() == 1)?;
             let len = values.len() as i64;
@@ -264,26 +269,13 @@ impl<'p, 'l> Writer<'p, 'l> {
     }
 
     fn count(&self, port: Port) -> Count {
-        let port = self.source(port);
-        let value = self.program.constant(port).and_then(|value| value.item::<i32>().ok());
-        value.map_or(Count::Of(port), |value| Count::Known(value.into()))
-    }
-
-    /// The value that a chain of Identities starts from.
-    fn source(&self, port: Port) -> Port {
-        let input = |port: &Port| {
-            let node = &self.program[port.node].node;
-            node.inputs
-                .first()
-                .copied()
-                .filter(|&input| node.op == "Identity" && !self.program.is_ref(input))
-        };
-        std::iter::successors(Some(port), input).last().unwrap_or(port)
+        let known = self.program.integer(port).map(|value| Count::Known(value.into()));
+        known.unwrap_or(Count::Of(self.program.source(port)))
     }
 
     /// Lets indices that are no longer read go.
     fn release(&mut self, indices: Option<Port>) {
-        if let Some(indices) = indices.map(|indices| self.source(indices)) {
+        if let Some(indices) = indices.map(|indices| self.program.source(indices)) {
             self.program[indices.node].need = Need::IfUsed;
         }
     }

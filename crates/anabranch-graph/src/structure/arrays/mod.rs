@@ -2,6 +2,7 @@
 //! passes each array's list from op to op in the scheduled order and through branches and loops,
 //! and `lists` translates each op. Flows stay as plain floats, and handles become integers.
 
+mod bound;
 mod lists;
 mod sites;
 mod thread;

@@ -4,7 +4,7 @@
 use anabranch_tensor::{Error, Result, Shape, err};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Access;
+use super::{Access, bound};
 use crate::structure::program::{Kind, Program, RegionId};
 use crate::structure::{Client, Request};
 use crate::{DataType, NodeId, Port};
@@ -28,6 +28,8 @@ pub(super) struct Site {
     pub is_input: bool,
     /// The region in which one array lives.
     pub home: RegionId,
+    /// For a stack, a bound that TensorFlow should be told.
+    pub most_pushes: Option<i32>,
     /// For a stack of handles, their site.
     pub holds: Option<usize>,
 }
@@ -149,6 +151,7 @@ impl Sites {
             size: None,
             is_input: false,
             home,
+            most_pushes: None,
             holds: None,
         });
         self.links.extend(parent.map(|parent| (site, parent)));
@@ -290,6 +293,8 @@ impl Sites {
         }
         let site = &mut self.sites[index];
         (site.home, site.element_shape, site.size, site.is_input) = (home, shape, size, is_input);
+        site.most_pushes =
+            bound::most_pushes(program, site).filter(|_| client == Client::TensorFlow);
     }
 
     fn refuse(&mut self, program: &Program, site: usize, at: NodeId, why: &str) {

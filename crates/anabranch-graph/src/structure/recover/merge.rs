@@ -3,7 +3,7 @@
 
 use anabranch_tensor::{Result, Tensor};
 
-use super::{Edges, Image, Outcome, Recovery, Value};
+use super::{Edges, Image, Outcome, Outputs, Recovery, Value};
 use crate::structure::descend;
 use crate::structure::program::{Kind, typed, undefined};
 use crate::structure::scopes::{Liveness, ScopeId, Selector};
@@ -19,9 +19,9 @@ pub(super) enum Decision {
 }
 
 impl Decision {
-    fn leaves(&self, found: &mut Vec<Option<usize>>) {
+    fn leaves(&self, found: &mut Vec<(Option<usize>, ScopeId)>) {
         match self {
-            Self::Leaf(input, _) => found.push(*input),
+            Self::Leaf(input, scope) => found.push((*input, *scope)),
             Self::Split(_, _, arms) => arms.iter().for_each(|arm| arm.leaves(found)),
         }
     }
@@ -53,7 +53,9 @@ impl Recovery<'_, '_> {
         let decision = self.decide(id, base, &values)?;
         let mut leaves = vec![];
         decision.leaves(&mut leaves);
-        let live = if leaves.contains(&None) {
+        let winners: Vec<_> =
+            leaves.iter().filter_map(|&(input, scope)| Some((input?, scope))).collect();
+        let live = if winners.len() < leaves.len() {
             self.union(node, base, &values, &decision)?
         } else {
             Some(base)
@@ -68,7 +70,7 @@ impl Recovery<'_, '_> {
         });
         // A Merge is not dead for having a dead control input. Inputs that lose must still run.
         let mut controls = self.waits(node);
-        leaves.iter().flatten().for_each(|&input| values[input] = None);
+        winners.iter().for_each(|&(input, _)| values[input] = None);
         controls.extend(values.iter().flatten().map(|value| value.port.node));
         let is_pinned = self.request.pins.get(&id).is_some_and(|outputs| outputs.contains(&1));
         if !self.index_is_used[id.index()] && !is_pinned {
@@ -88,9 +90,10 @@ impl Recovery<'_, '_> {
         let both = Node::new(&node.name, "IdentityN", [port, index])
             .with("T", Attr::list([ty.base(), DataType::I32]));
         let mut image = self.add(Node { controls, device: node.device.clone(), ..both }, scope);
+        self.winners.insert(image.waits[0].out(1), winners);
         if ty.is_ref() {
             let outputs = [port, image.waits[0].out(1)].map(|port| Some(Value { port, scope }));
-            image.outputs = super::Outputs::Each(outputs.into());
+            image.outputs = Outputs::Each(outputs.into());
         }
         Ok(Some(image))
     }

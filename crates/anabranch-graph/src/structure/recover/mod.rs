@@ -9,11 +9,11 @@ mod merge;
 mod switch;
 
 use anabranch_tensor::{Error, Result, ensure, err};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Request;
 use super::program::{Kind, Program, typed};
 use super::scopes::{Liveness, ScopeId};
+use super::{Place, Request};
 use crate::frames::{FrameId, Frames};
 use crate::{DataType, Graph, Library, Node, NodeId, Port, order};
 
@@ -86,6 +86,8 @@ pub(super) struct Recovery<'a, 'l> {
     /// Whether each node's second output is used.
     index_is_used: Vec<bool>,
     origins: FxHashMap<Port, switch::Origin>,
+    /// For each value_index, the values that it takes and the scope of each.
+    winners: FxHashMap<Port, Vec<(usize, ScopeId)>>,
     /// The scope in which one or more of some scopes hold.
     unions: FxHashMap<Vec<ScopeId>, Liveness>,
 }
@@ -111,6 +113,7 @@ impl<'a, 'l> Recovery<'a, 'l> {
             differentiated: FxHashMap::default(),
             index_is_used: vec![false; graph.len()],
             origins: FxHashMap::default(),
+            winners: FxHashMap::default(),
             unions: FxHashMap::default(),
         };
         recovery.survey(results)?;
@@ -137,14 +140,25 @@ impl<'a, 'l> Recovery<'a, 'l> {
         Ok(())
     }
 
-    /// Marks the nodes that are in no branch and no loop.
-    pub fn outside(&self) -> Vec<bool> {
-        let is_outside = |(id, node): (NodeId, &Node)| {
-            self.images[id.index()].as_ref().is_some_and(|image| image.scope == ScopeId::ROOT)
-                && self.frames.of_outputs(id) == FrameId::ROOT
-                && !node.is_switch()
+    /// Where each node is.
+    pub fn places(&self) -> Vec<Place> {
+        let scopes = &self.program.scopes;
+        let unions: FxHashSet<_> =
+            self.unions.values().flatten().filter_map(|&scope| scopes.test(scope)).collect();
+        let place = |(id, node): (NodeId, &Node)| match &self.images[id.index()] {
+            _ if node.is_switch() || self.frames.of_outputs(id) != FrameId::ROOT => Place::Inside,
+            Some(Image { scope: ScopeId::ROOT, .. }) => Place::Outside,
+            Some(image)
+                if scopes
+                    .tests_below(ScopeId::ROOT, image.scope)
+                    .iter()
+                    .all(|test| unions.contains(test)) =>
+            {
+                Place::Merged
+            }
+            _ => Place::Inside,
         };
-        self.graph.iter().map(is_outside).collect()
+        self.graph.iter().map(place).collect()
     }
 
     fn translate_all(&mut self, steps: &[NodeId]) -> Outcome {

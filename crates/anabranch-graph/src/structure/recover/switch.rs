@@ -16,7 +16,6 @@ pub(super) struct Origin {
     is_negated: bool,
     /// Whether a node on the way has control inputs, which a Switch must still wait for.
     has_waited: bool,
-    may_be_fed: bool,
 }
 
 impl Recovery<'_, '_> {
@@ -31,7 +30,9 @@ impl Recovery<'_, '_> {
         }
         let selector = Selector { value: origin.port, arms, is_index };
         let known = self.known_arm(origin, arms);
+        let winners = self.compared_winners(origin.port);
         if origin.has_waited
+            || winners.is_some()
             || (known.is_some() && !self.program[origin.port.node].node.controls.is_empty())
         {
             edges.controls.push(predicate.node);
@@ -45,13 +46,30 @@ impl Recovery<'_, '_> {
         let mut outputs = Vec::with_capacity(arms);
         for output in 0..arms {
             let arm = output ^ usize::from(origin.is_negated);
-            let live = match known {
-                Some(known) => (known == arm).then_some(scope),
-                None => self.program.scopes.and_test(scope, (selector, arm))?,
+            let live = match (known, winners.as_ref().map(|winners| &winners[arm][..])) {
+                (Some(known), _) => (known == arm).then_some(scope),
+                (_, Some(&[])) => None,
+                (_, Some(&[winner])) => self.program.scopes.and(Some(scope), Some(winner))?,
+                _ => self.program.scopes.and_test(scope, (selector, arm))?,
             };
             outputs.push(live.map(|scope| Value { port: image.port(), scope }));
         }
         Ok(Image { outputs: Outputs::Each(outputs), ..image })
+    }
+
+    /// If a predicate compares a Merge's value_index with a constant, as the gradient of a Merge
+    /// does: the scopes in which it is false, and those in which it is true.
+    fn compared_winners(&self, predicate: Port) -> Option<[Vec<ScopeId>; 2]> {
+        let node = &self.program[predicate.node].node;
+        let ("Equal", &[index, other]) = (&*node.op, &node.inputs[..]) else { return None };
+        let winners = self.winners.get(&self.origin(index).port)?;
+        let other =
+            self.program.constant(other).filter(|value| value.rank() == 0)?.item::<i32>().ok()?;
+        let mut sides = [vec![], vec![]];
+        winners
+            .iter()
+            .for_each(|&(input, scope)| sides[usize::from(input as i32 == other)].push(scope));
+        Some(sides)
     }
 
     /// A variable may change between two Switches on it, so each takes its own copy.
@@ -63,13 +81,12 @@ impl Recovery<'_, '_> {
     }
 
     fn origin(&self, port: Port) -> Origin {
-        let itself = Origin { port, is_negated: false, has_waited: false, may_be_fed: false };
+        let itself = Origin { port, is_negated: false, has_waited: false };
         self.origins.get(&port).copied().unwrap_or(itself)
     }
 
     fn known_arm(&self, origin: Origin, arms: usize) -> Option<usize> {
-        let value =
-            self.program.constant(origin.port).filter(|v| v.rank() == 0 && !origin.may_be_fed)?;
+        let value = self.program.constant(origin.port).filter(|v| v.rank() == 0)?;
         let index = value.item::<bool>().map(i32::from).or_else(|_| value.item::<i32>()).ok()?;
         Some(usize::try_from(index).map_or(arms - 1, |index| index.min(arms - 1)))
     }
@@ -83,12 +100,9 @@ impl Recovery<'_, '_> {
             && self.request.feedable.contains(&id)
             && node.name == self.graph[id].name
         {
-            self.origins.insert(
-                port,
-                Origin { port, is_negated: false, has_waited: false, may_be_fed: true },
-            );
+            self.program.feedable.insert(image);
         } else if let ("Identity" | "LogicalNot", &[input]) = (&*node.op, &node.inputs[..])
-            && !self.origins.contains_key(&port)
+            && !self.program.feedable.contains(&image)
             && matches!(self.program.type_of(input), Ok(DataType::BOOL | DataType::I32))
         {
             let mut origin = self.origin(input);
