@@ -1,7 +1,7 @@
 //! Gives every node a region and a place in it. The nodes under one predicate may need several
 //! branches: a gradient's come after nodes that use the forward branch's results.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::descend;
 use super::program::{Kind, Program, RegionId};
@@ -40,7 +40,9 @@ impl Scheduler<'_, '_> {
             (None, _) => None,
         };
         let selectors: Vec<_> = members.iter().map(selector).collect();
-        for step in Level::new(program, members, &selectors).steps() {
+        let steps =
+            runs(&selectors).unwrap_or_else(|| Level::new(program, members, &selectors).steps());
+        for step in steps {
             let nodes: Vec<_> = step.iter().map(|&index| members[index]).collect();
             let id = descend(|| match selectors[step[0]] {
                 Some(selector) => self.branch(scope, region, selector, &nodes),
@@ -101,6 +103,16 @@ impl Scheduler<'_, '_> {
         }
         branch
     }
+}
+
+/// The steps, if each predicate's members already come in one run.
+fn runs(selectors: &[Option<Selector>]) -> Option<Vec<Vec<usize>>> {
+    let (mut seen, mut start) = (FxHashSet::default(), 0);
+    let step = |run: &[Option<Selector>]| {
+        start += run.len();
+        (run[0].is_none() || seen.insert(run[0])).then(|| (start - run.len()..start).collect())
+    };
+    selectors.chunk_by(|a, b| a.is_some() && a == b).map(step).collect()
 }
 
 /// The members of one region, by position, with the edges between them.

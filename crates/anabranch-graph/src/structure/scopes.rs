@@ -26,8 +26,8 @@ pub(super) struct Selector {
 pub(super) type Test = (Selector, usize);
 
 pub(super) struct Scope {
-    parent: ScopeId,
-    depth: usize,
+    /// From the root down to the scope itself.
+    path: Vec<ScopeId>,
     /// The nearest scope, this one included, that is the root or a loop's test or body.
     frame: ScopeId,
     test: Option<Test>,
@@ -50,7 +50,7 @@ impl Selector {
 
 impl Scopes {
     pub fn new() -> Self {
-        let root = Scope { parent: ScopeId::ROOT, depth: 0, frame: ScopeId::ROOT, test: None };
+        let root = Scope { path: vec![ScopeId::ROOT], frame: ScopeId::ROOT, test: None };
         Self { scopes: vec![root], children: FxHashMap::default() }
     }
 
@@ -112,25 +112,20 @@ impl Scopes {
     }
 
     /// The deepest scope on the paths to both.
-    pub fn common(&self, mut a: ScopeId, mut b: ScopeId) -> ScopeId {
-        while a != b {
-            let deeper = if self.depth(a) > self.depth(b) { &mut a } else { &mut b };
-            *deeper = self.get(*deeper).parent;
-        }
-        a
+    pub fn common(&self, a: ScopeId, b: ScopeId) -> ScopeId {
+        let (a, b) = (&self.get(a).path, &self.get(b).path);
+        a[a.partition_point(|&id| b.get(self.depth(id)) == Some(&id)) - 1]
     }
 
     /// The tests on the path from `ancestor` down to `scope`.
     pub fn tests_below(&self, ancestor: ScopeId, scope: ScopeId) -> Vec<Test> {
-        let below = self.ancestors(scope).take_while(|&id| id != ancestor);
-        let mut tests: Vec<_> = below.filter_map(|id| self.get(id).test).collect();
-        tests.reverse();
-        tests
+        let below = &self.get(scope).path[self.depth(ancestor) + 1..];
+        below.iter().filter_map(|&id| self.test(id)).collect()
     }
 
     /// The child of `ancestor` on the path down to `scope`, with its test.
     pub fn step_toward(&self, ancestor: ScopeId, scope: ScopeId) -> Option<(ScopeId, Test)> {
-        let child = self.ancestors(scope).take_while(|&id| id != ancestor).last()?;
+        let child = *self.get(scope).path.get(self.depth(ancestor) + 1)?;
         Some((child, self.get(child).test?))
     }
 
@@ -139,7 +134,7 @@ impl Scopes {
     }
 
     pub fn depth(&self, scope: ScopeId) -> usize {
-        self.get(scope).depth
+        self.get(scope).path.len() - 1
     }
 
     pub fn frame(&self, scope: ScopeId) -> ScopeId {
@@ -148,7 +143,7 @@ impl Scopes {
 
     /// The scope itself, and so on up to the root.
     pub fn ancestors(&self, scope: ScopeId) -> impl Iterator<Item = ScopeId> {
-        std::iter::successors(Some(scope), |&id| (id != ScopeId::ROOT).then(|| self.get(id).parent))
+        self.get(scope).path.iter().rev().copied()
     }
 
     fn get(&self, scope: ScopeId) -> &Scope {
@@ -163,7 +158,7 @@ impl Scopes {
             "branches and loops are nested over {MAX_DEPTH} deep"
         );
         let frame = if test.is_some() { self.frame(parent) } else { id };
-        self.scopes.push(Scope { parent, depth, frame, test });
+        self.scopes.push(Scope { path: [&self.get(parent).path[..], &[id]].concat(), frame, test });
         Ok(id)
     }
 }
