@@ -1,7 +1,7 @@
 //! Dtype-blind access to the elements of tensors, which keeps kernels from being generic.
 
 use anabranch_ir::{Env, Prim};
-use anabranch_tensor::{Bytes, DType, Result, Tensor, bail, ensure, memory};
+use anabranch_tensor::{Bytes, DType, Result, Shape, Tensor, bail, ensure, memory};
 
 /// The bytes of each element.
 pub(crate) fn cells(tensor: &Tensor) -> Result<Vec<&[u8]>> {
@@ -106,4 +106,37 @@ pub(crate) fn split_ranges(splits: &Tensor, len: usize) -> Result<Vec<std::ops::
         && splits.last().unwrap_or(&0) == &(len as i64);
     ensure!(spans && splits.is_sorted(), "row splits must rise from 0 to {len}");
     Ok(splits.windows(2).map(|pair| pair[0] as usize..pair[1] as usize).collect())
+}
+
+/// The row splits of rows of these lengths.
+pub(crate) fn row_splits(dtype: DType, lengths: &[usize]) -> Result<Tensor> {
+    let mut splits = vec![0];
+    lengths.iter().for_each(|len| splits.push(splits[splits.len() - 1] + len));
+    integers(dtype, &[splits.len()], &splits)
+}
+
+/// The indices and dense shape of a sparse tensor. Each level gives, for every entry of the level
+/// before, how many entries it holds; the first level has one number, for the whole.
+pub(crate) fn sparse_layout(levels: &[Vec<usize>]) -> Result<[Tensor; 2]> {
+    let (mut indices, mut count) = (Vec::<usize>::new(), 1);
+    for (depth, lengths) in levels.iter().enumerate() {
+        let mut deeper = vec![];
+        for (parent, &len) in lengths.iter().enumerate() {
+            (0..len).for_each(|at| {
+                deeper.extend(indices[parent * depth..][..depth].iter().chain([&at]))
+            });
+        }
+        (indices, count) = (deeper, lengths.iter().sum());
+    }
+    let dims: Vec<_> =
+        levels.iter().map(|lengths| lengths.iter().copied().max().unwrap_or(0)).collect();
+    Ok([
+        integers(DType::I64, &[count, dims.len()], &indices)?,
+        integers(DType::I64, &[dims.len()], &dims)?,
+    ])
+}
+
+/// What is known of the three outputs that make a sparse tensor.
+pub(crate) fn sparse_shapes(rank: usize) -> [Shape; 3] {
+    [Shape::from_iter([None, Some(rank)]), Shape::of_rank(1), Shape::fixed(&[rank])]
 }

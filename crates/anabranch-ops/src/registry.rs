@@ -70,4 +70,24 @@ mod tests {
         let twice: Vec<_> = supported_ops().filter(|(_, name)| !seen.insert(*name)).collect();
         assert_eq!(twice, []);
     }
+
+    /// Rewrites the table if `ANABRANCH_BLESS` is set.
+    #[test]
+    fn the_manual_lists_every_op() {
+        const HEAD: &str = "| Family | Ops |\n|---|---|\n";
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/ops.md");
+        let page = std::fs::read_to_string(path).unwrap().replace('\r', "");
+        let row = |(family, ops): &(&str, &[Op])| {
+            let mut names: Vec<_> = ops.iter().map(|op| format!("`{}`", op.name)).collect();
+            names.sort();
+            format!("| {family} | {} |\n", names.join(" "))
+        };
+        let rows: String = FAMILIES.iter().map(row).collect();
+        let current = [page.split(HEAD).next().unwrap(), HEAD, &rows].concat();
+        if std::env::var_os("ANABRANCH_BLESS").is_some() {
+            std::fs::write(path, current).unwrap();
+        } else {
+            assert!(page == current, "docs/ops.md is stale: run this with ANABRANCH_BLESS=1");
+        }
+    }
 }

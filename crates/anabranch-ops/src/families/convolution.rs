@@ -12,9 +12,7 @@ use crate::registry::Op;
 pub(super) const OPS: &[Op] = &[
     single("Conv2D", |s| convolve(s.input(0), s.input(1).expect_rank(4))),
     single("Conv2DBackpropInput", |s| image_grad(s.input(0), s.input(1))),
-    single("Conv2DBackpropInputV2", |s| image_grad(s.input(0).shape(), s.input(1))),
     single("Conv2DBackpropFilter", |s| filter_grad(s, s.input(1))),
-    single("Conv2DBackpropFilterV2", |s| filter_grad(s, s.input(1).shape())),
     single("DepthwiseConv2dNative", |s| depthwise(s.input(0), s.input(1))),
     single("DepthwiseConv2dNativeBackpropInput", |s| image_grad(s.input(0), grouped(s.input(1))?)),
     single("DepthwiseConv2dNativeBackpropFilter", |s| {

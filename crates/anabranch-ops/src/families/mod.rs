@@ -6,13 +6,17 @@ mod audio;
 pub(crate) mod basic;
 mod blocks;
 mod checkpoints;
+mod color;
+mod columns;
 mod convolution;
+mod ctc;
 mod diagonal;
 mod example;
 mod fourier;
 mod fused;
 mod indexing;
 mod joining;
+mod linalg;
 pub(crate) mod lists;
 mod math;
 mod matmul;
@@ -20,6 +24,7 @@ mod normalization;
 mod optimizers;
 mod pattern;
 mod pooling;
+mod quantization;
 mod queues;
 mod ragged;
 mod random;
@@ -31,10 +36,12 @@ mod shape;
 mod slicing;
 mod sorting;
 mod sparse;
+mod special;
 mod strings;
 mod suppression;
 mod table;
 mod text;
+mod unicode;
 pub(crate) mod variables;
 pub(crate) mod variants;
 mod window;
@@ -81,4 +88,11 @@ pub(crate) const FAMILIES: &[(&str, &[Op])] = &[
     ("Printing and parsing", text::OPS),
     ("Examples", example::OPS),
     ("Lookup tables", table::OPS),
+    ("Special functions", special::OPS),
+    ("Linear algebra", linalg::OPS),
+    ("Sequence labelling", ctc::OPS),
+    ("Colour", color::OPS),
+    ("Fake quantisation", quantization::OPS),
+    ("Unicode", unicode::OPS),
+    ("CSV and feature crosses", columns::OPS),
 ];

@@ -33,10 +33,6 @@ pub(super) const OPS: &[Op] = &[
         let positions = argmax.index() + skipped_images(x)?;
         Ok(x.zeros_like().flatten().scatter(positions, dy, Combine::Add).reshape_as(x.shape()))
     }),
-    single("MaxPoolGradGradWithArgmax", |s| {
-        let [x, values, argmax] = s.inputs();
-        Ok(values.flatten().gather(0, argmax.index() + skipped_images(x)?))
-    }),
     single("AvgPool", average_pool),
     single("AvgPoolGrad", |s| average_pool_grad(s, 4)),
     single("AvgPool3D", |s| Pooling::new(s, 5)?.average(s.input(0))),

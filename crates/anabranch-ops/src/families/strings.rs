@@ -7,7 +7,9 @@ use base64::Engine;
 use base64::engine::general_purpose::{URL_SAFE, URL_SAFE_NO_PAD};
 
 use crate::Kernel;
-use crate::elements::{broadcast, dims_of, integers, size, split_ranges};
+use crate::elements::{
+    broadcast, dims_of, integers, size, sparse_layout, sparse_shapes, split_ranges,
+};
 use crate::formula::{Site, Term, several, single};
 use crate::registry::Op;
 
@@ -32,7 +34,7 @@ pub(super) const OPS: &[Op] = &[
     single("StringUpper", |s| recase(s, <[u8]>::to_ascii_uppercase, str::to_uppercase)),
     single("StringStrip", |s| Ok(each(s, |text| Ok(strip(text).to_vec())))),
     single("StringJoin", |s| {
-        let separator = s.constant(Tensor::scalar(s.attr::<&[u8]>("separator")?.to_vec()));
+        let separator = separator(s)?;
         Ok(s.all_inputs()
             .into_iter()
             .reduce(|all, next| all + separator + next)
@@ -85,7 +87,7 @@ pub(super) fn each<'a, T: Element>(
     s.call(boxed(Box::new(f)).shapes([s.input(0).known_shape()]))
 }
 
-pub(super) fn strong_hash(key: [i64; 2], text: &[u8]) -> u64 {
+fn strong_hash(key: [i64; 2], text: &[u8]) -> u64 {
     let mut hasher = siphasher::sip::SipHasher24::new_with_keys(key[0] as u64, key[1] as u64);
     hasher.write(text);
     hasher.finish()
@@ -141,6 +143,10 @@ pub(super) fn strip(text: &[u8]) -> &[u8] {
     &text[..text.len() - text.iter().rev().take_while(|byte| is_space(byte)).count()]
 }
 
+fn separator(s: Site) -> Result<Term> {
+    Ok(s.constant(Tensor::scalar(s.attr::<&[u8]>("separator")?.to_vec())))
+}
+
 /// The first of the axes changes fastest in the joined text.
 fn reduce_join(s: Site) -> Result<Term> {
     let [x, axes] = s.inputs();
@@ -157,10 +163,12 @@ fn reduce_join(s: Site) -> Result<Term> {
     let (rows, width) = (s.product(&outer), s.product(&inner));
     let ids = s.iota(rows).expand(&[1]).broadcast(&[rows, width]);
     let parts = x.transpose(&[kept, joined].concat()).reshape(&[rows, width]);
-    let joined = s.apply_sibling("UnsortedSegmentJoin", &[parts, ids, rows]).reshape(&outer);
+    let gaps = separator(s)?.only_where(s.iota(width).gt(0));
+    let joined = s.apply("UnsortedSegmentJoin", &[], &[gaps + parts, ids, rows]).reshape(&outer);
     Ok(if s.attr("keep_dims")? { joined.expand(&sorted) } else { joined })
 }
 
+/// No separator follows empty strings at the start of a segment.
 fn segment_join(s: Site) -> Result<Term> {
     let ([x, ids, count], separator) = (s.inputs(), s.attr::<&[u8]>("separator")?.to_vec());
     let leading = ids.rank()?;
@@ -177,16 +185,15 @@ fn segment_join(s: Site) -> Result<Term> {
         let dims = [&[size(&args[2], "num_segments")?], &args[0].dims()[leading..]].concat();
         let (mut joined, width) =
             (Tensor::zeros(DType::String, &dims)?, dims[1..].iter().product::<usize>());
-        let (all, mut started) = (joined.data_mut::<Bytes>()?, rustc_hash::FxHashSet::default());
+        let all = joined.data_mut::<Bytes>()?;
         for (id, row) in
             args[1].to_i64s()?.into_iter().zip(args[0].data::<Bytes>()?.chunks(width.max(1)))
         {
             ensure!((0..dims[0] as i64).contains(&id), "segment id {id} is out of range");
-            let separator = if started.insert(id) { &[][..] } else { &separator };
-            all[id as usize * width..]
-                .iter_mut()
-                .zip(row)
-                .for_each(|(all, next)| all.extend(separator.iter().chain(next)));
+            for (all, next) in all[id as usize * width..].iter_mut().zip(row) {
+                all.extend(if all.is_empty() { &[][..] } else { &separator });
+                all.extend(next);
+            }
         }
         Ok(vec![joined])
     });
@@ -224,7 +231,7 @@ fn substr(s: Site) -> Result<Term> {
     Ok(s.call(kernel.shapes([shape])))
 }
 
-/// Without a separator, runs of white space separate.
+/// Without a separator, runs of white space separate, and the end of the text counts as a cut.
 fn split_like_python<'t>(mut text: &'t [u8], separator: &[u8], cuts: usize) -> Vec<&'t [u8]> {
     let mut parts = vec![];
     loop {
@@ -238,24 +245,11 @@ fn split_like_python<'t>(mut text: &'t [u8], separator: &[u8], cuts: usize) -> V
         parts.push(&text[..at]);
         text = &text[at + separator.len()..];
     }
-    parts.extend((!separator.is_empty() || !text.is_empty()).then_some(text));
+    let was_last_cut = parts.len() + 1 == cuts && !text.is_empty();
     parts
-}
-
-/// The indices and the dense shape of a sparse matrix whose rows have these lengths.
-pub(super) fn sparse_rows(lengths: &[usize]) -> Result<[Tensor; 2]> {
-    let pairs = lengths
-        .iter()
-        .enumerate()
-        .flat_map(|(row, &len)| (0..len).flat_map(move |column| [row, column]));
-    let (pairs, dims) =
-        (pairs.collect::<Vec<_>>(), [lengths.len(), lengths.iter().copied().max().unwrap_or(0)]);
-    Ok([integers(DType::I64, &[pairs.len() / 2, 2], &pairs)?, integers(DType::I64, &[2], &dims)?])
-}
-
-/// What is known of the three outputs that make a sparse tensor.
-pub(super) fn sparse_shapes(rank: usize) -> [Shape; 3] {
-    [Shape::from_iter([None, Some(rank)]), Shape::of_rank(1), Shape::fixed(&[rank])]
+        .extend((!separator.is_empty() || !text.is_empty() || parts.len() == cuts).then_some(text));
+    parts.extend((separator.is_empty() && was_last_cut).then_some(&[][..]));
+    parts
 }
 
 fn split<'a>(
@@ -267,7 +261,8 @@ fn split<'a>(
             (dims_of(&args[0], "the strings to split")?, args[1].item::<Bytes>()?);
         let rows: Vec<_> =
             args[0].data::<Bytes>()?.iter().map(|text| cut(text, &separator)).collect();
-        let [indices, shape] = sparse_rows(&rows.iter().map(Vec::len).collect::<Vec<_>>())?;
+        let [indices, shape] =
+            sparse_layout(&[vec![rows.len()], rows.iter().map(Vec::len).collect()])?;
         Ok(vec![
             indices,
             Tensor::vector(rows.iter().flatten().map(|part| part.to_vec()).collect()),

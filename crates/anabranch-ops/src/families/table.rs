@@ -20,7 +20,6 @@ pub(super) const OPS: &[Op] = &[
     op("MutableHashTableV2", |cx| shared(cx, true)),
     op("MutableHashTableOfTensors", |cx| shared(cx, true)),
     op("MutableHashTableOfTensorsV2", |cx| shared(cx, true)),
-    op("MutableDenseHashTable", dense),
     op("MutableDenseHashTableV2", dense),
     op("AnonymousHashTable", |cx| anonymous(cx, false)),
     op("AnonymousMutableHashTable", |cx| anonymous(cx, true)),

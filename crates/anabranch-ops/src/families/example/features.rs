@@ -6,7 +6,7 @@ use anabranch_tensor::{
 };
 use rustc_hash::FxHashMap;
 
-use crate::elements::{cells, from_cells, integers};
+use crate::elements::{cells, from_cells};
 
 /// The entries of the map that is field 1 of each occurrence of field `number`. The last one wins.
 pub fn feature_map(message: &[u8], number: u64) -> Result<FxHashMap<&[u8], &[u8]>> {
@@ -122,32 +122,4 @@ fn fixed_part(shape: &Shape) -> Result<(Dims, bool)> {
         Some(dims) => Ok((dims, varies)),
         None => bail!("only the first dimension of the shape {shape} may be unknown"),
     }
-}
-
-/// The indices and dense shape of a sparse tensor. Each level gives, for every entry of the level
-/// before, how many entries it holds; the first level has one number, for the whole.
-pub fn sparse_layout(levels: &[Vec<usize>]) -> Result<[Tensor; 2]> {
-    let (mut indices, mut count) = (Vec::<usize>::new(), 1);
-    for (depth, lengths) in levels.iter().enumerate() {
-        let mut deeper = vec![];
-        for (parent, &len) in lengths.iter().enumerate() {
-            (0..len).for_each(|at| {
-                deeper.extend(indices[parent * depth..][..depth].iter().chain([&at]))
-            });
-        }
-        (indices, count) = (deeper, lengths.iter().sum());
-    }
-    let dims: Vec<_> =
-        levels.iter().map(|lengths| lengths.iter().copied().max().unwrap_or(0)).collect();
-    Ok([
-        integers(DType::I64, &[count, dims.len()], &indices)?,
-        integers(DType::I64, &[dims.len()], &dims)?,
-    ])
-}
-
-/// The row splits of rows of these lengths.
-pub fn splits(dtype: DType, lengths: &[usize]) -> Result<Tensor> {
-    let mut splits = vec![0];
-    lengths.iter().for_each(|len| splits.push(splits[splits.len() - 1] + len));
-    integers(dtype, &[splits.len()], &splits)
 }

@@ -7,11 +7,9 @@ use anabranch_tensor::{Bytes, DType, Dim, Result, Shape, Tensor, ensure, err};
 use rustc_hash::FxHashMap;
 
 use features::{Column, feature_map};
-pub(super) use features::{sparse_layout, splits};
 
-use super::strings::sparse_shapes;
 use crate::Kernel;
-use crate::elements::{cells, from_cells, integers};
+use crate::elements::{cells, from_cells, integers, row_splits, sparse_layout, sparse_shapes};
 use crate::formula::{Site, Term, several};
 use crate::registry::Op;
 
@@ -258,7 +256,7 @@ impl Parser {
         }
         let ragged = ragged.iter().map(|(wanted, dtype)| {
             let column = records.column(wanted)?;
-            let splits = splits(*dtype, &column.lengths())?;
+            let splits = row_splits(*dtype, &column.lengths())?;
             Ok([column.into_values()?, splits])
         });
         Ok([outputs, by_kind(ragged.collect::<Result<_>>()?)].concat())
@@ -278,8 +276,8 @@ impl Parser {
         dense.truncate(self.lists.dense.len() * if self.gives_lengths { 2 } else { 1 });
         let ragged = ragged.iter().map(|(wanted, dtype)| {
             let (column, steps) = records.steps(wanted)?;
-            let inner = splits(*dtype, &column.lengths())?;
-            Ok([column.into_values()?, splits(*dtype, &steps)?, inner])
+            let inner = row_splits(*dtype, &column.lengths())?;
+            Ok([column.into_values()?, row_splits(*dtype, &steps)?, inner])
         });
         Ok([
             by_kind(sparse.collect::<Result<_>>()?),

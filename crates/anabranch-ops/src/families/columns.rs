@@ -1,0 +1,256 @@
+//! Feature columns: reading them from CSV records, and crossing them.
+
+use anabranch_tensor::{Bytes, DType, Result, Shape, Tensor, bail, ensure, err, memory};
+
+use super::text::parse_numbers;
+use crate::Kernel;
+use crate::elements::{
+    cells, dims_of, from_cells, row_splits, sparse_layout, sparse_shapes, split_ranges,
+};
+use crate::formula::{Site, Term, several};
+use crate::registry::Op;
+
+pub(super) const OPS: &[Op] = &[
+    several("DecodeCSV", decode_csv),
+    several("SparseCross", |s| sparse_cross(s, Crossing::from_attrs(s)?)),
+    several("SparseCrossV2", |s| {
+        let separator = s.all_inputs().pop().ok_or_else(|| err!("the separator is missing"))?;
+        sparse_cross(s, Crossing::Joined(separator.known_tensor()?.item()?))
+    }),
+    several("RaggedCross", ragged_cross),
+];
+
+/// The fields of one record. In a quoted field, two quotes stand for one.
+fn fields(record: &[u8], delimiter: u8, quoting: bool) -> Vec<Bytes> {
+    let terminator = csv_core::Terminator::CRLF;
+    let mut reader = csv_core::ReaderBuilder::new()
+        .delimiter(delimiter)
+        .quoting(quoting)
+        .terminator(terminator)
+        .build();
+    let (mut text, mut ends) = (vec![0; record.len() + 1], vec![0; record.len() + 2]);
+    let (_, _, _, count) = reader.read_record(&[record, b"\n"].concat(), &mut text, &mut ends[1..]);
+    ends[..=count.max(1)].windows(2).map(|span| text[span[0]..span[1]].to_vec()).collect()
+}
+
+/// An empty field takes its column's default, if there is one.
+fn decode_csv(s: Site) -> Result<Vec<Term>> {
+    let &[delimiter] = s.attr::<&[u8]>("field_delim")? else {
+        bail!("a delimiter must be one byte")
+    };
+    let (quoting, missing) = (s.attr("use_quote_delim")?, s.attr::<&[u8]>("na_value")?.to_vec());
+    let selected: Vec<usize> = s.attr("select_cols")?;
+    let kernel = Kernel::pure(move |args| {
+        let records: Vec<_> = args[0]
+            .data::<Bytes>()?
+            .iter()
+            .map(|record| fields(record, delimiter, quoting))
+            .collect();
+        let needed = selected.last().map_or(args.len() - 1, |last| last + 1);
+        if let Some(odd) = records.iter().position(|fields| {
+            fields.len() < needed || (selected.is_empty() && fields.len() > needed)
+        }) {
+            bail!("record {odd} has {} fields instead of {needed}", records[odd].len());
+        }
+        let column = |(number, default): (usize, &Tensor)| {
+            let position = selected.get(number).copied().unwrap_or(number);
+            let texts: Vec<_> = records
+                .iter()
+                .map(|fields| {
+                    fields.get(position).filter(|text| !text.is_empty() && **text != missing)
+                })
+                .collect();
+            let given = Tensor::vector(texts.iter().flatten().map(|&text| text.clone()).collect());
+            let given = if default.dtype() == DType::String {
+                given
+            } else {
+                parse_numbers(&given, default.dtype())?
+            };
+            let (mut given, fallback) = (cells(&given)?.into_iter(), cells(default)?.pop());
+            let all: Option<Vec<_>> = texts
+                .iter()
+                .map(|text| if text.is_some() { given.next() } else { fallback })
+                .collect();
+            from_cells(
+                default.dtype(),
+                args[0].dims(),
+                &all.ok_or_else(|| err!("field {position} is required, but empty"))?,
+            )
+        };
+        args[1..].iter().enumerate().map(column).collect()
+    });
+    s.kernel(kernel.shapes(vec![s.input(0).known_shape(); s.all_inputs().len()]))
+}
+
+/// A feature's values, and the positions of those of each row.
+struct Column<'t> {
+    values: &'t Tensor,
+    rows: Vec<Vec<usize>>,
+}
+
+impl<'t> Column<'t> {
+    fn dense(values: &'t Tensor) -> Result<Self> {
+        let [rows, width] = dims_of(values, "a dense column")?;
+        Ok(Self {
+            values,
+            rows: (0..rows).map(|row| (row * width..(row + 1) * width).collect()).collect(),
+        })
+    }
+
+    fn sparse(indices: &Tensor, values: &'t Tensor, shape: &Tensor) -> Result<Self> {
+        let &[count @ (0..), _] = &shape.to_i64s()?[..] else {
+            bail!("a sparse column must be a matrix")
+        };
+        ensure!(
+            indices.dims() == [values.len(), 2],
+            "the indices of a sparse column do not fit its values"
+        );
+        let mut rows = memory::filled(vec![], count as usize)?;
+        for (at, &[row, _]) in indices.to_i64s()?.as_chunks().0.iter().enumerate() {
+            rows.get_mut(row as usize)
+                .ok_or_else(|| err!("a sparse column has no row {row}"))?
+                .push(at);
+        }
+        Ok(Self { values, rows })
+    }
+
+    fn ragged(values: &'t Tensor, splits: &Tensor) -> Result<Self> {
+        Ok(Self {
+            values,
+            rows: split_ranges(splits, values.len())?.into_iter().map(Vec::from_iter).collect(),
+        })
+    }
+
+    fn texts(&self) -> Result<Vec<Bytes>> {
+        match self.values.data() {
+            Ok(texts) => Ok(texts.to_vec()),
+            Err(_) => Ok(self.values.to_i64s()?.iter().map(|n| n.to_string().into()).collect()),
+        }
+    }
+
+    fn fingerprints(&self) -> Result<Vec<u64>> {
+        match self.values.data::<Bytes>() {
+            Ok(texts) => Ok(texts.iter().map(|text| farmhash::fingerprint64(text)).collect()),
+            Err(_) => Ok(self.values.to_i64s()?.into_iter().map(|n| n as u64).collect()),
+        }
+    }
+}
+
+/// TensorFlow's way to make one fingerprint of two.
+fn combine_fingerprints(a: u64, b: u64) -> u64 {
+    const FACTOR: u64 = 0xc6a4_a793_5bd1_e995;
+    let (mix, scale) = (|x: u64| x ^ (x >> 47), |x: u64| x.wrapping_mul(FACTOR));
+    mix(scale(mix(scale(a ^ FACTOR ^ scale(mix(scale(b)))))))
+}
+
+/// How one value of each column make a value of the cross.
+enum Crossing {
+    Joined(Bytes),
+    Hashed { key: u64, buckets: u64 },
+}
+
+impl Crossing {
+    fn from_attrs(s: Site) -> Result<Self> {
+        let (key, buckets) = (s.attr::<i64>("hash_key")? as u64, s.attr::<i64>("num_buckets")?);
+        let buckets = if buckets > 0 { buckets } else { i64::MAX } as u64;
+        Ok(if s.attr("hashed_output")? {
+            Self::Hashed { key, buckets }
+        } else {
+            Self::Joined(b"_X_".into())
+        })
+    }
+
+    /// Every combination in each row, the last column changing fastest, and their number in each.
+    fn cross(&self, columns: &[Column]) -> Result<(Tensor, Vec<usize>)> {
+        let rows = columns.first().map_or(0, |column| column.rows.len());
+        ensure!(
+            columns.iter().all(|column| column.rows.len() == rows),
+            "the columns differ in their number of rows"
+        );
+        let count = |row: usize| {
+            columns
+                .iter()
+                .fold(1usize, |count, column| count.saturating_mul(column.rows[row].len()))
+        };
+        let counts: Vec<_> = (0..rows).map(count).collect();
+        let total = counts.iter().fold(0usize, |total, &count| total.saturating_add(count));
+        let mut picks = memory::with_capacity(total.saturating_mul(columns.len()))?;
+        for (row, &count) in counts.iter().enumerate() {
+            for combination in 0..count {
+                let mut period = count;
+                picks.extend(columns.iter().map(|column| {
+                    period /= column.rows[row].len();
+                    column.rows[row][combination / period % column.rows[row].len()]
+                }));
+            }
+        }
+        let combinations = picks.chunks(columns.len().max(1));
+        let values = match self {
+            Self::Joined(separator) => {
+                let texts = columns.iter().map(Column::texts).collect::<Result<Vec<_>>>()?;
+                let join = |picks: &[usize]| {
+                    texts
+                        .iter()
+                        .zip(picks)
+                        .map(|(all, &at)| &all[at][..])
+                        .collect::<Vec<_>>()
+                        .join(&separator[..])
+                };
+                Tensor::vector(combinations.map(join).collect())
+            }
+            Self::Hashed { key, buckets } => {
+                let prints =
+                    columns.iter().map(Column::fingerprints).collect::<Result<Vec<_>>>()?;
+                let hash = |picks: &[usize]| {
+                    prints
+                        .iter()
+                        .zip(picks)
+                        .fold(*key, |hash, (all, &at)| combine_fingerprints(hash, all[at]))
+                };
+                Tensor::vector(combinations.map(|picks| (hash(picks) % buckets) as i64).collect())
+            }
+        };
+        Ok((values, counts))
+    }
+}
+
+/// The columns that `count` indices, then as many values and as many shapes, make.
+fn sparse_columns(args: &[Tensor], count: usize) -> impl Iterator<Item = Result<Column<'_>>> {
+    (0..count).map(move |i| Column::sparse(&args[i], &args[count + i], &args[2 * count + i]))
+}
+
+fn sparse_cross(s: Site, crossing: Crossing) -> Result<Vec<Term>> {
+    let (sparse, dense) = (s.attr::<usize>("N")?, s.attr::<Vec<DType>>("dense_types")?.len());
+    ensure!(3 * sparse + dense <= s.all_inputs().len(), "a sparse column is incomplete");
+    let kernel = Kernel::pure(move |args| {
+        let columns = sparse_columns(args, sparse)
+            .chain(args[3 * sparse..][..dense].iter().map(Column::dense));
+        let (values, counts) = crossing.cross(&columns.collect::<Result<Vec<_>>>()?)?;
+        let [indices, shape] = sparse_layout(&[vec![counts.len()], counts])?;
+        Ok(vec![indices, values, shape])
+    });
+    s.kernel(kernel.shapes(sparse_shapes(2)))
+}
+
+fn ragged_cross(s: Site) -> Result<Vec<Term>> {
+    let (crossing, dtype) = (Crossing::from_attrs(s)?, s.attr("out_row_splits_type")?);
+    let order = s.attr::<&str>("input_order")?.to_owned();
+    let (ragged, sparse) = (order.matches('R').count(), order.matches('S').count());
+    ensure!(
+        order.len() + ragged + 2 * sparse == s.all_inputs().len(),
+        "input_order does not fit the inputs"
+    );
+    let kernel = Kernel::pure(move |args| {
+        let mut ragged_columns = (0..ragged).map(|i| Column::ragged(&args[i], &args[ragged + i]));
+        let mut sparse_columns = sparse_columns(&args[2 * ragged..], sparse);
+        let mut dense_columns = args[2 * ragged + 3 * sparse..].iter().map(Column::dense);
+        let columns = order.bytes().filter_map(|kind| match kind {
+            b'R' => ragged_columns.next(),
+            b'S' => sparse_columns.next(),
+            _ => dense_columns.next(),
+        });
+        let (values, counts) = crossing.cross(&columns.collect::<Result<Vec<_>>>()?)?;
+        Ok(vec![values, row_splits(dtype, &counts)?])
+    });
+    s.kernel(kernel.shapes([Shape::of_rank(1), Shape::of_rank(1)]))
+}
