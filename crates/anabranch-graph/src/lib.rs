@@ -34,7 +34,7 @@ pub use node::{Node, NodeId, Port};
 pub use op_table::{op_names, op_signature};
 pub use prepare::{Prepared, prepare};
 pub use rewrite::{
-    Evaluator, Fact, Frozen, Keep, NodeFilter, Optimizations, freeze, lower, optimize,
+    Evaluator, Fact, Frozen, Keep, NodeFilter, Optimizations, freeze, keep_only, lower, optimize,
 };
 pub use signature::{ArgDef, ArgType, AttrDef, Signature};
 pub use tensor_attr::TensorAttr;

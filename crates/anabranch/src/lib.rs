@@ -3,6 +3,7 @@
 //! A [`Model`] is a TensorFlow graph with its variables and signatures, read from a file.
 #![warn(missing_docs)]
 
+mod evaluator;
 mod gradients;
 mod model;
 mod rewrite;
@@ -11,7 +12,10 @@ mod signature;
 
 pub use anabranch_tensor::{Bytes, Complex32, Complex64, bf16, f16};
 pub use anabranch_tensor::{Code, DType, Element, Error, Result, Shape, Tensor};
+#[doc(hidden)]
+pub use evaluator::OpEvaluator;
 pub use gradients::GradientOptions;
 pub use model::{Model, SignatureInfo, TensorInfo};
+pub use rewrite::{NodeInfo, OptimizeOptions};
 pub use session::{Call, Device, Engine, Interrupt, RunOptions, Session, SessionOptions};
 pub use signature::Signature;

@@ -1,9 +1,73 @@
 //! Rewrites of a model's graph, each of which gives a new model.
 
-use anabranch_graph as graph;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use anabranch_formats::variable_name;
+use anabranch_graph::{self as graph, Keep, Module, Node};
 use anabranch_tensor::Result;
 
-use crate::Model;
+use crate::{Model, OpEvaluator};
+
+/// A node, as a filter of [`OptimizeOptions`] sees it.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct NodeInfo<'a> {
+    /// Its name in its graph. A node that has been inlined is named under the call.
+    pub name: &'a str,
+    /// Its op, such as `MatMul`.
+    pub op: &'a str,
+    /// The device that it asks for, which may be empty.
+    pub device: &'a str,
+}
+
+type Filter = Arc<dyn Fn(NodeInfo<'_>) -> bool + Send + Sync>;
+
+/// Limits on what [`Model::optimize_with`] does.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct OptimizeOptions {
+    max_constant_bytes: usize,
+    may_fold: Filter,
+    may_merge: Filter,
+}
+
+impl Default for OptimizeOptions {
+    fn default() -> Self {
+        Self {
+            max_constant_bytes: 1 << 20,
+            may_fold: Arc::new(|_| true),
+            may_merge: Arc::new(|_| true),
+        }
+    }
+}
+
+impl OptimizeOptions {
+    /// Folding makes no constant that is larger than both this and the node's inputs together.
+    /// The default is 1 MiB.
+    pub fn max_constant_bytes(self, max_constant_bytes: usize) -> Self {
+        Self { max_constant_bytes, ..self }
+    }
+
+    /// Replaces by constants only the nodes that pass this filter.
+    pub fn fold_if(self, filter: impl Fn(NodeInfo<'_>) -> bool + Send + Sync + 'static) -> Self {
+        Self { may_fold: Arc::new(filter), ..self }
+    }
+
+    /// Merges equal nodes only if both pass this filter.
+    pub fn merge_if(self, filter: impl Fn(NodeInfo<'_>) -> bool + Send + Sync + 'static) -> Self {
+        Self { may_merge: Arc::new(filter), ..self }
+    }
+}
+
+impl fmt::Debug for OptimizeOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("OptimizeOptions")
+            .field("max_constant_bytes", &self.max_constant_bytes)
+            .finish_non_exhaustive()
+    }
+}
 
 impl Model {
     /// The model with If, While and Case in place of Switch and Merge, lists in place of
@@ -14,7 +78,84 @@ impl Model {
     /// be fetched, but not fed. A part with no structured form is an error that names a node and why.
     pub fn functionalize(&self, keep: Option<&[&str]>) -> Result<Self> {
         let module = graph::functionalize(&self.stored().module, self.kept_names(keep).as_deref())?;
-        Ok(Self::from_stored(self.stored().with_module(module)))
+        Ok(self.with_module(module))
+    }
+
+    /// The model with Switch, Merge and frames in place of If, While and Case. Each new node takes
+    /// the device of the node that it came from, unless it names its own.
+    ///
+    /// `keep` is as for [`functionalize`](Self::functionalize).
+    pub fn lower(&self, keep: Option<&[&str]>) -> Result<Self> {
+        graph::lower(&self.stored().module, &self.keeping(keep))
+            .map(|module| self.with_module(module))
+    }
+
+    /// The model with calls inlined, constants folded, equal nodes merged, and dead branches, unused
+    /// outputs and unused loop variables removed.
+    ///
+    /// `keep` is as for [`functionalize`](Self::functionalize). Afterwards only placeholders,
+    /// signatures' inputs and the names in `keep` may be fed: other tensors may have been bypassed.
+    pub fn optimize(&self, keep: Option<&[&str]>) -> Result<Self> {
+        self.optimize_with(keep, &OptimizeOptions::default())
+    }
+
+    /// Like [`optimize`](Self::optimize), within limits.
+    pub fn optimize_with(&self, keep: Option<&[&str]>, options: &OptimizeOptions) -> Result<Self> {
+        let passes = |filter: &Filter, node: &Node| {
+            filter(NodeInfo { name: &node.name, op: &node.op, device: &node.device })
+        };
+        let optimizations = graph::Optimizations {
+            evaluator: &OpEvaluator,
+            max_constant_bytes: options.max_constant_bytes,
+            may_fold: &|node| passes(&options.may_fold, node),
+            may_merge: &|node| passes(&options.may_merge, node),
+        };
+        graph::optimize(&self.stored().module, &self.keeping(keep), optimizations)
+            .map(|module| self.with_module(module))
+    }
+
+    /// The model with constants in place of the variables that nothing kept writes.
+    ///
+    /// `keep` is as for [`functionalize`](Self::functionalize), except that the initializers and
+    /// restore ops of frozen variables are dropped, unless they are named.
+    pub fn freeze(&self, keep: Option<&[&str]>) -> Result<Self> {
+        Ok(self.freeze_with_reasons(keep)?.0)
+    }
+
+    /// Also gives, for each variable that stays one, a node that is the reason.
+    #[doc(hidden)]
+    pub fn freeze_with_reasons(
+        &self,
+        keep: Option<&[&str]>,
+    ) -> Result<(Self, BTreeMap<String, String>)> {
+        let stored = self.stored();
+        let value_of = |node: &Node| {
+            let (name, value) = stored.variables.get_key_value(variable_name(node)?)?;
+            Some((name.as_str(), value))
+        };
+        let frozen = graph::freeze(&stored.module, &self.keeping(keep), &value_of)?;
+        Ok((self.with_module(frozen.module), frozen.spoilers))
+    }
+
+    /// The model without what `keep` does not need.
+    #[doc(hidden)]
+    pub fn prune(&self, keep: Option<&[&str]>) -> Result<Self> {
+        graph::keep_only(&self.stored().module, &self.keeping(keep))
+            .map(|module| self.with_module(module))
+    }
+
+    fn with_module(&self, module: Module) -> Self {
+        Self::from_stored(self.stored().with_module(module))
+    }
+
+    fn keeping(&self, keep: Option<&[&str]>) -> Keep {
+        let inputs =
+            self.stored().signatures.values().flat_map(|signature| signature.inputs().values());
+        Keep {
+            names: self.kept_names(keep).unwrap_or_else(|| self.stored().initializer_names()),
+            inputs: inputs.map(|input| input.name.clone()).collect(),
+            everything: keep.is_none(),
+        }
     }
 
     /// The names that the caller wants, and those that opening a session needs.

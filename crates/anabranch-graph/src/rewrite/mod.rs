@@ -17,7 +17,8 @@ pub use freeze::{Frozen, freeze};
 pub use lower::lower;
 pub use optimize::{Evaluator, Fact, NodeFilter, Optimizations, optimize};
 
-use crate::{Graph, NodeId, split_tensor_name};
+use crate::{Graph, Module, NodeId, split_tensor_name};
+use editor::{Editor, Workshop};
 
 /// The nodes of the main graph that a rewrite must leave usable, by node or tensor name.
 #[derive(Clone, Debug, Default)]
@@ -47,7 +48,14 @@ impl Keep {
     }
 }
 
+/// The module without the nodes and functions that nothing kept needs.
+pub fn keep_only(module: &Module, keep: &Keep) -> Result<Module> {
+    let graph = Editor::of_main(module.graph.clone(), keep)?.finish().body;
+    Ok(Workshop::new(module).finish(graph, module))
+}
+
 fn find(graph: &Graph, name: &str) -> Option<NodeId> {
+    let name = name.trim_start_matches('^');
     graph.find(name).or_else(|| graph.find(split_tensor_name(name).0))
 }
 

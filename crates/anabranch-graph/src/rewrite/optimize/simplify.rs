@@ -123,11 +123,7 @@ impl Simplifier<'_, '_> {
             "Placeholder" | "PlaceholderV2" | "PlaceholderWithDefault" => self.placeholder(id),
             "NoOp" => self.bypass_controls(id),
             "Identity" | "IdentityN" => self.identity(id),
-            _ if self.is_function_of_inputs(id) => {
-                if !self.merge(id) {
-                    return self.fold(id);
-                }
-            }
+            _ if self.is_function_of_inputs(id) && !self.merge(id) => return self.fold(id),
             _ => {}
         }
         Ok(())
