@@ -1,6 +1,8 @@
 //! The `anabranch` command, as a library so that the Python package can offer it too. Each
 //! subcommand returns the text that it prints.
 
+mod convert;
+mod draw;
 mod inputs;
 mod inspect;
 mod interface;
@@ -8,6 +10,7 @@ mod literal;
 mod outline;
 mod run;
 mod show;
+mod verify;
 
 use std::ffi::OsString;
 use std::io::{ErrorKind, Write};
@@ -25,6 +28,10 @@ enum Command {
     Inspect(inspect::Options),
     /// Runs a model, and prints or saves its results
     Run(run::Options),
+    /// Rewrites a model's control flow, freezes it or optimises it
+    Convert(convert::Options),
+    /// Draws a model, with its loops, branches and calls as nested boxes
+    Draw(draw::Options),
 }
 
 /// The arguments that name a model.
@@ -56,6 +63,8 @@ pub fn main(arguments: Vec<OsString>) -> u8 {
     let output = match Command::try_parse_from(arguments) {
         Ok(Command::Inspect(options)) => inspect::inspect(&options),
         Ok(Command::Run(options)) => run::run(&options),
+        Ok(Command::Convert(options)) => convert::convert(&options),
+        Ok(Command::Draw(options)) => draw::draw(&options),
         Err(usage) => {
             _ = usage.print();
             return usage.exit_code() as u8;

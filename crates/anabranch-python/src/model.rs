@@ -113,6 +113,24 @@ impl Model {
         self.rewritten(py, keep, anabranch::Model::functionalize)
     }
 
+    /// A model with Switch, Merge and frames in place of If, While and Case.
+    #[pyo3(signature = (keep=None))]
+    fn lower(&self, py: Python<'_>, keep: Option<Names>) -> PyResult<Self> {
+        self.rewritten(py, keep, anabranch::Model::lower)
+    }
+
+    /// A model with calls inlined, constants folded, equal nodes merged and dead code removed.
+    #[pyo3(signature = (keep=None))]
+    fn optimize(&self, py: Python<'_>, keep: Option<Names>) -> PyResult<Self> {
+        self.rewritten(py, keep, anabranch::Model::optimize)
+    }
+
+    /// A model with constants in place of the variables that nothing kept writes.
+    #[pyo3(signature = (keep=None))]
+    fn freeze(&self, py: Python<'_>, keep: Option<Names>) -> PyResult<Self> {
+        self.rewritten(py, keep, anabranch::Model::freeze)
+    }
+
     /// For each signature, its "inputs" and "outputs": (tensor name, dtype, shape) by key.
     #[getter]
     fn signatures(&self) -> BTreeMap<String, BTreeMap<&'static str, Tensors>> {

@@ -1,0 +1,187 @@
+//! `anabranch convert --verify`: runs a model before and after conversion, on the same inputs.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anabranch::{DType, Model, Result, RunOptions, Session, Tensor};
+use anabranch_graph::{Node, Port};
+use anabranch_tensor::{bail, dispatch, element_count, ensure, err, memory};
+
+use crate::convert::find_input;
+use crate::inputs::Input;
+use crate::interface::{is_placeholder, likely_outputs, stated_shape};
+use crate::{literal, strs};
+
+/// A generated input may send a loop round for ever.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Says how far apart the results are, or why they could not be had. Different results are an error.
+pub fn compare(before: &Model, after: &Model, kept: &[String], given: &[Input]) -> Result<String> {
+    let mut feeds = given_feeds(before, given)?;
+    let fetches = fetches(before, after, kept, &feeds);
+    let run_before = |feeds: &mut BTreeMap<_, _>| {
+        ensure!(!fetches.is_empty(), "nothing in it looks like a result; name one with --keep");
+        generate_feeds(before, &fetches, feeds)?;
+        run(before, &fetches, feeds)
+    };
+    let expected = match run_before(&mut feeds) {
+        Ok(expected) => expected,
+        Err(error) => {
+            return Ok(format!(
+                "verify: could not run the original model, so nothing was compared: {error}"
+            ));
+        }
+    };
+    let actual = run(after, &fetches, &feeds).map_err(|error| {
+        error.note("verify: only the converted model fails, so nothing was written")
+    })?;
+    let gaps = |actual: &[Tensor]| {
+        expected.iter().zip(actual).map(|(a, b)| gap(a, b)).collect::<Result<Vec<_>>>()
+    };
+    let differences: Vec<_> = gaps(&actual)?.into_iter().zip(&fetches).collect();
+    if let Some((gap, name)) = differences.iter().find(|(gap, _)| !gap.is_rounding) {
+        if gaps(&run(before, &fetches, &feeds)?)?.iter().any(|gap| !gap.is_rounding) {
+            return Ok("verify: the original model's results differ from run to run, so nothing was compared".into());
+        }
+        bail!(
+            Internal,
+            "verify: '{name}' differs by {:e} after conversion, so nothing was written",
+            gap.size
+        );
+    }
+    let largest = differences
+        .iter()
+        .max_by(|a, b| a.0.size.total_cmp(&b.0.size))
+        .filter(|(gap, _)| gap.size > 0.0);
+    let largest =
+        largest.map_or("0".into(), |(gap, name)| format!("{:.1e}, in '{name}'", gap.size));
+    let (results, generated) = (fetches.len(), feeds.len() - given.len().min(feeds.len()));
+    Ok(format!(
+        "verify: the largest difference is {largest} ({results} results; {} given and {generated} generated inputs)",
+        given.len()
+    ))
+}
+
+fn given_feeds(model: &Model, given: &[Input]) -> Result<BTreeMap<String, Tensor>> {
+    let module = &model.stored().module;
+    let feed = |input: &Input| {
+        let port = find_input(model, &input.name)?;
+        let ty = module.graph.port_type(port, &module.library);
+        let dtype =
+            ty.ok_or_else(|| err!("the type of '{}' is not known", input.name))?.to_dtype()?;
+        Ok((module.graph.port_name(port), input.to_tensor(dtype)?))
+    };
+    given.iter().map(feed).collect()
+}
+
+/// The kept tensors, or else the signatures' outputs, or else what looks like a result.
+fn fetches(
+    before: &Model,
+    after: &Model,
+    kept: &[String],
+    feeds: &BTreeMap<String, Tensor>,
+) -> Vec<String> {
+    let (stored, module) = (before.stored(), &before.stored().module);
+    let outputs = stored.signatures.values().flat_map(|signature| signature.outputs().values());
+    let mut ports: Vec<Port> = match kept {
+        [] if stored.signatures.is_empty() => likely_outputs(module),
+        [] => outputs.filter_map(|info| module.graph.find_port(&info.name)).collect(),
+        names => names.iter().filter_map(|name| module.graph.find_port(name)).collect(),
+    };
+    ports.sort_unstable();
+    ports.dedup();
+    ports.retain(|&port| {
+        let node = &module.graph[port.node];
+        let is_tensor =
+            module.graph.port_type(port, &module.library).is_some_and(|ty| ty.dtype().is_some());
+        let is_unknown = module.library.signature(&node.op).is_none();
+        (is_tensor || is_unknown)
+            && !is_placeholder(node)
+            && after.stored().module.graph.find(&node.name).is_some()
+    });
+    ports
+        .into_iter()
+        .map(|port| module.graph.port_name(port))
+        .filter(|name| !feeds.contains_key(name))
+        .collect()
+}
+
+/// Adds a value for each placeholder that the fetches need and that has none.
+fn generate_feeds(
+    model: &Model,
+    fetches: &[String],
+    feeds: &mut BTreeMap<String, Tensor>,
+) -> Result<()> {
+    let (module, graph) = (&model.stored().module, &model.stored().module.graph);
+    let mut random = fastrand::Rng::with_seed(0);
+    let mut seen = vec![false; graph.len()];
+    let mut pending: Vec<_> = fetches.iter().filter_map(|name| graph.find_port(name)).collect();
+    while let Some(port) = pending.pop() {
+        let (node, name): (&Node, _) = (&graph[port.node], graph.port_name(port));
+        if feeds.contains_key(&name) || std::mem::replace(&mut seen[port.node.index()], true) {
+            continue;
+        }
+        pending.extend(node.inputs.iter().copied().chain(node.controls.iter().map(|id| id.out(0))));
+        if is_placeholder(node) && node.inputs.is_empty() {
+            let shape = stated_shape(module, port);
+            let dims: Vec<_> =
+                shape.dims().unwrap_or(&[]).iter().map(|dim| dim.unwrap_or(1)).collect();
+            feeds.insert(name, generate(node.get("dtype")?, &dims, &mut random)?);
+        }
+    }
+    Ok(())
+}
+
+/// Floats between -1 and 1. Other inputs are often counts, indices or flags, which one suits.
+fn generate(dtype: DType, dims: &[usize], random: &mut fastrand::Rng) -> Result<Tensor> {
+    if matches!(dtype, DType::String | DType::Bool) {
+        return Tensor::zeros(dtype, dims);
+    }
+    let mut values = memory::filled(1.0f64, element_count(dims)?)?;
+    if dtype.is_float() {
+        values.fill_with(|| 2.0 * random.f64() - 1.0);
+    }
+    literal::convert(Tensor::new(dims, values)?, dtype)
+}
+
+fn run(model: &Model, fetches: &[String], feeds: &BTreeMap<String, Tensor>) -> Result<Vec<Tensor>> {
+    // Conversion may have found an input to be needless.
+    let feeds =
+        feeds.iter().filter(|(name, _)| model.stored().module.graph.find_port(name).is_some());
+    let (names, values): (Vec<_>, Vec<_>) =
+        feeds.map(|(name, value)| (name.as_str(), value.clone())).unzip();
+    let call = Session::new(model)?.compile(&strs(fetches), &names, &[])?;
+    call.run_with(&values, &RunOptions::default().timeout(PATIENCE))
+}
+
+struct Gap {
+    size: f64,
+    /// Whether arithmetic done in another order can explain it.
+    is_rounding: bool,
+}
+
+fn gap(expected: &Tensor, actual: &Tensor) -> Result<Gap> {
+    let numbers = |tensor: &Tensor| -> Result<Vec<f64>> {
+        dispatch!(tensor.dtype(), [complex], T => Ok(tensor.data::<T>()?.iter().flat_map(|z| [z.re, z.im]).map(f64::from).collect()),
+            _ => Ok(literal::convert(tensor.clone(), DType::F64)?.data::<f64>()?.into()))
+    };
+    let dtype = expected.dtype();
+    if expected.is_identical(actual) {
+        return Ok(Gap { size: 0.0, is_rounding: true });
+    } else if (dtype, expected.dims()) != (actual.dtype(), actual.dims())
+        || !(dtype.is_float() || dtype.is_complex())
+    {
+        return Ok(Gap { size: f64::INFINITY, is_rounding: false });
+    }
+    let (expected, actual) = (numbers(expected)?, numbers(actual)?);
+    let difference = |(&a, &b): (&f64, &f64)| match (a - b).abs() {
+        _ if a == b || (a.is_nan() && b.is_nan()) => 0.0,
+        size if size.is_nan() => f64::INFINITY,
+        size => size,
+    };
+    let size = expected.iter().zip(&actual).map(difference).fold(0.0, f64::max);
+    let scale =
+        expected.iter().filter(|x| x.is_finite()).fold(1.0, |scale: f64, x| scale.max(x.abs()));
+    let tolerance = if dtype.size() == 2 { 3e-2 } else { 1e-4 };
+    Ok(Gap { size, is_rounding: size <= tolerance * scale })
+}
