@@ -144,22 +144,30 @@ fn make_input(model: &mut Model, name: &str) -> Result<NodeId> {
     let port = find_input(model, name)?;
     let shape = stated_shape(&model.stored().module, port);
     let (module, graph) = (&model.stored().module, &model.stored().module.graph);
-if graph[port.node].predecessors().next().is_some() && graph.nodes().iter().any(Node::is_dataflow) {
-// Just the names outside control flow survive this.
-let outside = anabranch_graph::functionalize(module, None)?.graph;
-ensure!(outside.find(&graph[port.node].name).is_some(), "'{name}' cannot be an input: it is inside a branch or loop");
-}
-let Module { graph, library, .. } = &mut model.stored_mut().module;
+    if graph[port.node].predecessors().next().is_some()
+        && graph.nodes().iter().any(Node::is_dataflow)
+    {
+        // Just the names outside control flow survive this.
+        let outside = anabranch_graph::functionalize(module, None)?.graph;
+        ensure!(
+            outside.find(&graph[port.node].name).is_some(),
+            "'{name}' cannot be an input: it is inside a branch or loop"
+        );
+    }
+    let Module { graph, library, .. } = &mut model.stored_mut().module;
     let node = graph[port.node].clone();
     let outputs = library.signature(&node.op).and_then(|op| op.output_types(&node.attrs).ok());
     let (Some(&[dtype]), 0) = (outputs.as_deref(), port.index) else {
         bail!("'{name}' cannot be an input: it must be the only output of a known op");
     };
     if !is_placeholder(&node) {
-        let mut input = Node { device: node.device.clone(), ..Node::new(&node.name, "Placeholder", []) };
+        let mut input =
+            Node { device: node.device.clone(), ..Node::new(&node.name, "Placeholder", []) };
         if node.op == "Const" {
             input.op = "PlaceholderWithDefault".into();
-            input.inputs.push(graph.add_unique(Node { name: format!("{}/default", node.name), ..node }).out(0));
+            input.inputs.push(
+                graph.add_unique(Node { name: format!("{}/default", node.name), ..node }).out(0),
+            );
         }
         graph[port.node] = input.with("dtype", dtype.base()).with("shape", shape);
         graph.validate(library)?;

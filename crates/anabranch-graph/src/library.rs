@@ -111,7 +111,7 @@ impl Library {
     }
 
     /// The op and attrs of each node of a function, without instantiating it.
-    pub(crate) fn ops_of(&self, name: &str) -> Vec<(&str, &Attrs)> {
+    pub fn ops_of(&self, name: &str) -> Vec<(&str, &Attrs)> {
         match self.functions.get(name) {
             Some(Entry::Defined(template)) => {
                 template.def.nodes.iter().map(|n| (&*n.op, &n.attrs)).collect()

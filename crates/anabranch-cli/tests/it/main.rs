@@ -1,5 +1,6 @@
 //! Runs the built command, from the repository's root.
 
+mod convert;
 mod inspect;
 mod run;
 

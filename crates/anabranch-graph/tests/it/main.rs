@@ -3,5 +3,6 @@
 mod evaluate;
 mod loading;
 mod random;
+mod rewrite;
 mod structure;
 mod text;

@@ -130,7 +130,7 @@ impl Generator {
 }
 
 /// A graph of `x` and `y`, its text, and a tensor to fetch. `all` needs every tensor outside loops.
-fn sample(seed: u64) -> (String, String) {
+pub fn sample(seed: u64) -> (String, String) {
     let lines = vec!["x = Placeholder".into(), "y = Placeholder".into()];
     let mut generator = Generator { rng: Rng::with_seed(seed), lines };
     let pool = generator.fill(vec!["x".into(), "y".into()], 0);
@@ -143,7 +143,7 @@ fn sample(seed: u64) -> (String, String) {
 }
 
 /// The module without the nodes that `fetch` and `all` do not need.
-fn needed(text: &str, fetch: &str) -> Module {
+pub fn needed(text: &str, fetch: &str) -> Module {
     let graph = module(text).graph;
     let mut pending =
         ["x", "y", "all", fetch].map(|name| graph.find_port(name).unwrap().node).to_vec();
@@ -163,7 +163,7 @@ fn outcome(run: impl FnOnce(&mut Trace) -> Vec<Option<i32>>) -> Option<(Option<i
     (!trace.is_ambiguous).then_some((value, Trace { has_failed: false, ..trace }))
 }
 
-fn run(module: &Module, fetch: &str, [x, y]: [i32; 2]) -> Option<(Option<i32>, Trace)> {
+pub fn run(module: &Module, fetch: &str, [x, y]: [i32; 2]) -> Option<(Option<i32>, Trace)> {
     let Module { graph, library, .. } = module;
     let given = [(graph.find("x").unwrap(), x), (graph.find("y").unwrap(), y)];
     outcome(|trace| evaluate(graph, library, &given, &[graph.find_port(fetch).unwrap()], trace))

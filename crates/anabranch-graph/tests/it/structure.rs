@@ -40,13 +40,13 @@ fn keeping(module: &Module, names: &[&str]) -> Result<Module> {
 }
 
 /// The nodes of the graph and of every function.
-fn all_nodes(module: &Module) -> Vec<Node> {
+pub fn all_nodes(module: &Module) -> Vec<Node> {
     let body =
         |name| module.library.instantiate(&FuncRef::new(name)).unwrap().body.nodes().to_vec();
     module.library.names().flat_map(body).chain(module.graph.nodes().to_vec()).collect()
 }
 
-fn count(module: &Module, op: &str) -> usize {
+pub fn count(module: &Module, op: &str) -> usize {
     all_nodes(module).iter().filter(|node| node.op.trim_start_matches("Stateless") == op).count()
 }
 

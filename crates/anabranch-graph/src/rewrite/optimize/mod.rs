@@ -77,6 +77,8 @@ struct Optimizer<'a> {
     options: Optimizations<'a>,
     /// The bytes that folding may yet produce, in all.
     spare_bytes: usize,
+    /// Until version 21, a placeholder's empty shape meant an unknown one.
+    trusts_scalar_shapes: bool,
 }
 
 pub fn optimize(module: &Module, keep: &Keep, options: Optimizations) -> Result<Module> {
@@ -94,7 +96,12 @@ pub fn optimize(module: &Module, keep: &Keep, options: Optimizations) -> Result<
         Result::<_>::Ok(editor)
     };
     for _ in 0..MAX_ROUNDS {
-        let mut optimizer = Optimizer { workshop: Workshop::new(&current), options, spare_bytes };
+        let mut optimizer = Optimizer {
+            workshop: Workshop::new(&current),
+            options,
+            spare_bytes,
+            trusts_scalar_shapes: module.versions.producer > 21,
+        };
         let simplified = optimizer.simplify(keep(graph)?, &[])?.0.body;
         optimizer.workshop.budget = Workshop::budget_for(&optimizer.workshop.library);
         let trimmed = trim::trim(keep(simplified)?, &mut optimizer.workshop)?.body;

@@ -160,8 +160,7 @@ impl Simplifier<'_, '_> {
 
     fn placeholder(&mut self, id: NodeId) {
         let shape = self.editor[id].get::<anabranch_tensor::Shape>("shape").unwrap_or_default();
-        // Old graphs say "scalar" for "unknown".
-        if shape.rank() != Some(0) {
+        if shape.rank() != Some(0) || self.optimizer.trusts_scalar_shapes {
             self.facts.insert(id.out(0), Fact::of_shape(shape));
         }
     }

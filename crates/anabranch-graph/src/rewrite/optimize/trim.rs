@@ -111,10 +111,11 @@ fn retain<T>(items: &mut Vec<T>, keep: &[bool]) {
 fn mark_needed_variables(callees: &[Callee], needed: &mut [bool], workshop: &mut Workshop) {
     let [condition, body] =
         [0, 1].map(|index| Editor::of_function((*callees[index].function).clone(), workshop));
-    // A loop with no variables is not valid in TensorFlow.
+
     let tested = used_args(&[condition.finish()]);
     let is_wanted = |i: usize| needed[i] || tested[i];
     let mut wanted: Vec<_> = (0..needed.len()).filter(|&i| is_wanted(i)).collect();
+    // A loop with no variables is not valid in TensorFlow.
     if wanted.is_empty() && !needed.is_empty() {
         wanted.push(0);
     }

@@ -1,138 +1,35 @@
-//! Turns the variables that are never written into constants.
-//!
-//! A frozen variable's handle becomes its value wherever it goes: through Switches and frames, and
-//! into and out of functions, which get a copy that takes the value. A use that is not a read
-//! spoils the variable. Variables whose handles can meet at one tensor stand or fall together.
+//! Follows frozen variables' handles through one body and the functions that it calls, and makes
+//! each tensor that held a handle hold the value.
 
-use std::collections::BTreeMap;
-
-use anabranch_tensor::{Result, Shape, Tensor};
+use anabranch_tensor::{Result, Shape};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::editor::{Editor, Workshop, ancestors};
-use super::{Keep, deeper, region};
-use crate::callees::{mentions, reached_functions};
-use crate::{Attr, DataType, FuncRef, Function, Graph, Library, Module, Node, NodeId, Port};
-
-/// The outcome of [`freeze`].
-pub struct Frozen {
-    pub module: Module,
-    /// For each variable that has a value and stays a variable, a node that is the reason.
-    pub spoilers: BTreeMap<String, String>,
-}
-
-/// Freezes the variables that nothing kept writes. `value_of` gives the name and value of a node
-/// that makes a variable.
-///
-/// Initializers and checkpoint restores do not count as kept unless they are named, and are
-/// dropped if they write a frozen variable.
-pub fn freeze<'a>(
-    module: &Module,
-    keep: &Keep,
-    value_of: &dyn Fn(&Node) -> Option<(&'a str, &'a Tensor)>,
-) -> Result<Frozen> {
-    let mut graph = Editor::of_main(module.graph.clone(), keep)?.finish().body;
-    let mut spoilers = BTreeMap::new();
-    // A handle made inside a function is beyond reach.
-    for name in reached_functions(&graph, &module.library, vec![]) {
-        for (op, attrs) in module.library.ops_of(&name) {
-            let node = Node { attrs: attrs.clone(), ..Node::new("", op, []) };
-            spoilers
-                .extend(value_of(&node).map(|(variable, _)| (variable.to_owned(), name.clone())));
-        }
-    }
-    loop {
-        let mut freezer = Freezer { workshop: Workshop::new(module), copies: FxHashMap::default() };
-        let mut body = Body::new(Editor::of_main(graph.clone(), keep)?);
-        for (id, node) in graph.iter() {
-            if let Some((name, value)) =
-                value_of(node).filter(|(name, _)| !spoilers.contains_key(*name))
-            {
-                body.editor.replace(
-                    id,
-                    Node { controls: node.controls.clone(), ..Node::constant("", value.clone()) },
-                );
-                let handle = Handle {
-                    variables: vec![name],
-                    ty: value.dtype().into(),
-                    shape: value.shape(),
-                    is_ref: node.op != "VarHandleOp",
-                };
-                body.handles.insert(id.out(0), handle);
-            }
-        }
-        freezer.rewrite(&mut body)?;
-        if body.spoiled.is_empty() {
-            let module = freezer.workshop.finish(body.editor.finish().body, module);
-            return Ok(Frozen { module, spoilers });
-        }
-        let is_kept = kept_nodes(&graph, &module.library, keep)?;
-        let before = spoilers.len();
-        for &(id, variable) in body.spoiled.iter().filter(|(id, _)| is_kept[id.index()]) {
-            spoilers.entry(variable.into()).or_insert_with(|| graph[id].name.clone());
-        }
-        if spoilers.len() == before {
-            let is_dropped = descendants(&graph, body.spoiled.iter().map(|&(id, _)| id));
-            graph = crate::prune::prune(&graph, graph.ids().filter(|id| !is_dropped[id.index()])).0;
-        }
-    }
-}
-
-/// Marks what the named nodes need, and with `everything`, all else that is not just set-up.
-fn kept_nodes(graph: &Graph, library: &Library, keep: &Keep) -> Result<Vec<bool>> {
-    let restores = |op: &str| matches!(op, "RestoreV2" | "Restore" | "RestoreSlice");
-    let is_set_up = |node: &Node| {
-        let is_initializer = matches!(&*node.op, "Assign" | "AssignVariableOp")
-            && node.inputs.first().is_some_and(|variable| {
-                node.name
-                    .strip_prefix(&graph[variable.node].name)
-                    .is_some_and(|rest| rest.starts_with("/Assign"))
-            });
-        let callees = mentions([(&*node.op, &node.attrs)].into_iter(), library);
-        is_initializer
-            || restores(&node.op)
-            || callees.iter().any(|name| library.ops_of(name).iter().any(|(op, _)| restores(op)))
-    };
-    let set_up = descendants(graph, graph.ids().filter(|&id| is_set_up(&graph[id])));
-    let rest = graph.ids().filter(|id| keep.everything && !set_up[id.index()]);
-    Ok(ancestors(graph, rest.chain(keep.named(graph)?)))
-}
-
-/// For each node, whether it is one of `sources` or depends on one.
-fn descendants(graph: &Graph, sources: impl Iterator<Item = NodeId>) -> Vec<bool> {
-    let mut users = vec![vec![]; graph.len()];
-    graph.iter().for_each(|(id, node)| {
-        node.predecessors().for_each(|before| users[before.index()].push(id))
-    });
-    let (mut found, mut pending) = (vec![false; graph.len()], Vec::from_iter(sources));
-    while let Some(id) = pending.pop() {
-        found[id.index()] = true;
-        pending.append(&mut users[id.index()]);
-    }
-    found
-}
+use super::reads::read;
+use crate::rewrite::editor::{Editor, Workshop};
+use crate::rewrite::{deeper, region};
+use crate::{Attr, DataType, FuncRef, Function, NodeId, Port};
 
 /// A tensor that was a handle or reference, and now holds a value.
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct Handle<'a> {
+pub(super) struct Handle<'a> {
     /// Which variables it may be, in order of name.
-    variables: Vec<&'a str>,
-    ty: DataType,
-    shape: Shape,
-    is_ref: bool,
+    pub variables: Vec<&'a str>,
+    pub ty: DataType,
+    pub shape: Shape,
+    pub is_ref: bool,
 }
 
 type Handles<'a> = Vec<Option<Handle<'a>>>;
 
-struct Body<'a> {
-    editor: Editor,
-    handles: FxHashMap<Port, Handle<'a>>,
+pub(super) struct Body<'a> {
+    pub editor: Editor,
+    pub handles: FxHashMap<Port, Handle<'a>>,
     /// Each node that needs a variable to stay one.
-    spoiled: Vec<(NodeId, &'a str)>,
+    pub spoiled: Vec<(NodeId, &'a str)>,
 }
 
 impl<'a> Body<'a> {
-    fn new(editor: Editor) -> Self {
+    pub fn new(editor: Editor) -> Self {
         Self { editor, handles: FxHashMap::default(), spoiled: vec![] }
     }
 
@@ -169,19 +66,19 @@ impl<'a> Body<'a> {
 
 /// A copy of a function for some frozen arguments.
 #[derive(Clone)]
-struct Copy<'a> {
+pub(super) struct Copy<'a> {
     reference: FuncRef,
     results: Handles<'a>,
     spoiled: Vec<&'a str>,
 }
 
-struct Freezer<'a> {
-    workshop: Workshop,
-    copies: FxHashMap<(FuncRef, Handles<'a>), Copy<'a>>,
+pub(super) struct Freezer<'a> {
+    pub workshop: Workshop,
+    pub copies: FxHashMap<(FuncRef, Handles<'a>), Copy<'a>>,
 }
 
 impl<'a> Freezer<'a> {
-    fn rewrite(&mut self, body: &mut Body<'a>) -> Result<()> {
+    pub fn rewrite(&mut self, body: &mut Body<'a>) -> Result<()> {
         let order = body.editor.graph().topological_order()?;
         for &id in &order {
             let inputs = body.at(&body.editor[id].inputs);
@@ -370,44 +267,4 @@ fn pass_on<'a>(body: &mut Body<'a>, id: NodeId, inputs: &[Option<Handle<'a>>], t
     node.op = node.op.trim_start_matches("Ref").into();
     region::forget_types(node);
     body.set_outputs(id, outputs);
-}
-
-/// Rewrites a node that only reads the variable at its first input. Returns false for any other.
-fn read(editor: &mut Editor, id: NodeId, handle: &Handle) -> Result<bool> {
-    let Node { op, mut inputs, mut controls, .. } = editor[id].clone();
-    let old = editor[id].clone();
-    if old.get_opt("dtype")?.is_some_and(|ty: DataType| ty != handle.ty) {
-        return Ok(false);
-    }
-    let gather = |op| {
-        Result::<_>::Ok(
-            Node::new("", op, [])
-                .with("Tparams", handle.ty)
-                .with("Tindices", old.get::<DataType>("Tindices")?),
-        )
-    };
-    let node = match &*op {
-        "ReadVariableOp" => Node::new("", "Identity", []).with("T", handle.ty),
-        "VariableShape" => Node::new("", "Shape", [])
-            .with("T", handle.ty)
-            .with("out_type", old.get::<DataType>("out_type")?),
-        "ResourceGatherNd" => gather("GatherNd")?,
-        "ResourceGather" => {
-            let batch_dims = old.get::<i64>("batch_dims")?;
-            let anchor = editor.anchor(id, inputs[0], handle.ty);
-            inputs.push(editor.constant(id, "axis", Tensor::scalar(batch_dims), [anchor]));
-            gather("GatherV2")?.with("Taxis", DataType::I64).with("batch_dims", batch_dims)
-        }
-        "VarIsInitializedOp" | "IsVariableInitialized" | "DisableCopyOnRead" => {
-            controls.push(editor.anchor(id, inputs.remove(0), handle.ty));
-            if op == "DisableCopyOnRead" {
-                Node::new("", "NoOp", [])
-            } else {
-                Node::constant("", Tensor::scalar(true))
-            }
-        }
-        _ => return Ok(false),
-    };
-    editor.replace(id, Node { inputs, controls, ..node });
-    Ok(true)
 }
