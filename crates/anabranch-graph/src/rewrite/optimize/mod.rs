@@ -7,6 +7,7 @@
 mod dead;
 mod fold;
 mod merge;
+mod modernize;
 mod regions;
 mod simplify;
 mod trim;

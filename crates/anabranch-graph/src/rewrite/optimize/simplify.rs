@@ -121,6 +121,7 @@ impl Simplifier<'_, '_> {
         match &*node.op.clone() {
             "_Arg" => {}
             "Placeholder" | "PlaceholderV2" | "PlaceholderWithDefault" => self.placeholder(id),
+            "ClipByValue" => return self.clip_by_value(id),
             "NoOp" => self.bypass_controls(id),
             "Identity" | "IdentityN" => self.identity(id),
             _ if self.is_function_of_inputs(id) && !self.merge(id) => return self.fold(id),
