@@ -1,4 +1,5 @@
-//! Rewrites of a model's graph, each of which gives a new model.
+//! Rewrites of a model's graph, each of which gives a new model. Added gradients are first written
+//! as ordinary ops, since merging or moving a tensor would change what they are taken by.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -77,7 +78,10 @@ impl Model {
     /// `keep`, every name outside control flow survives. A kept tensor that is inside a branch can
     /// be fetched, but not fed. A part with no structured form is an error that names a node and why.
     pub fn functionalize(&self, keep: Option<&[&str]>) -> Result<Self> {
-        let module = graph::functionalize(&self.stored().module, self.kept_names(keep).as_deref())?;
+        let module = graph::functionalize(
+            &self.with_gradients_exported()?.stored().module,
+            self.kept_names(keep).as_deref(),
+        )?;
         Ok(self.with_module(module))
     }
 
@@ -86,7 +90,7 @@ impl Model {
     ///
     /// `keep` is as for [`functionalize`](Self::functionalize).
     pub fn lower(&self, keep: Option<&[&str]>) -> Result<Self> {
-        graph::lower(&self.stored().module, &self.keeping(keep))
+        graph::lower(&self.with_gradients_exported()?.stored().module, &self.keeping(keep))
             .map(|module| self.with_module(module))
     }
 
@@ -110,8 +114,12 @@ impl Model {
             may_fold: &|node| passes(&options.may_fold, node),
             may_merge: &|node| passes(&options.may_merge, node),
         };
-        graph::optimize(&self.stored().module, &self.keeping(keep), optimizations)
-            .map(|module| self.with_module(module))
+        graph::optimize(
+            &self.with_gradients_exported()?.stored().module,
+            &self.keeping(keep),
+            optimizations,
+        )
+        .map(|module| self.with_module(module))
     }
 
     /// The model with constants in place of the variables that nothing kept writes.
@@ -128,7 +136,8 @@ impl Model {
         &self,
         keep: Option<&[&str]>,
     ) -> Result<(Self, BTreeMap<String, String>)> {
-        let stored = self.stored();
+        let exported = self.with_gradients_exported()?;
+        let stored = exported.stored();
         let value_of = |node: &Node| {
             let (name, value) = stored.variables.get_key_value(variable_name(node)?)?;
             Some((name.as_str(), value))
