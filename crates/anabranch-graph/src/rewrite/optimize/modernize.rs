@@ -9,12 +9,12 @@ impl Simplifier<'_, '_> {
     /// Makes a ClipByValue with scalar bounds a Minimum and a Maximum.
     pub fn clip_by_value(&mut self, id: NodeId) -> Result<()> {
         let node = self.editor[id].clone();
-        let is_scalar = |&port| self.fact(port).shape.rank() == Some(0);
+        let is_scalar = |port| self.fact(port).shape.rank() == Some(0);
         match (&node.inputs[..], node.get::<DataType>("T")) {
             (
                 &[value, low, high],
                 Ok(ty @ (DataType::F32 | DataType::F64 | DataType::I32 | DataType::I64)),
-            ) if [low, high].iter().all(is_scalar) => self.expand(id, |this| {
+            ) if is_scalar(low) && is_scalar(high) => self.expand(id, |this| {
                 let capped =
                     this.editor.part_of(id, "Minimum", "Minimum", [value, high]).with("T", ty);
                 let capped = this.editor.add(Node { controls: node.controls.clone(), ..capped });
