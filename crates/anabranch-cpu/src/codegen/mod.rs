@@ -51,6 +51,8 @@ pub struct Unit<'p> {
     /// The slot for each invariant operand, packed as it is or transposed.
     packed_slots: FxHashMap<(Value, bool), usize>,
     kernels: FxHashMap<Design, Arc<NestKernel>>,
+    /// The number of uses of each product.
+    products: FxHashMap<Value, usize>,
     /// Present if the code is to time itself.
     pub counters: Option<Vec<Arc<Counter>>>,
 }
@@ -75,6 +77,7 @@ impl<'p> Unit<'p> {
             retained: vec![],
             packed_slots: FxHashMap::default(),
             kernels: FxHashMap::default(),
+            products: unrolled::count_products(program),
             counters: None,
         }
     }

@@ -1,8 +1,9 @@
 //! Arithmetic on tensors so small that each element gets its own instructions.
 
-use anabranch_ir::{Binary, Compare, Prim, Reduction, Value};
+use anabranch_ir::{Binary, Compare, Inst, Op, Prim, Program, Reduction, Value};
 use anabranch_tensor::{DType, Dims};
 use cranelift_codegen::ir::{self as clif, InstBuilder, MemFlagsData};
+use rustc_hash::FxHashMap;
 
 use super::Codegen;
 use super::dense::{Dense, Scalars, scalar_type};
@@ -27,8 +28,13 @@ impl Codegen<'_, '_> {
                 }
             });
         }
+        let product = self.fusable_product(prim, args, dtype);
         let element = |i: usize| {
             let x = |operand: usize| operands[operand][i];
+            if let Some(sum) = product.and_then(|side| self.multiply_add(prim, side, [x(0), x(1)]))
+            {
+                return sum;
+            }
             match prim {
                 Prim::Unary(op) => self.unary(*op, dtype, x(0)),
                 Prim::Binary(op) => self.binary(*op, dtype, x(0), x(1)),
@@ -44,6 +50,39 @@ impl Codegen<'_, '_> {
         };
         let scalars = (0..count).map(element).collect();
         self.define_scalars(result, scalars)
+    }
+
+    /// Which operand of a float sum or difference may be multiplied in the same instruction. Nothing
+    /// else may see the rounded product, and two products stay apart so that equal ones cancel.
+    fn fusable_product(&mut self, prim: &Prim, args: &[Value], dtype: DType) -> Option<usize> {
+        (matches!(prim, Prim::Binary(Binary::Add | Binary::Sub)) && dtype.is_float() && has_fma())
+            .then_some(())?;
+        let side = match [args[0], args[1]].map(|arg| self.unit.products.get(&arg)) {
+            [Some(1), None] => 0,
+            [None, Some(1)] => 1,
+            _ => return None,
+        };
+        (self.depth_of(args[side]) == self.depth).then_some(side)
+    }
+
+    fn multiply_add(
+        &mut self,
+        prim: &Prim,
+        side: usize,
+        terms: [clif::Value; 2],
+    ) -> Option<clif::Value> {
+        let dfg = &self.b.func.dfg;
+        let clif::InstructionData::Binary { opcode: clif::Opcode::Fmul, args: [mut x, y] } =
+            dfg.insts[dfg.value_def(terms[side]).inst()?]
+        else {
+            return None;
+        };
+        let mut addend = terms[1 - side];
+        if *prim == Prim::Binary(Binary::Sub) {
+            let negated = if side == 0 { &mut addend } else { &mut x };
+            *negated = self.b.ins().fneg(*negated);
+        }
+        Some(self.b.ins().fma(x, y, addend))
     }
 
     pub(super) fn iota(&mut self, result: Value) -> Option<()> {
@@ -144,6 +183,20 @@ impl Codegen<'_, '_> {
         }
         position
     }
+}
+
+/// How often each product is used.
+pub fn count_products(program: &Program) -> FxHashMap<Value, usize> {
+    let mut products = FxHashMap::default();
+    let is_product = |inst: &&Inst| matches!(inst.op, Op::Prim(Prim::Binary(Binary::Mul), _));
+    products.extend(program.walk().filter(is_product).map(|inst| (inst.results[0], 0)));
+    let bodies = program.functions().map(|(_, function)| &function.body);
+    let regions = bodies.chain(program.walk().flat_map(|inst| inst.op.regions()));
+    let results = regions.flat_map(|region| region.results.iter().copied());
+    for value in program.walk().flat_map(|inst| inst.op.operands()).chain(results) {
+        products.entry(value).and_modify(|uses| *uses += 1);
+    }
+    products
 }
 
 /// Without the instruction, Cranelift would call the C library for each term.
