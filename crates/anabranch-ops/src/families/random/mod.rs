@@ -207,8 +207,7 @@ fn multinomial(cx: &mut Context) -> Result<Value> {
         };
         let samples = usize::try_from(args[1].item::<i32>()?)
             .map_err(|_| err!("the number of samples is negative"))?;
-        let per_row =
-            samples.next_multiple_of(4) * if args[0].dtype() == DType::F64 { 2 } else { 1 };
+        let per_row = samples.next_multiple_of(4) * 2;
         let mut words = seed.generator(args, blocks_for(&[batch, per_row])?)?.words();
         let logits = as_f64(&args[0])?;
         let mut totals = logits.data::<f64>()?.chunks(classes).map(running_weights);
