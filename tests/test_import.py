@@ -126,6 +126,13 @@ def a_variable_may_change_its_shape():
 
 
 @case
+def a_variable_of_unknown_rank_can_be_scattered_into():
+    variable = raw.VariableV2(shape=None, dtype=tf.float32)
+    added = raw.ScatterAdd(ref=variable, indices=[1], updates=ROWS[:1]) * 2
+    return [[added], [raw.Assign(ref=variable, value=ROWS, validate_shape=False)], [added], [added]]
+
+
+@case
 def a_variable_chosen_at_run_time_can_be_written():
     flag, variables = v1.placeholder(tf.bool, []), [tf.Variable(1.0), tf.Variable(2.0)]
     first = defun("first", lambda a, b: a, tf.resource, tf.resource)
@@ -193,6 +200,7 @@ def stateless_draws_match():
         random.stateless_truncated_normal([7], seed),
         random.stateless_categorical(ROWS, 3, seed),
         random.experimental.stateless_shuffle(tf.range(9), seed),
+        random.stateless_gamma([3, 2], seed, [0.5, 2.0]),
         raw.StatelessRandomUniform(shape=[5], seed=seed),
     ]
     return [(draws, {seed: pair}) for pair in ([1, 2], [-5, 0])]
@@ -237,6 +245,13 @@ def a_library_gradient_is_honoured():
     outer = defun("outer", lambda x: tf.sin(inner(x)), tf.float32)
     x = v1.placeholder(tf.float32)
     return [(tf.gradients(outer(x), x), {x: ROWS})]
+
+
+@case
+def a_remote_call_runs_here():
+    body = defun("body", lambda a, b: a - b, tf.int32, tf.int32)
+    target = "/job:localhost/replica:0/task:0/cpu:0"
+    return [functional_ops.remote_call(args=[7, 2], Tout=[tf.int32], f=body, target=target)]
 
 
 def unstructured_loop(limit):

@@ -170,8 +170,12 @@ impl<'a> Context<'a> {
         if let Attempt::Done(results) = self.attempt()? {
             return Ok(results);
         }
-        let types = self.shaped_outputs(&self.promised)?;
+        let mut types = self.shaped_outputs(&self.promised)?;
         let signature = op_signature(&self.node.op);
+        if signature.is_some_and(|op| op.outputs.iter().any(|arg| arg.is_ref)) {
+            // An op on a reference gives it back.
+            types.fill(self.ty(self.input(0)?).clone());
+        }
         let stateful =
             signature.is_some_and(|op| op.is_stateful || op.inputs.iter().any(|arg| arg.is_ref));
         let effects = if stateful { Effects::ALL } else { Effects::MAY_FAIL };

@@ -101,7 +101,11 @@ impl Deferred {
     }
 
     fn translation(&self, args: &[Datum]) -> Result<Arc<Translation>> {
-        let types: Vec<_> = args.iter().map(Datum::ty).collect();
+        let ty = |arg: &Datum| match arg {
+            Datum::Variable(variable) => Ok(Type::Variable(variable.read()?.ty().into())),
+            other => Ok(other.ty()),
+        };
+        let types: Vec<_> = args.iter().map(ty).collect::<Result<_>>()?;
         let cache = || self.cache.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(found) = cache().iter().find(|known| known.serves(&types, args)) {
             return Ok(found.clone());

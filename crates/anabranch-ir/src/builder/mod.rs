@@ -172,7 +172,9 @@ impl Builder {
                 self.track_elements(prim, args, results)
             }
         };
-        if effects.is_repeatable() && *prim != Prim::Watch && self.folder.is_some() {
+        // Two new lists stay apart, since each is stored in the way that suits what goes into it.
+        let is_unique = matches!(prim, Prim::Watch | Prim::ListNew(_));
+        if effects.is_repeatable() && !is_unique && self.folder.is_some() {
             self.innermost().computed.push(key.clone());
             self.computed.insert(key, results.clone());
         }

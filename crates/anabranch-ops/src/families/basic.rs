@@ -2,6 +2,7 @@
 
 use std::io::Write;
 use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::UNIX_EPOCH;
 
 use anabranch_graph::{DataType, TensorAttr};
 use anabranch_ir::{Builder, Compare, Effects, Prim, Reduction, Type, Value, Values};
@@ -27,6 +28,8 @@ pub(super) const OPS: &[Op] = &[
     multi("_ListToArray", |cx| Ok(cx.all_inputs().into())),
     multi("_ArrayToList", |cx| Ok(cx.all_inputs().into())),
     multi("NoOp", |_| Ok(Values::new())),
+    op("DeviceIndex", device_index),
+    op("Timestamp", timestamp),
     op("FakeParam", fake_param),
     op("StopGradient", stop_gradient),
     op("PreventGradient", prevent_gradient),
@@ -62,6 +65,19 @@ fn constant(cx: &mut Context) -> Result<Value> {
 fn unfed(cx: &mut Context) -> Result<Value> {
     let (dtype, shape) = (cx.attr::<DataType>("dtype")?, cx.attr::<Shape>("shape")?);
     bail!("this placeholder of type {dtype}{shape} needs a value, and was not fed")
+}
+
+/// The position of the CPU among the devices that a Case has branches for, or else their number.
+fn device_index(cx: &mut Context) -> Result<Value> {
+    let names: Vec<&str> = cx.attr("device_names")?;
+    let position = names.iter().position(|&name| name == "CPU").unwrap_or(names.len());
+    Ok(cx.constant(Tensor::scalar(position as i32)))
+}
+
+fn timestamp(cx: &mut Context) -> Result<Value> {
+    let now = || UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
+    let kernel = Kernel::pure(move |_| Ok(vec![Tensor::scalar(now())]));
+    kernel.effects(Effects::WRITES).shapes([Shape::scalar()]).single(cx)
 }
 
 fn fake_param(cx: &mut Context) -> Result<Value> {

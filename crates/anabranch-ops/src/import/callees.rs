@@ -31,6 +31,7 @@ pub(crate) const OPS: &[Op] = &[
     structural("For", Structure::For),
     structural("PartitionedCall", Structure::Call),
     structural("StatefulPartitionedCall", Structure::Call),
+    structural("RemoteCall", Structure::Call),
     structural("SymbolicGradient", Structure::SymbolicGradient),
     structural("_AnabranchGradient", Structure::Gradient),
     structural("_Dataflow", Structure::Dataflow),

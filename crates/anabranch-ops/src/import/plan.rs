@@ -250,7 +250,9 @@ impl<'a> Planner<'a> {
                 Some(Structure::While) => {
                     forwards(1).iter().enumerate().map(|(i, arg)| arg.filter(|&a| a == i)).collect()
                 }
-                Some(Structure::Call) if step.gradient.is_none() => forwards(0).clone(),
+                Some(Structure::Call) if step.gradient.is_none() && node.op != "RemoteCall" => {
+                    forwards(0).clone()
+                }
                 Some(Structure::If | Structure::Case) => {
                     let agreed = |i: usize, arg: usize| {
                         (1..step.callees.len()).all(|b| forwards(b).get(i) == Some(&Some(arg)))

@@ -192,6 +192,10 @@ impl<'a> Importer<'a> {
             Structure::If | Structure::Case => self.choice(b, structure, node, step, &inputs),
             Structure::While => self.while_loop(b, node, step, &inputs),
             Structure::For => self.for_loop(b, step, &inputs),
+            // A remote call's first input names a device, and every function runs here.
+            Structure::Call if node.op == "RemoteCall" => {
+                self.call_with_gradient(b, step, inputs.get(1..).unwrap_or_default())
+            }
             Structure::Call => self.call_with_gradient(b, step, &inputs),
             Structure::SymbolicGradient => self.symbolic_gradient(b, node, step, &inputs),
             Structure::Gradient => super::gradient::gradient(b, node, &inputs),

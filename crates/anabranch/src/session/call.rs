@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 
 use super::engine::Backend;
 use super::specialize::Specializations;
-use super::{RunOptions, State, guarded, lock, names};
+use super::{RunOptions, State, guarded, names};
 
 /// A run whose names have been resolved, to be made many times with new values.
 ///
@@ -105,7 +105,7 @@ impl Inner {
         let program = self.programs.get(state, inputs)?;
         let fed = inputs.iter().cloned().map(Datum::Tensor);
         let args: SmallVec<[Datum; 8]> = fed.chain(program.handles.iter().cloned()).collect();
-        let _alone = program.updates.then(|| lock(&state.updating));
+        let _alone = program.updates.then(|| state.updating.take(&env)).transpose()?;
         env.check_stop()?;
         let results = program.runnable.run(&args, &env);
         if program.writes {

@@ -6,6 +6,7 @@ pub(crate) mod names;
 mod options;
 mod profile;
 mod specialize;
+mod turn;
 
 use std::fmt;
 use std::hash::BuildHasher;
@@ -46,7 +47,7 @@ struct State {
     /// assumes of the variables need not be checked.
     epoch: Arc<AtomicU64>,
     /// Held by a run that reads variables and writes them, so that no update is lost.
-    updating: Arc<Mutex<()>>,
+    updating: Arc<turn::Turns>,
 }
 
 /// Requests by the hash of their names.
@@ -136,6 +137,11 @@ impl Session {
         Ok(call)
     }
 }
+
+const _: () = {
+    const fn can_be_shared<T: Send + Sync>() {}
+    can_be_shared::<(Session, Call)>();
+};
 
 impl Calls {
     fn find(&mut self, hash: u64, names: [&[&str]; 3]) -> Option<Call> {

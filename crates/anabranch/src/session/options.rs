@@ -119,8 +119,8 @@ pub struct RunOptions {
     interrupt: Option<Interrupt>,
 }
 
-/// How often a run with a timeout looks at its interrupt.
-const POLL: Duration = Duration::from_millis(10);
+/// How often a thread that waits looks at whether it should stop.
+pub(super) const POLL: Duration = Duration::from_millis(10);
 
 impl RunOptions {
     /// Makes the run fail with `DeadlineExceeded` if it takes longer than this.

@@ -32,6 +32,8 @@ pub(super) const OPS: &[Op] = &[
     op("StatelessRandomUniformFullIntV2", |cx| sample(cx, Distribution::Bits)),
     op("StatelessRandomUniformInt", integers),
     op("StatelessRandomUniformIntV2", integers),
+    op("StatelessRandomGammaV2", gamma),
+    op("StatelessRandomGammaV3", gamma),
     op("StatelessShuffle", shuffle),
     op("StatelessMultinomial", multinomial),
     op("StatelessRandomGetAlg", |cx| cx.number(DType::I32, PHILOX.into())),
@@ -238,14 +240,23 @@ fn running_weights(logits: &[f64]) -> Vec<f64> {
 }
 
 fn gamma(cx: &mut Context) -> Result<Value> {
-    let (samples, alphas) = (asked_shape(cx)?, cx.shape(cx.input(1)?));
+    // Only the stateful op leaves the axes of alpha out of the shape that it is given.
+    let (at, appends) = (cx.all_inputs().len().saturating_sub(1), cx.node().op == "RandomGamma");
+    let (samples, alphas) =
+        (asked_shape(cx)?, if appends { cx.shape(cx.input(at)?) } else { Shape::scalar() });
     let shape =
         samples.dims().zip(alphas.dims()).map(|(a, b)| a.iter().chain(b).copied().collect());
-    emit(cx, shape.unwrap_or_default(), |seed, args| {
-        let dims = [&asked_dims(&args[0])?[..], args[1].dims()].concat();
-        let (philox, alphas) = (seed.generator(args, blocks_for(&dims)?)?, as_f64(&args[1])?);
+    emit(cx, shape.unwrap_or_default(), move |seed, args| {
+        let alpha = &args[at];
+        let dims = [&asked_dims(&args[0])?[..], if appends { alpha.dims() } else { &[] }].concat();
+        ensure!(
+            dims.ends_with(alpha.dims()),
+            "shape {dims:?} must end with that of alpha, {}",
+            alpha.shape()
+        );
+        let (philox, alphas) = (seed.generator(args, blocks_for(&dims)?)?, as_f64(alpha)?);
         let (alphas, len, mut drawn) = (alphas.data::<f64>()?, element_count(&dims)?, 0);
-        floats(args[1].dtype(), &dims, || {
+        floats(alpha.dtype(), &dims, || {
             // Each alpha has its samples side by side in the stream.
             let (sample, alpha) = (drawn / alphas.len(), drawn % alphas.len());
             drawn += 1;
