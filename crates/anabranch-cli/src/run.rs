@@ -45,6 +45,9 @@ pub struct Options {
     /// Stops the run after this many seconds
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     timeout: Option<Duration>,
+    /// Prints time by loop and node, trip counts and fallbacks to standard error
+    #[arg(long)]
+    profile: bool,
     /// What runs the model: compiled code, or the slow interpreter that defines its meaning
     #[arg(long, value_parser = ["native", "interpreter"], default_value = "native")]
     engine: String,
@@ -90,6 +93,9 @@ pub fn run(options: &Options) -> Result<String> {
         inputs.iter().zip(call.input_dtypes()).map(|(input, &dtype)| input.to_tensor(dtype));
     let values: Vec<_> = values.chain(defaults.into_iter().map(Ok)).collect::<Result<_>>()?;
     let results: Vec<_> = fetches.into_iter().zip(call.run_with(&values, &limits)?).collect();
+    if options.profile {
+        eprintln!("{}", show::printable(call.profile().trim_end()));
+    }
     report(&results, options)
 }
 
@@ -113,7 +119,8 @@ fn add_gradients(
 fn session_options(options: &Options) -> SessionOptions {
     let engine = if options.engine == "native" { Engine::Native } else { Engine::Interpreter };
     let threads = options.threads.map(usize::from);
-    threads.into_iter().fold(SessionOptions::default().engine(engine), SessionOptions::threads)
+    let session = SessionOptions::default().engine(engine).profile(options.profile);
+    threads.into_iter().fold(session, SessionOptions::threads)
 }
 
 fn choose_signature<'a>(model: &'a Model, options: &Options) -> Result<Option<&'a SignatureDef>> {

@@ -48,6 +48,13 @@ fn an_init_node_runs_before_the_fetches() {
 }
 
 #[test]
+fn a_profile_goes_beside_the_results() {
+    let output = launch(&["run", COLLATZ, "--input", "n=27", "--fetch", "peak", "--profile"]);
+    assert_eq!(output.stdout, b"peak: int64[] = 9232\n");
+    assert!(String::from_utf8(output.stderr).unwrap().contains("111"));
+}
+
+#[test]
 fn a_timeout_stops_an_endless_loop() {
     fails(&["run", COLLATZ, "--input", "n=0", "--timeout", "0.1"], &["DeadlineExceeded"]);
 }
