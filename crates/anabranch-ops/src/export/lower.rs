@@ -1,7 +1,7 @@
 //! Rewrites the primitives that TensorFlow has no op for into forms that it has.
 //!
-//! Afterwards a slice has stride 1, a gather is strict, every update is a strict scatter along the
-//! first axis, running reductions are sums or products, and complex products transpose nothing.
+//! Afterwards a slice has stride 1, a gather is strict, every update is a strict scatter by a vector
+//! of rows, running reductions are sums or products, and complex products transpose nothing.
 
 use anabranch_ir::Combine;
 use anabranch_ir::{
@@ -107,11 +107,13 @@ fn scatter(
     b: &mut Builder,
     indexing: Indexing,
     combine: Combine,
-    operands: [Value; 3],
+    [x, indices, updates]: [Value; 3],
 ) -> Result<Value> {
-    let (Indexing { axis, batch_dims, lenient }, [x, indices, updates]) = (indexing, operands);
+    let Indexing { axis, batch_dims, lenient } = indexing;
     let along_rows = Prim::Scatter(Indexing::default(), combine);
     if indexing == Indexing::default() {
+        let picks = b.known_dims(indices)?.len();
+        let operands = [x, merged(b, indices, picks)?, merged(b, updates, picks)?];
         return b.prim(along_rows, &operands);
     }
     let (dims, picks) = (b.all_dims(x)?, b.known_dims(indices)?.len() - batch_dims);

@@ -202,9 +202,16 @@ impl<'p> Planner<'_, 'p> {
         });
         let size = inst.results.iter().map(|&x| self.size(x)).max().unwrap_or(0);
         let invariant = via.level < level && via.saved <= size.saturating_mul(WIDE);
+        let is_inexact = |x: Value| self.old.ty(x).dtype().is_some_and(DType::is_inexact);
         let replay = self.is_repeatable(inst)
             && match &inst.op {
                 Op::Prim(Prim::Read, _) => true,
+                // Floats may round differently the second time, and a decision must not change.
+                Op::Prim(Prim::Compare(_) | Prim::Cast(_) | Prim::ArgReduce { .. }, args)
+                    if size <= SMALL && is_inexact(args[0]) && !is_inexact(inst.results[0]) =>
+                {
+                    false
+                }
                 Op::Prim(prim, args) => {
                     let tiny = size <= SMALL && args.iter().all(|&x| self.size(x) <= SMALL);
                     let wide = via.width > 0 && via.width.saturating_mul(WIDE) <= size;
@@ -323,10 +330,8 @@ impl<'p> Planner<'_, 'p> {
         for &carry in &body.params {
             let cost = self.saved_cost(carry, level);
             // Small carries are saved in preference to the many values that follow from them.
-            self.set_cost(
-                carry,
-                Cost { saved: if cost.saved <= SMALL { 0 } else { cost.saved }, ..cost },
-            );
+            let saved = if cost.saved <= SMALL { 0 } else { cost.saved };
+            self.set_cost(carry, Cost { saved, ..cost });
         }
         let mut layout = self.region(body, level);
         let mut inductions = repeat.inductions(&self.old.values).into_iter().peekable();

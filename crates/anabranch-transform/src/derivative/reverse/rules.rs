@@ -64,10 +64,8 @@ impl Sweep<'_, '_> {
             &Prim::UpdateSlice { axis, stride, combine } => {
                 self.update_slice(b, inst, args, (axis, stride, combine), t)
             }
-            Prim::Scatter(indexing, combine) => self.scatter(b, args, z, (*indexing, *combine), t),
-            Prim::Reduce { op, axes } => {
-                self.add_with(b, x, |s, b| s.reduce(b, *op, axes, x, z, t))
-            }
+            Prim::Scatter(indexing, combine) => self.scatter(b, args, (*indexing, *combine), t),
+            Prim::Reduce { op, axes } => self.add_with(b, x, |s, b| s.reduce(b, *op, axes, x, t)),
             &Prim::Cumulative { op, axis, exclusive, reverse } => {
                 let running = |op, reverse| Prim::Cumulative { op, axis, exclusive, reverse };
                 self.add_with(b, x, |s, b| match op {
@@ -190,16 +188,16 @@ impl Sweep<'_, '_> {
         op: Reduction,
         axes: &[usize],
         x: Value,
-        z: Value,
         t: Value,
     ) -> Result<Value> {
         let t = b.expand_dims(t, axes)?;
         match op {
             Reduction::Sum => self.extent(b, x).and_then(|shape| b.broadcast(t, shape)),
-            // Ties share the cotangent equally.
+            // Ties share the cotangent equally. A recomputed `x` may not hold the saved extreme.
             Reduction::Max | Reduction::Min => {
-                let (x, z) = (self.value(b, x)?, self.value(b, z)?);
-                let chosen = of(x).is(Eq, b.expand_dims(z, axes)?).cast(b.dtype(x)?).build(b)?;
+                let x = self.value(b, x)?;
+                let extreme = reduce_keeping(b, op, x, axes)?;
+                let chosen = of(x).is(Eq, extreme).cast(b.dtype(x)?).build(b)?;
                 let count = reduce_keeping(b, Reduction::Sum, chosen, axes)?;
                 (of(chosen) / count * t).build(b)
             }

@@ -47,7 +47,6 @@ impl Sweep<'_, '_> {
         &mut self,
         b: &mut Builder,
         args: &[Value],
-        z: Value,
         (indexing, combine): (Indexing, Combine),
         t: Value,
     ) -> Result<()> {
@@ -82,7 +81,8 @@ impl Sweep<'_, '_> {
             }
             // Ties share the cotangent equally.
             Combine::Max | Combine::Min => {
-                let (old, new, z) = (self.value(b, x)?, self.value(b, updates)?, self.value(b, z)?);
+                let (old, new) = (self.value(b, x)?, self.value(b, updates)?);
+                let z = scatter(b, combine, old, new)?;
                 let stays = of(old).is(Eq, z).cast(dtype).build(b)?;
                 let wins = of(new).is(Eq, gather(b, z)?).cast(dtype).build(b)?;
                 let count = scatter(b, Combine::Add, stays, wins)?;

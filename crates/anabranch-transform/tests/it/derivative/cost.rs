@@ -175,3 +175,9 @@ fn checkpoints_bound_the_states_held_and_keep_the_result() {
         );
     }
 }
+
+#[test]
+fn a_decision_on_floats_is_saved_and_not_made_again() {
+    let body = "%p = lt(%a, float64(1)) %b = case(%p) { %c = neg(%a) yield %c } { yield %a }";
+    assert_eq!(saved(&looping("%x: float64[]", body)), ["bool[]"]);
+}
