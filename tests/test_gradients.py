@@ -162,11 +162,15 @@ def test_rewrites_keep_a_gradient_by_a_constant(path):
         ({"ys": "y", "xs": "x", "seeds": ["x", "x"]}, "InvalidArgument", "one for each"),
         ({"ys": "y", "xs": "while/mul"}, "InvalidArgument", "loop"),
         ({"ys": "blocked", "xs": "x"}, "NotFound", "node 'blocked'"),
+        ({"ys": "dequeued", "xs": "x"}, "NotFound", "node 'dequeued'"),
     ],
 )
 def test_a_refused_request_leaves_the_model_as_it_was(path, arguments, code, cause):
     def function(x):
         tf.raw_ops.PreventGradient(input=x, name="blocked")
+        queue = tf.queue.FIFOQueue(1, x.dtype)
+        with tf.control_dependencies([queue.enqueue(x)]):
+            queue.dequeue(name="dequeued")
         start = (tf.size(x, name="count"), x)
         return tf.while_loop(lambda i, _: i < 9, lambda i, y: (i + 1, y * y), start)[1]
 

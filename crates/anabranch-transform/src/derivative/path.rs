@@ -3,7 +3,7 @@
 //! This is reachability in one graph of the span and the functions that it calls, so it takes
 //! linear time however loops nest. A function has one path, the union over its calls.
 
-use anabranch_ir::{FunctionId, Inst, Op, Prim, Program, Region, Value};
+use anabranch_ir::{Effects, FunctionId, Inst, Op, Prim, Program, Region, Type, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
@@ -139,6 +139,14 @@ impl<'p> Graph<'p> {
 
     fn inst(&mut self, inst: &'p Inst) {
         let results = &inst.results;
+        // What goes into a stack or a queue may come out again, which must not pass for a constant.
+        if let Op::Prim(Prim::Host(_), args) = &inst.op
+            && let [handle, stored @ ..] = &args[..]
+            && *self.program.ty(*handle) == Type::Any
+            && inst.effects.intersects(Effects::WRITES)
+        {
+            self.link_all(stored, &[*handle]);
+        }
         if self.nodes(results).next().is_none() {
             return;
         }
