@@ -141,7 +141,10 @@ def test_a_result_and_its_gradient_share_their_random_draws(path, checkpoints):
 
     model = build(path, function)
     fetches, feeds = ["y:0", *model.add_gradients("y", "x", checkpoints)], {"x:0": X}
-    for y, slope in ab.Session(model).run(fetches, feeds), on_tensorflow(model, path, fetches, feeds):
+    for y, slope in (
+        ab.Session(model).run(fetches, feeds),
+        on_tensorflow(model, path, fetches, feeds),
+    ):
         np.testing.assert_allclose(slope * X, y)
 
 
@@ -149,7 +152,9 @@ def test_rewrites_keep_a_gradient_by_a_constant(path):
     model = build(path, lambda x: tf.constant(2.0, tf.float64, name="c") ** 3 * x)
     names = model.add_gradients("y", "c")
     for rewrite in model.functionalize, model.lower, model.optimize, model.freeze:
-        np.testing.assert_allclose(ab.Session(rewrite(names)).run(names, {"x:0": X}), [12 * X.sum()])
+        np.testing.assert_allclose(
+            ab.Session(rewrite(names)).run(names, {"x:0": X}), [12 * X.sum()]
+        )
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,29 @@
 """Runs tensor programs whose branches and loops depend on their data as native code."""
 
+from anabranch._control import check, cond, device, fori_loop, map, scan, switch, while_loop
+from anabranch._core import Array
 from anabranch._native import Call, Error, Model, Session, Signature, __version__, load
+from anabranch._state import List, Variable
+from anabranch._transforms import (
+    custom_vjp,
+    export,
+    grad,
+    hessian,
+    jacobian,
+    jit,
+    jvp,
+    stop_gradient,
+    value_and_grad,
+    vjp,
+    vmap,
+)
+from anabranch._tree import tree_map
 
-__all__ = ["Call", "Error", "Model", "Session", "Signature", "__version__", "load"]
+# fmt: off
+__all__ = [
+    "Array", "Call", "Error", "List", "Model", "Session", "Signature", "Variable", "__version__",
+    "check", "cond", "custom_vjp", "device", "export", "fori_loop", "grad", "hessian", "jacobian",
+    "jit", "jvp", "load", "map", "scan", "stop_gradient", "switch", "tree_map", "value_and_grad",
+    "vjp", "vmap", "while_loop",
+]
+# fmt: on

@@ -5,6 +5,7 @@ mod error;
 mod interrupt;
 mod model;
 mod session;
+mod trace;
 
 use pyo3::prelude::*;
 
@@ -24,6 +25,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<session::Session>()?;
     module.add_class::<session::Call>()?;
     module.add_class::<session::Signature>()?;
+    trace::add_to(module)?;
     #[cfg(feature = "command")]
     module.add_function(wrap_pyfunction!(command, module)?)?;
     module.add_function(wrap_pyfunction!(model::load, module)?)

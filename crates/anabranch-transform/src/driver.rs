@@ -15,6 +15,7 @@ pub const PASSES: &[(&str, Transform)] = &[
     ("prune", cleanup::prune),
     ("inline", cleanup::inline),
     ("simplify", cleanup::simplify),
+    ("sink", cleanup::sink),
     ("hoist", loops::hoist),
     ("project", loops::project),
     ("merge_products", loops::merge_products),
@@ -27,7 +28,9 @@ pub fn optimize(program: &Program) -> Result<Program> {
     let has =
         |program: &Program, wanted: fn(&Op) -> bool| program.walk().any(|inst| wanted(&inst.op));
     let inline = if has(program, |op| matches!(op, Op::Call(..))) { "inline" } else { "" };
-    let program = run_passes(program, &format!("prune {inline} simplify prune"))?;
+    let reports = has(program, |op| op.regions().any(cleanup::reports));
+    let sink = if reports { "sink" } else { "" };
+    let program = run_passes(program, &format!("prune {inline} simplify prune {sink}"))?;
     if !has(&program, |op| matches!(op, Op::While(_))) {
         return Ok(program);
     }

@@ -1,5 +1,6 @@
 //! IR to IR: derivatives, simplification and loop optimisation.
 
+mod batch;
 mod cleanup;
 mod derivative;
 mod driver;
@@ -10,6 +11,7 @@ mod regions;
 use anabranch_ir::Program;
 use anabranch_tensor::Result;
 
+pub use batch::batch;
 pub use derivative::{expand_derivatives, expand_keeping_markers};
 pub use driver::{PASSES, optimize, run_passes};
 

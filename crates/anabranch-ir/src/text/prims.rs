@@ -1,6 +1,7 @@
 //! Each primitive's name and attributes, both ways: `slice<axis=0, stride=1>`.
 
 use std::fmt;
+use std::str::FromStr;
 
 use anabranch_tensor::{Code, Dims, Error, Result, bail, err};
 
@@ -103,6 +104,16 @@ impl fmt::Display for ConvSpec {
             Padding::Same => f.write_str(", same"),
             Padding::Explicit(padding) => write!(f, ", padding={:?}", padding.as_flattened()),
         }
+    }
+}
+
+impl FromStr for Prim {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let mut cursor = Cursor { rest: text };
+        let prim = cursor.word().and_then(|name| cursor.prim(name))?;
+        if cursor.rest.is_empty() { Ok(prim) } else { bail!("'{text}' is more than a primitive") }
     }
 }
 

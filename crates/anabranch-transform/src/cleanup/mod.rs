@@ -6,7 +6,9 @@ mod inline;
 mod liveness;
 mod prune;
 mod simplify;
+mod sink;
 
 pub use inline::inline;
 pub use prune::prune;
 pub use simplify::simplify;
+pub use sink::{reports, sink};

@@ -10,12 +10,12 @@ use anabranch_tensor::{Result, ensure};
 use super::{Device, Engine, SessionOptions};
 
 #[derive(Clone)]
-pub(super) enum Backend {
+pub(crate) enum Backend {
     Interpreter,
     Native { team: Arc<Team>, profile: bool },
 }
 
-pub(super) enum Runnable {
+pub(crate) enum Runnable {
     Interpreted(Program),
     Native(Box<Executable>),
 }

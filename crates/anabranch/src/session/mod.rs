@@ -1,7 +1,7 @@
 //! Running a model: names and tensors go in, tensors come out, and variables last between calls.
 
 mod call;
-mod engine;
+pub(crate) mod engine;
 pub(crate) mod names;
 mod options;
 mod profile;
@@ -169,7 +169,7 @@ impl fmt::Debug for Session {
 }
 
 /// Nothing behind a session's locks is left half changed by a panic.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 

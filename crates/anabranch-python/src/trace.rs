@@ -1,0 +1,302 @@
+//! The tracer, on flat lists of `Item`s. Trees, promotion and NumPy's names are added in Python.
+
+use std::cell::Cell;
+
+use anabranch::trace::raw::{self, Datum, Items, Mode, Type};
+use anabranch::{Code, DType, Error, Result, Tensor};
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+
+use crate::arrays::{to_array, to_tensor};
+use crate::error::{detached, invalid, raise};
+use crate::interrupt::with_ctrl_c;
+use crate::model::Model;
+
+thread_local! {
+    /// The exception that is passing through Rust as an error.
+    static PASSING: Cell<Option<PyErr>> = const { Cell::new(None) };
+}
+
+fn pass(exception: PyErr) -> Error {
+    PASSING.set(Some(exception));
+    Error::new(Code::Unknown, "a Python function raised an exception")
+}
+
+/// Does `work`, and raises what it or a Python function that it called failed with.
+fn traced<T>(py: Python<'_>, work: impl FnOnce() -> Result<T>) -> PyResult<T> {
+    let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
+    let outcome = outcome.unwrap_or_else(|panic| Err(Error::from_panic(&*panic)));
+    outcome.map_err(|error| PASSING.take().unwrap_or_else(|| raise(py, error)))
+}
+
+type Function<'a, 'py> = &'a Bound<'py, PyAny>;
+
+fn call(function: Function, args: Items) -> Result<Items> {
+    function.call1((wrap(args),)).and_then(|results| results.extract()).map(unwrap).map_err(pass)
+}
+
+fn wrap(items: Items) -> Vec<Item> {
+    items.into_iter().map(Item).collect()
+}
+
+fn unwrap(items: Vec<Item>) -> Items {
+    items.into_iter().map(|item| item.0).collect()
+}
+
+/// An array, a list or a variable.
+#[pyclass(frozen, from_py_object, module = "anabranch._native")]
+#[derive(Clone)]
+pub struct Item(raw::Item);
+
+#[pymethods]
+impl Item {
+    /// Unless `borrow` is set, the elements are copied.
+    #[new]
+    fn new(value: &Bound<'_, PyAny>, dtype: &str, borrow: bool) -> PyResult<Self> {
+        let unknown = || invalid(value.py(), format!("arrays cannot hold {dtype}"));
+        let tensor = to_tensor(value, DType::from_name(dtype).ok_or_else(unknown)?, "an array")?;
+        let tensor = if borrow { tensor } else { traced(value.py(), || tensor.detached())? };
+        Ok(Self(tensor.into()))
+    }
+
+    /// The type, as the IR writes it.
+    #[getter]
+    fn r#type(&self) -> String {
+        self.0.ty().to_string()
+    }
+
+    /// The dtype's name and the sizes: of an array, or of what a list or a variable holds.
+    #[getter]
+    fn layout(&self) -> Option<(&'static str, Vec<Option<usize>>)> {
+        let ty = self.0.ty().element().unwrap_or(self.0.ty()).tangent();
+        Some((ty.dtype()?.name(), ty.shape()?.dims()?.to_vec()))
+    }
+
+    #[getter]
+    fn is_traced(&self) -> bool {
+        self.0.is_traced()
+    }
+
+    #[getter]
+    fn is_known(&self) -> bool {
+        matches!(self.0.datum(), Some(Datum::Tensor(_)))
+    }
+
+    fn numpy<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        to_array(py, traced(py, || self.0.tensor().cloned())?)
+    }
+
+    fn variable(&self, py: Python<'_>, name: &str) -> PyResult<Self> {
+        traced(py, || raw::Item::variable(name, Tensor::clone(self.0.tensor()?))).map(Self)
+    }
+
+    fn assign(&self, py: Python<'_>, content: &Self) -> PyResult<()> {
+        traced(py, || raw::assign(&self.0, &content.0))
+    }
+
+    fn stop_gradient(&self, py: Python<'_>) -> PyResult<Self> {
+        traced(py, || raw::stop_gradient(&self.0)).map(Self)
+    }
+}
+
+fn types(items: &[Item]) -> Vec<Type> {
+    items.iter().map(|item| item.0.ty().clone()).collect()
+}
+
+/// A function, compiled for arguments like `examples`.
+#[pyclass(frozen, module = "anabranch._native")]
+pub struct Compiled(raw::Compiled);
+
+#[pymethods]
+impl Compiled {
+    #[new]
+    fn new(f: Function, examples: Vec<Item>, interpreted: bool) -> PyResult<Self> {
+        let options = interpreted
+            .then(|| anabranch::SessionOptions::default().engine(anabranch::Engine::Interpreter));
+        traced(f.py(), || {
+            raw::Compiled::new(&types(&examples), options.as_ref(), &mut |args| call(f, args))
+        })
+        .map(Self)
+    }
+
+    fn __call__(&self, py: Python<'_>, args: Vec<Item>) -> PyResult<Vec<Item>> {
+        traced(py, || self.0.call(&unwrap(args))).map(wrap)
+    }
+}
+
+#[pyclass(frozen, module = "anabranch._native")]
+pub struct Pullback(raw::Pullback);
+
+#[pymethods]
+impl Pullback {
+    fn __call__(&self, py: Python<'_>, cotangents: Vec<Item>) -> PyResult<Vec<Item>> {
+        traced(py, || self.0.call(&unwrap(cotangents))).map(wrap)
+    }
+}
+
+/// The tracer's functions.
+#[pyclass(frozen, module = "anabranch._native")]
+pub struct Tracer;
+
+#[pymethods]
+impl Tracer {
+    #[staticmethod]
+    fn is_tracing() -> bool {
+        raw::is_tracing()
+    }
+
+    #[staticmethod]
+    fn is_staging() -> bool {
+        raw::is_staging()
+    }
+
+    #[staticmethod]
+    fn derivative_order() -> usize {
+        raw::derivative_order()
+    }
+
+    #[staticmethod]
+    fn set_device(name: String) -> String {
+        raw::set_device(name)
+    }
+
+    /// A primitive, named as in the IR's text form.
+    #[staticmethod]
+    fn prim(py: Python<'_>, name: &str, args: Vec<Item>) -> PyResult<Vec<Item>> {
+        traced(py, || raw::prim(&name.parse()?, &unwrap(args))).map(wrap)
+    }
+
+    #[staticmethod]
+    fn op(py: Python<'_>, name: &str, args: Vec<Item>) -> PyResult<Vec<Item>> {
+        traced(py, || raw::op(name, &unwrap(args))).map(wrap)
+    }
+
+    #[staticmethod]
+    fn nested_jit(f: Function, args: Vec<Item>) -> PyResult<Vec<Item>> {
+        traced(f.py(), || raw::Compiled::nested(&unwrap(args), &mut |args| call(f, args))).map(wrap)
+    }
+
+    #[staticmethod]
+    fn switch(
+        py: Python<'_>,
+        index: &Item,
+        branches: Vec<Bound<'_, PyAny>>,
+    ) -> PyResult<Vec<Item>> {
+        traced(py, || raw::switch(&index.0, branches.len(), &mut |i| call(&branches[i], vec![])))
+            .map(wrap)
+    }
+
+    #[staticmethod]
+    fn while_loop(
+        cond: Function,
+        body: Function,
+        inits: Vec<Item>,
+        checkpoints: Option<usize>,
+    ) -> PyResult<Vec<Item>> {
+        let (mut test, mut step) = (|state| call(cond, state), |state| call(body, state));
+        traced(cond.py(), || raw::while_loop(&mut test, &mut step, unwrap(inits), checkpoints))
+            .map(wrap)
+    }
+
+    #[staticmethod]
+    fn scan(
+        body: Function,
+        inits: Vec<Item>,
+        xs: Vec<Item>,
+        length: Option<usize>,
+        reverse: bool,
+        checkpoints: Option<usize>,
+    ) -> PyResult<Vec<Item>> {
+        let scan = raw::Scan { inits: unwrap(inits), xs: unwrap(xs), length, reverse, checkpoints };
+        traced(body.py(), || raw::scan(scan, &mut |args| call(body, args))).map(wrap)
+    }
+
+    #[staticmethod]
+    fn vmap(f: Function, xs: Vec<Item>) -> PyResult<Vec<Item>> {
+        traced(f.py(), || raw::vmap(unwrap(xs), &mut |rows| call(f, rows))).map(wrap)
+    }
+
+    #[staticmethod]
+    fn check(holds: &Item, message: &str, data: Function) -> PyResult<()> {
+        traced(data.py(), || raw::check(&holds.0, message, &mut || call(data, vec![])))
+    }
+
+    /// `f` gives what to differentiate, and its other results.
+    #[staticmethod]
+    fn derive(
+        f: Function,
+        xs: Vec<Item>,
+        seeds: Option<Vec<Item>>,
+        forward: bool,
+    ) -> PyResult<Vec<Item>> {
+        let (mode, seeds) =
+            (if forward { Mode::Forward } else { Mode::Reverse }, seeds.map(unwrap));
+        let mut both = |args| {
+            let (of, extras) =
+                f.call1((wrap(args),)).and_then(|results| results.extract()).map_err(pass)?;
+            Ok((unwrap(of), unwrap(extras)))
+        };
+        traced(f.py(), || raw::derive(mode, &unwrap(xs), seeds.as_deref(), &mut both)).map(wrap)
+    }
+
+    #[staticmethod]
+    fn vjp(f: Function, xs: Vec<Item>) -> PyResult<(Vec<Item>, Pullback)> {
+        let (results, pullback) =
+            traced(f.py(), || raw::Pullback::new(&unwrap(xs), &mut |args| call(f, args)))?;
+        Ok((wrap(results), Pullback(pullback)))
+    }
+
+    #[staticmethod]
+    fn custom_vjp(
+        outputs: Vec<Item>,
+        inputs: Vec<Item>,
+        backward: Function,
+    ) -> PyResult<Vec<Item>> {
+        let (outputs, inputs) = (unwrap(outputs), unwrap(inputs));
+        traced(backward.py(), || {
+            raw::custom_vjp(&outputs, &inputs, &mut |args| call(backward, args))
+        })
+        .map(wrap)
+    }
+
+    /// `f` gives its results and their names.
+    #[staticmethod]
+    fn export(f: Function, names: Vec<String>, examples: Vec<Item>) -> PyResult<Model> {
+        let mut named = |args| {
+            let (results, names) =
+                f.call1((wrap(args),)).and_then(|results| results.extract()).map_err(pass)?;
+            Ok((unwrap(results), names))
+        };
+        let inputs: Vec<_> = names.into_iter().zip(types(&examples)).collect();
+        traced(f.py(), || raw::export(&inputs, &mut named)).map(Model::from)
+    }
+}
+
+fn user_line() -> String {
+    static FIND: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    let line =
+        Python::attach(|py| FIND.import(py, "anabranch._source", "user_line")?.call0()?.extract());
+    // Ctrl-C may land here. It is raised again, to be noticed in the caller.
+    line.unwrap_or_else(|error: PyErr| {
+        Python::attach(|py| {
+            if error.is_instance_of::<pyo3::exceptions::PyKeyboardInterrupt>(py) {
+                _ = py.import("_thread").and_then(|thread| thread.call_method0("interrupt_main"));
+            }
+        });
+        String::from("?")
+    })
+}
+
+pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    raw::embed(raw::Embedding {
+        line: user_line,
+        run: |work| {
+            Python::attach(|py| with_ctrl_c(py, |options| detached(py, || work(options))))
+                .map_err(pass)
+        },
+    });
+    module.add_class::<Item>()?;
+    module.add_class::<Compiled>()?;
+    module.add_class::<Pullback>()?;
+    module.add_class::<Tracer>()
+}

@@ -1,0 +1,81 @@
+//! A value as the tracer sees it: its type, its content if that is known, and its place in a trace.
+
+use std::sync::Arc;
+
+use anabranch_ir::{Datum, Origin, Type, Value, Variable};
+use anabranch_tensor::{DType, Result, Tensor, err};
+
+pub type Items = Vec<Item>;
+
+/// A tensor, a list or a variable.
+#[derive(Clone, Debug)]
+pub struct Item {
+    pub(super) ty: Type,
+    pub(super) datum: Option<Datum>,
+    pub(super) staged: Option<Staged>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Staged {
+    pub trace: u64,
+    pub value: Value,
+    /// What the trace is of, such as "a branch", and the line that made the value.
+    pub scope: &'static str,
+    pub origin: Origin,
+}
+
+impl Item {
+    pub fn variable(name: &str, initial: Tensor) -> Result<Self> {
+        let ty = Type::Variable(Type::of(&initial).into());
+        let variable = Variable::new(name, Some(initial.detached()?.into()));
+        Ok(Self::known(Datum::Variable(Arc::new(variable)), &ty))
+    }
+
+    /// `ty` is the static type of whatever gave `datum`.
+    pub(super) fn known(datum: Datum, ty: &Type) -> Self {
+        let ty = if let Datum::Tensor(tensor) = &datum { Type::of(tensor) } else { ty.clone() };
+        Self { ty, datum: Some(datum), staged: None }
+    }
+
+    pub fn ty(&self) -> &Type {
+        &self.ty
+    }
+
+    pub fn dtype(&self) -> Result<DType> {
+        self.ty.dtype().ok_or_else(|| err!("expected an array, got a {}", self.ty))
+    }
+
+    /// The content, unless it is known only when the program runs.
+    pub fn datum(&self) -> Option<&Datum> {
+        self.datum.as_ref()
+    }
+
+    pub fn tensor(&self) -> Result<&Tensor> {
+        self.datum().ok_or_else(|| self.unknown())?.tensor()
+    }
+
+    /// Whether an open trace follows what is computed from this.
+    pub fn is_traced(&self) -> bool {
+        self.datum.is_none()
+            || self.staged.as_ref().is_some_and(|staged| super::stack::is_open(staged.trace))
+    }
+
+    pub(super) fn unknown(&self) -> anabranch_tensor::Error {
+        let line = self.staged.as_ref().and_then(|staged| staged.origin.name()).unwrap_or("?");
+        err!("the {} made at {line} is traced, and has no value until the program runs", self.ty)
+    }
+
+    pub(super) fn is_differentiable(&self) -> bool {
+        self.ty.dtype().is_some_and(DType::is_inexact)
+    }
+}
+
+impl From<Tensor> for Item {
+    fn from(tensor: Tensor) -> Self {
+        Self::known(tensor.into(), &Type::Any)
+    }
+}
+
+pub(super) fn types(items: &[Item]) -> Vec<Type> {
+    items.iter().map(|item| item.ty.clone()).collect()
+}

@@ -1,0 +1,246 @@
+//! The thread's open traces, and how one operation is run, staged or both.
+
+use std::cell::RefCell;
+use std::panic::Location;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use anabranch_ir::{Builder, Datum, MAX_NESTING, Origin, Prim, Type, Value, Values, Variable};
+use anabranch_tensor::{Result, bail, ensure};
+use rustc_hash::FxHashMap;
+
+use super::compile::{embedding, run_once};
+use super::item::{Item, Items, Staged};
+
+thread_local! {
+    static TRACES: RefCell<Vec<Trace>> = const { RefCell::new(vec![]) };
+    static DEVICE: RefCell<String> = const { RefCell::new(String::new()) };
+}
+
+/// What a trace is for.
+#[derive(Clone, Copy)]
+pub(super) struct Purpose {
+    /// Words for it in messages, such as "a branch".
+    pub scope: &'static str,
+    pub records: bool,
+    pub differentiates: bool,
+}
+
+impl Purpose {
+    pub fn staging(scope: &'static str) -> Self {
+        Self { scope, records: false, differentiates: false }
+    }
+}
+
+pub(super) struct Trace {
+    id: u64,
+    purpose: Purpose,
+    pub builder: Builder,
+    /// What the parameters after the declared ones stand for.
+    pub captures: Items,
+    captured: FxHashMap<Identity, Value>,
+    /// What each variable held when a recording first met it.
+    pub undo: Vec<(Arc<Variable>, Option<Datum>)>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+enum Identity {
+    Staged(u64, Value),
+    Address(*const ()),
+}
+
+/// Adds instructions, given the values of the operands.
+pub(super) type Build<'a> = &'a dyn Fn(&mut Builder, &[Value]) -> Result<Values>;
+
+/// Whether operations now only add to a program, and do not run.
+pub fn is_staging() -> bool {
+    TRACES.with_borrow(|traces| traces.last().is_some_and(|trace| !trace.purpose.records))
+}
+
+pub fn is_tracing() -> bool {
+    TRACES.with_borrow(|traces| !traces.is_empty())
+}
+
+/// How many derivatives will be taken of what is being traced.
+pub fn derivative_order() -> usize {
+    TRACES.with_borrow(|traces| traces.iter().filter(|trace| trace.purpose.differentiates).count())
+}
+
+pub(super) fn is_open(id: u64) -> bool {
+    TRACES.with_borrow(|traces| traces.iter().any(|trace| trace.id == id))
+}
+
+/// Sets the device of the operations that follow on this thread, and gives the previous one.
+pub fn set_device(name: String) -> String {
+    DEVICE.replace(name)
+}
+
+/// The line of the user's source that is running.
+#[track_caller]
+pub(super) fn here() -> Origin {
+    let caller = Location::caller();
+    let line = embedding()
+        .map_or_else(|| format!("{}:{}", caller.file(), caller.line()), |host| (host.line)());
+    DEVICE.with_borrow(|device| Origin::new(line, device, &Origin::default()))
+}
+
+/// Runs `body` under a new trace with parameters of these types. Gives the trace and the values
+/// of the results in it.
+pub(super) fn within(
+    purpose: Purpose,
+    params: &[Type],
+    origin: &Origin,
+    body: &mut dyn FnMut(Items) -> Result<Items>,
+) -> Result<(Trace, Values)> {
+    /// Closes the trace however `body` ends.
+    struct Guard(usize);
+    impl Drop for Guard {
+        fn drop(&mut self) {
+            TRACES.with_borrow_mut(|traces| traces.truncate(self.0));
+        }
+    }
+    let guard = Guard(TRACES.with_borrow(Vec::len));
+    ensure!(
+        guard.0 < MAX_NESTING,
+        ResourceExhausted,
+        "traced functions nest over {MAX_NESTING} deep; recursion cannot be traced"
+    );
+    let (trace, params) = Trace::new(purpose, params);
+    let args = params.iter().map(|&param| trace.item(param, origin)).collect();
+    TRACES.with_borrow_mut(|traces| traces.push(trace));
+    let results = anabranch_ir::deeper(|| body(args))?;
+    TRACES.with_borrow_mut(|traces| {
+        let results = lift_all(traces, &results, origin)?;
+        Ok((traces.pop().expect("the trace is open"), results))
+    })
+}
+
+/// The results of the instructions that `build` adds.
+#[track_caller]
+pub fn apply(args: &[Item], build: Build) -> Result<Items> {
+    apply_at(&here(), args, build)
+}
+
+pub(super) fn apply_at(origin: &Origin, args: &[Item], build: Build) -> Result<Items> {
+    if is_staging() {
+        return stage(origin, args, build);
+    }
+    let followed = |item: &Item| item.staged.is_some() || matches!(item.ty, Type::Variable(_));
+    if !(is_tracing() && args.iter().any(followed)) {
+        return run(origin, args, build);
+    }
+    // Variables are captured before they can change, and nothing is recorded of what fails.
+    TRACES.with_borrow_mut(|traces| lift_all(traces, args, origin))?;
+    let (known, staged) = (run(origin, args, build)?, stage(origin, args, build)?);
+    Ok(known
+        .into_iter()
+        .zip(staged)
+        .map(|(known, staged)| Item { staged: staged.staged, ..known })
+        .collect())
+}
+
+#[track_caller]
+pub fn prim(prim: &Prim, args: &[Item]) -> Result<Items> {
+    apply(args, &|b, args| b.emit(prim.clone(), args))
+}
+
+/// A TensorFlow op with its default attrs.
+#[track_caller]
+pub fn op(name: &str, args: &[Item]) -> Result<Items> {
+    apply(args, &|b, args| anabranch_ops::apply(b, name, [], args))
+}
+
+/// Replaces the content of a variable by one of the same type.
+#[track_caller]
+pub fn assign(variable: &Item, content: &Item) -> Result<()> {
+    let written = apply(&[variable.clone(), content.clone()], &|b, args| {
+        let content = b.refine(args[1], &variable.ty.tangent())?;
+        b.emit(Prim::Write, &[args[0], content])
+    });
+    written.map(drop)
+}
+
+/// Adds to the innermost trace without running anything.
+pub(super) fn stage(origin: &Origin, args: &[Item], build: Build) -> Result<Items> {
+    TRACES.with_borrow_mut(|traces| {
+        let args = lift_all(traces, args, origin)?;
+        let trace = traces.last_mut().expect("a trace is open");
+        trace.builder.set_origin(origin.clone());
+        let results = build(&mut trace.builder, &args)?;
+        Ok(results.iter().map(|&result| trace.item(result, origin)).collect())
+    })
+}
+
+/// Runs at once, as a program of its own.
+fn run(origin: &Origin, args: &[Item], build: Build) -> Result<Items> {
+    let (mut trace, _) = Trace::new(Purpose::staging("an operation"), &[]);
+    let args: Values =
+        args.iter().map(|arg| trace.lift(&[], arg, origin)).collect::<Result<_>>()?;
+    let mut b = trace.builder;
+    b.set_origin(origin.clone());
+    let results = build(&mut b, &args)?;
+    let main = b.end_function("main", &results);
+    let data = trace.captures.into_iter().filter_map(|item| item.datum).collect();
+    run_once(b.finish(main)?, data)
+}
+
+fn lift_all(traces: &mut [Trace], items: &[Item], origin: &Origin) -> Result<Values> {
+    let (trace, outer) = traces.split_last_mut().expect("a trace is open");
+    items.iter().map(|item| trace.lift(outer, item, origin)).collect()
+}
+
+impl Trace {
+    fn new(purpose: Purpose, params: &[Type]) -> (Self, Values) {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let (id, mut builder) =
+            (NEXT_ID.fetch_add(1, Ordering::Relaxed), anabranch_interp::builder());
+        let params = builder.begin_function(params);
+        (
+            Self {
+                id,
+                purpose,
+                builder,
+                captures: vec![],
+                captured: FxHashMap::default(),
+                undo: vec![],
+            },
+            params,
+        )
+    }
+
+    fn item(&self, value: Value, origin: &Origin) -> Item {
+        if let Some(tensor) = self.builder.as_constant(value) {
+            return tensor.clone().into();
+        }
+        let staged =
+            Staged { trace: self.id, value, scope: self.purpose.scope, origin: origin.clone() };
+        Item { ty: self.builder.ty(value).clone(), datum: None, staged: Some(staged) }
+    }
+
+    /// The value of `item` in this trace, which lies inside `outer`. It is used at `origin`.
+    fn lift(&mut self, outer: &[Self], item: &Item, origin: &Origin) -> Result<Value> {
+        let identity = match (&item.staged, &item.datum) {
+            (Some(staged), _) if staged.trace == self.id => return Ok(staged.value),
+            (Some(staged), _) if outer.iter().any(|trace| trace.id == staged.trace) => {
+                Identity::Staged(staged.trace, staged.value)
+            }
+            (_, Some(Datum::Tensor(tensor))) => return Ok(self.builder.constant(tensor.clone())),
+            (_, Some(Datum::List(list))) => Identity::Address(Arc::as_ptr(list).cast()),
+            (_, Some(Datum::Variable(variable))) => Identity::Address(Arc::as_ptr(variable).cast()),
+            (Some(Staged { scope, origin: made, .. }), _) => {
+                let [made, used] = [made, origin].map(|origin| origin.name().unwrap_or("?"));
+                bail!(
+                    "a value made inside {scope} at {made} is used outside it at {used}; return it from there instead"
+                )
+            }
+            (None, _) => return Err(item.unknown()),
+        };
+        Ok(*self.captured.entry(identity).or_insert_with(|| {
+            if let (true, Some(Datum::Variable(variable))) = (self.purpose.records, &item.datum) {
+                self.undo.push((variable.clone(), variable.snapshot().0));
+            }
+            self.captures.push(item.clone());
+            self.builder.add_param(item.ty.clone())
+        }))
+    }
+}

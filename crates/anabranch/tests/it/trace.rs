@@ -1,0 +1,78 @@
+use std::cell::RefCell;
+
+use anabranch::trace::*;
+use anabranch::{DType, Result, Session, Tensor};
+
+fn power(x: Array) -> Result<Array> {
+    while_loop(|y| Ok(y.lt(100.0)), |y| Ok(y * &x), x.clone())
+}
+
+/// The elements of `f(x)`, which must be the same compiled or not.
+fn both_ways(f: impl Fn(Array) -> Result<Array>, x: impl Into<Array> + Clone) -> Vec<f64> {
+    let eager = f(x.clone().into()).and_then(|y| y.to_vec()).unwrap();
+    assert_eq!(jit(f).call(x.into()).and_then(|y| y.to_vec()), Ok(eager.clone()));
+    eager
+}
+
+#[test]
+fn transformations_compose() {
+    assert_eq!(both_ways(grad(grad(power)), 5.0), [30.0]);
+    assert_eq!(both_ways(vmap(grad(power)), vec![5.0, 11.0]), [75.0, 22.0]);
+    assert_eq!(both_ways(hessian(|x| Ok(x.product())), vec![2.0, 3.0]), [0.0, 1.0, 1.0, 0.0]);
+    assert_eq!(both_ways(|x| Ok(jvp(power, x, Array::from(2.0))?.1), 5.0), [150.0]);
+    let doubled = custom_vjp(|x: Array| Ok((x, ())), |(), cotangent| Ok(cotangent * 2.0));
+    assert_eq!(both_ways(grad(doubled), 1.0), [2.0]);
+}
+
+#[test]
+fn lists_grow_and_have_derivatives() {
+    let powers = |x: Array| {
+        let step = |_, (y, all): (Array, List)| Ok((&y * &x, all.push(&y)));
+        let (rest, last) = fori_loop(0, 4, step, (x.clone(), List::new(DType::F64, &[])))?.1.pop();
+        Ok(rest.stack().sum() - last)
+    };
+    assert_eq!(both_ways(grad(powers), 2.0), [1.0 + 4.0 + 12.0 - 32.0]);
+}
+
+#[test]
+fn effects_before_a_failed_check_stay() -> Result<()> {
+    let total = Variable::new("total", &Array::from(0.0))?;
+    let add = jit(|x: Array| {
+        total.set(&(total.get() + &x))?;
+        check(&total.get().lt(5.0), "too much:", || total.get())
+    });
+    add.call(Array::from(3.0))?;
+    assert_eq!(add.call(Array::from(3.0)).unwrap_err().message(), "too much: [6]");
+    assert_eq!(total.get().item::<f64>()?, 6.0);
+    Ok(())
+}
+
+#[test]
+fn errors_name_lines_of_the_source() {
+    let line = line!();
+    let leaks = |x: Array| {
+        let leaked = RefCell::new(x.clone());
+        cond(&x.gt(0.0), || Ok(leaked.replace(x.sin())), || Ok(x.clone()))?;
+        Ok(leaked.into_inner() + 1.0)
+    };
+    let error = jit(leaks).call(Array::from(1.0)).unwrap_err().to_string();
+    assert!([3, 4].iter().all(|n| error.contains(&format!("trace.rs:{}", line + n))), "{error}");
+    let mismatch = (Array::from(1.0) + Array::from(1)).exp().sum();
+    assert!(mismatch.item::<f64>().unwrap_err().message().contains("differ in dtype"));
+}
+
+#[test]
+fn an_exported_function_runs_in_a_session() -> Result<()> {
+    let session = Session::new(&export(grad(power), Array::from(0.0))?)?;
+    let outputs = session.run(&["output_0"], &[("input_0", Tensor::scalar(5.0))], &[])?;
+    assert_eq!(outputs, [Tensor::scalar(75.0)]);
+    Ok(())
+}
+
+#[cfg(feature = "ndarray")]
+#[test]
+fn ndarrays_convert_in_any_layout() {
+    let matrix = ndarray::arr2(&[[1, 2], [3, 4]]);
+    let back = ndarray::Array2::try_from(&Array::from(matrix.clone().reversed_axes()).t());
+    assert_eq!(back, Ok(matrix));
+}

@@ -1,0 +1,303 @@
+"""Arrays, the promotion of their dtypes, and the primitives on them."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from anabranch._native import Item, Tracer
+
+if TYPE_CHECKING:
+    from anabranch._indexing import Updates
+
+DType = np.dtype[Any]
+_Leaf = TypeVar("_Leaf", bound="Leaf")
+_NUMBERS = {int: "int64", float: "float64", complex: "complex128"}
+_WEAK_ZEROS = {"i": 0, "f": 0.0, "c": 0j}
+
+
+class Leaf:
+    """What the tracer follows: an array, a list or a variable."""
+
+    __slots__ = ("_item", "_weak")
+
+    _item: Item
+    _weak: bool
+    """Whether it came from Python numbers alone, and so takes the dtype of what it meets."""
+
+    @classmethod
+    def _of(cls: type[_Leaf], item: Item, weak: bool = False) -> _Leaf:
+        leaf = object.__new__(cls)
+        leaf._item, leaf._weak = item, weak
+        return leaf
+
+
+def _forward(name: str, swap: bool = False) -> Callable[..., "Array"]:
+    """The method that is `anabranch.numpy`'s function of this name."""
+
+    def method(self: "Array", *args: Any, **kwargs: Any) -> "Array":
+        from anabranch import numpy
+
+        result: Array = getattr(numpy, name)(*((*args, self) if swap else (self, *args)), **kwargs)
+        return result
+
+    return method
+
+
+class Array(Leaf):
+    """An immutable array, whose elements are at hand or computed by the program being traced."""
+
+    __slots__ = ()
+    __array_priority__ = 100
+
+    @property
+    def dtype(self) -> DType:
+        return np.dtype(str(self._item.layout[0]))
+
+    @property
+    def ndim(self) -> int:
+        return len(self._item.layout[1])
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        """The size of each axis: an int or, if it depends on the data, a traced scalar."""
+        sizes = self._item.layout[1]
+        if None not in sizes:
+            return tuple(sizes)
+        actual = prim("shape", self, weak=True)
+        return tuple(actual[axis] if size is None else size for axis, size in enumerate(sizes))
+
+    @property
+    def size(self) -> Any:
+        return product(self.shape)
+
+    @property
+    def at(self) -> "Updates":
+        """Functional updates, as in `x.at[i].set(y)`. Compiled code makes them in place."""
+        from anabranch._indexing import Updates
+
+        return Updates(self)
+
+    def astype(self, dtype: Any) -> "Array":
+        return asarray(self, dtype)
+
+    def reshape(self, *shape: Any) -> "Array":
+        return prim(
+            "reshape", self, shape_operand(shape[0] if len(shape) == 1 else shape), weak=self._weak
+        )
+
+    def transpose(self, *axes: Any) -> "Array":
+        return _forward("transpose")(self, (axes[0] if len(axes) == 1 else axes) or None)
+
+    def item(self) -> Any:
+        return self._elements().item()
+
+    def tolist(self) -> Any:
+        return self._elements().tolist()
+
+    def _elements(self) -> Any:
+        if self._item.is_known and self._item.is_traced and self.dtype.kind in "fc":
+            raise TypeError(
+                "converting a value that is being differentiated would lose its derivative; use"
+                " anabranch.numpy on it, or pass it through anabranch.stop_gradient first"
+            )
+        return self._known("use anabranch.numpy on it, or return it from the jit function")
+
+    def _known(self, advice: str) -> Any:
+        if not self._item.is_known:
+            raise TypeError(
+                f"a traced {self._item.type} has no value until the program runs; {advice}"
+            )
+        return self._item.numpy()
+
+    def __bool__(self) -> bool:
+        advice = (
+            "instead of `if` write anabranch.cond(pred, if_true, if_false), instead of `while`"
+            " anabranch.while_loop(cond, body, init), and instead of `and`, `or`, `not` & | ~"
+        )
+        return bool(self._known(advice))
+
+    def __index__(self) -> int:
+        advice = "instead of `for i in range(n)` write anabranch.fori_loop(0, n, body, init)"
+        return int(self._known(advice).__index__())
+
+    def __int__(self) -> int:
+        return int(self._known("use .astype(int)"))
+
+    def __float__(self) -> float:
+        return float(self._elements())
+
+    def __complex__(self) -> complex:
+        return complex(self._elements())
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return np.asarray(self._elements(), dtype)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._elements().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return np.empty(0).__dlpack_device__()
+
+    def __len__(self) -> int:
+        if self.ndim == 0 or not isinstance(self.shape[0], int):
+            raise TypeError(f"a {self._item.type} has no fixed length; use .shape")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator["Array"]:
+        return iter([self[row] for row in range(len(self))])
+
+    def __getitem__(self, index: Any) -> "Array":
+        from anabranch._indexing import read
+
+        return read(self, index)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        raise TypeError("arrays are immutable; instead of x[i] = y write x = x.at[i].set(y)")
+
+    def __repr__(self) -> str:
+        if not self._item.is_known:
+            return f"Traced({self._item.type})"
+        elements = np.array2string(self._item.numpy(), separator=", ", prefix="Array(")
+        return f"Array({elements}, dtype={self.dtype})"
+
+    def __format__(self, spec: str) -> str:
+        return format(self._item.numpy(), spec) if self._item.is_known else repr(self)
+
+    def __str__(self) -> str:
+        return format(self)
+
+    def __pos__(self) -> "Array":
+        return self
+
+    __add__, __radd__ = _forward("add"), _forward("add", True)
+    __sub__, __rsub__ = _forward("subtract"), _forward("subtract", True)
+    __mul__, __rmul__ = _forward("multiply"), _forward("multiply", True)
+    __truediv__, __rtruediv__ = _forward("divide"), _forward("divide", True)
+    __floordiv__, __rfloordiv__ = _forward("floor_divide"), _forward("floor_divide", True)
+    __mod__, __rmod__ = _forward("mod"), _forward("mod", True)
+    __pow__, __rpow__ = _forward("power"), _forward("power", True)
+    __matmul__, __rmatmul__ = _forward("matmul"), _forward("matmul", True)
+    __and__, __rand__ = _forward("bitwise_and"), _forward("bitwise_and", True)
+    __or__, __ror__ = _forward("bitwise_or"), _forward("bitwise_or", True)
+    __xor__, __rxor__ = _forward("bitwise_xor"), _forward("bitwise_xor", True)
+    __lshift__, __rlshift__ = _forward("left_shift"), _forward("left_shift", True)
+    __rshift__, __rrshift__ = _forward("right_shift"), _forward("right_shift", True)
+    __eq__, __ne__ = _forward("equal"), _forward("not_equal")  # type: ignore[assignment]
+    __lt__, __le__ = _forward("less"), _forward("less_equal")
+    __gt__, __ge__ = _forward("greater"), _forward("greater_equal")
+    __neg__, __abs__, __invert__ = _forward("negative"), _forward("abs"), _forward("invert")
+    __hash__ = None  # type: ignore[assignment]
+    T, real, imag = (
+        property(_forward("transpose")),
+        property(_forward("real")),
+        property(_forward("imag")),
+    )
+    mT = property(_forward("matrix_transpose"))
+    sum, prod, mean, var, std = map(_forward, ("sum", "prod", "mean", "var", "std"))
+    max, min, argmax, argmin = map(_forward, ("max", "min", "argmax", "argmin"))
+    any, all, cumsum, cumprod = map(_forward, ("any", "all", "cumsum", "cumprod"))
+    dot, clip, conj, round, take = map(_forward, ("dot", "clip", "conj", "round", "take"))
+    ravel, flatten, squeeze, swapaxes = map(_forward, ("ravel", "ravel", "squeeze", "swapaxes"))
+
+
+def asarray(x: Any, dtype: Any = None) -> Array:
+    """An array of `x`: a number, any kind of array, or nested sequences of those."""
+    if isinstance(x, Array):
+        if dtype is None:
+            return x
+        return prim(f"cast<{np.dtype(dtype).name}>", x) if x._weak or x.dtype != dtype else x
+    if isinstance(x, list | tuple) and _holds_array(x):
+        from anabranch.numpy import stack
+
+        return asarray(stack(x), dtype)
+    return from_host(x if dtype is None else np.asarray(x, dtype), borrow=False)
+
+
+def from_host(x: Any, borrow: bool) -> Array:
+    """If `borrow` is set, the array must be dropped before `x` changes."""
+    if type(x) in _NUMBERS:
+        return Array._of(Item(x, _NUMBERS[type(x)], False), True)
+    given = (
+        np.from_dlpack(x)
+        if hasattr(x, "__dlpack__") and not hasattr(x, "__array__")
+        else np.asarray(x)
+    )
+    if given.dtype.kind not in "biufc" and given.dtype.name != "bfloat16":
+        raise TypeError(f"expected an array or a number, got {type(x).__name__}: {x!r:.60}")
+    return Array._of(Item(given, _name(given.dtype), borrow))
+
+
+@functools.cache
+def _name(dtype: DType) -> str:
+    return dtype.name
+
+
+def _holds_array(x: Any) -> bool:
+    return isinstance(x, Array) or (isinstance(x, list | tuple) and any(map(_holds_array, x)))
+
+
+def prim(name: str, *args: Any, weak: bool = False) -> Array:
+    """A primitive of the IR that gives one array."""
+    items = [(arg if isinstance(arg, Leaf) else asarray(arg))._item for arg in args]
+    return Array._of(Tracer.prim(name, items)[0], weak)
+
+
+def result_type(*values: Any) -> DType:
+    """NumPy's promotion, except that an integer does not widen a float, as in JAX."""
+    arrays = [asarray(value) for value in values]
+    inexact = any(x.dtype.kind in "fc" and not x._weak for x in arrays)
+    kept = [x for x in arrays if x.dtype.kind in "fc" or not inexact]
+    return np.result_type(*(_WEAK_ZEROS[x.dtype.kind] if x._weak else x.dtype for x in kept))
+
+
+def promote(*values: Any, inexact: bool = False) -> list[Array]:
+    """The values in their common dtype, which is a float or complex one if `inexact` is set."""
+    arrays = [asarray(value) for value in values]
+    first = arrays[0].dtype
+    dtype = first if all(x.dtype == first for x in arrays) else result_type(*arrays)
+    if inexact and dtype.kind in "biu":
+        dtype = np.dtype(np.float64)
+    weak = all(x._weak for x in arrays)
+    for x in arrays:
+        if x._weak and dtype.kind in "iu" and x.dtype != dtype and x._item.is_known:
+            # As in NumPy, a number that the dtype cannot hold is an OverflowError.
+            np.array(x._item.numpy().tolist(), dtype)
+    return [Array._of(asarray(x, None if x.dtype == dtype else dtype)._item, weak) for x in arrays]
+
+
+def product(sizes: Sequence[Any]) -> Any:
+    return functools.reduce(lambda a, b: a * b, sizes, 1)
+
+
+def shape_tuple(shape: Any) -> tuple[Any, ...]:
+    """Ints where they are known, and otherwise traced scalars."""
+    is_sequence = isinstance(shape, Sequence) or getattr(shape, "ndim", 0) > 0
+    return tuple(map(static_if_known, shape if is_sequence else (shape,)))
+
+
+def static_if_known(n: Any) -> Any:
+    return n if isinstance(n, Array) and not n._item.is_known else n.__index__()
+
+
+def shape_operand(shape: Any) -> Array:
+    sizes = shape_tuple(shape)
+    if all(isinstance(size, int) for size in sizes):
+        return asarray(sizes, np.int64)
+    return prim("concat<axis=0>", *(asarray(size, np.int64).reshape(1) for size in sizes))
+
+
+def normalize_axis(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise ValueError(f"axis {axis} is out of range for an array of {rank} dimensions")
+    return int(axis) % rank
+
+
+def normalize_axes(axes: Any, rank: int) -> list[int]:
+    """None stands for all of them."""
+    return (
+        list(range(rank))
+        if axes is None
+        else [normalize_axis(axis, rank) for axis in shape_tuple(axes)]
+    )

@@ -1,0 +1,325 @@
+"""Functions from functions: compiled, differentiated, mapped or exported. They compose freely."""
+
+import functools
+import inspect
+import re
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from anabranch import _tree
+from anabranch import numpy as anp
+from anabranch._core import Array, Leaf, asarray, shape_tuple
+from anabranch._native import Compiled, Item, Model, Tracer
+from anabranch._state import Form, items, leaves, like
+
+Function = Callable[..., Any]
+Argnums = int | Sequence[int]
+
+MAX_COMPILED = 64
+"""How many combinations of argument types a function stays compiled for."""
+
+
+def jit(
+    fun: Function | None = None,
+    *,
+    static_argnums: Argnums = (),
+    static_argnames: str | Sequence[str] = (),
+    engine: str = "native",
+) -> Function:
+    """Compiles `fun` when it is first called with each combination of dtypes and shapes.
+
+    `fun` itself runs only then, so what it reads from outside, except variables, is fixed then.
+    Static arguments reach it as they are, and each value of theirs is compiled for separately.
+    """
+    if fun is None:
+        return functools.partial(
+            jit, static_argnums=static_argnums, static_argnames=static_argnames, engine=engine
+        )
+    if engine not in ("native", "interpreter"):
+        raise ValueError(f"unknown engine '{engine}'; choose 'native' or 'interpreter'")
+    statics = _static_keys(fun, static_argnums, static_argnames)
+    known: dict[Any, tuple[Compiled, Form]] = {}
+
+    def hidden(key: int | str, value: Any) -> Any:
+        # 1, 1.0 and True are equal, but do not trace alike.
+        return _tree.Static((value, type(value))) if key in statics else value
+
+    def shown(key: int | str, value: Any) -> Any:
+        return value.value[0] if key in statics else value
+
+    @functools.wraps(fun)
+    def compiled(*args: Any, **kwargs: Any) -> Any:
+        if statics:
+            args = tuple(hidden(*pair) for pair in enumerate(args))
+            kwargs = {key: hidden(key, value) for key, value in kwargs.items()}
+        is_nested = Tracer.is_tracing()
+        given, structure = leaves((args, kwargs), borrow=not is_nested)
+        key = structure, tuple([(x._item.type, x._weak) for x in given])
+        if not is_nested and (found := known.get(key)):
+            return found[1].take(found[0](items(given)))
+        results = Form()
+
+        def body(params: list[Item]) -> list[Item]:
+            args, kwargs = _tree.unflatten(structure, like(given, params))
+            positional = [shown(*pair) for pair in enumerate(args)]
+            return results.flatten(
+                fun(*positional, **{key: shown(key, it) for key, it in kwargs.items()})
+            )
+
+        if is_nested:
+            return results.take(Tracer.nested_jit(body, items(given)))
+        code = Compiled(body, items(given), engine == "interpreter")
+        for old in list(known)[: 1 - MAX_COMPILED]:
+            known.pop(old, None)
+        known[key] = code, results
+        return results.take(code(items(given)))
+
+    return compiled
+
+
+def _static_keys(fun: Function, numbers: Argnums, names: str | Sequence[str]) -> set[int | str]:
+    """An argument is static whether it is given by position or by name."""
+    keys: set[int | str] = {*shape_tuple(numbers), *([names] if isinstance(names, str) else names)}
+    for pair in enumerate(inspect.signature(fun).parameters if keys else ()):
+        keys.update(pair if keys.intersection(pair) else ())
+    return keys
+
+
+def _by(fun: Function, argnums: Argnums, args: Sequence[Any], kwargs: Any) -> tuple[Function, Any]:
+    """`fun` as a function of one tree, that of the chosen arguments, and that tree."""
+    positions = shape_tuple(argnums)
+    if not all(-len(args) <= position < len(args) for position in positions):
+        raise TypeError(f"cannot differentiate by argument {argnums} of {len(args)}")
+
+    def partial(chosen: Any) -> Any:
+        full = list(args)
+        for position, value in zip(
+            positions, [chosen] if isinstance(argnums, int) else chosen, strict=True
+        ):
+            full[position] = value
+        return fun(*full, **kwargs)
+
+    chosen = args[argnums] if isinstance(argnums, int) else tuple(args[i] for i in positions)
+    for x in leaves(chosen)[0]:
+        if not isinstance(x, Array) or x.dtype.kind in "biu":
+            raise TypeError(f"cannot differentiate by a {x._item.type}; pass an array of floats")
+    return partial, chosen
+
+
+def _with_aux(result: Any, has_aux: bool) -> Any:
+    if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
+        raise TypeError("with has_aux, the function must return a pair: (value, aux)")
+    return result if has_aux else (result, None)
+
+
+def value_and_grad(fun: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+    """The value of `fun`, a float scalar, and its gradient, from one run."""
+
+    @functools.wraps(fun)
+    def both(*args: Any, **kwargs: Any) -> Any:
+        partial, chosen = _by(fun, argnums, args, kwargs)
+        xs, y, aux = Form(chosen), Form(), Form()
+
+        def body(params: list[Item]) -> tuple[list[Item], list[Item]]:
+            value, extra = _with_aux(partial(xs.take(params)), has_aux)
+            return y.flatten(value), aux.flatten(extra)
+
+        results = Tracer.derive(body, items(xs.leaves), None, False)
+        value, extra = y.take(results), aux.take(results)
+        return ((value, extra) if has_aux else value), xs.take(results)
+
+    return both
+
+
+def grad(fun: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+    """The gradient of a function that gives a float scalar."""
+    both = value_and_grad(fun, argnums, has_aux)
+
+    @functools.wraps(fun)
+    def gradient(*args: Any, **kwargs: Any) -> Any:
+        value, result = both(*args, **kwargs)
+        return (result, value[1]) if has_aux else result
+
+    return gradient
+
+
+def _tangents(form: Form, tree: Any, of: str) -> list[Item]:
+    """A Python number takes the dtype of its primal, and an integer's tangent is ignored."""
+    given = _tree.leaves_like(form.structure, tree, of)
+
+    def converted(x: Any, tangent: Any) -> Any:
+        if not isinstance(x, Array) or x.dtype.kind in "biu":
+            return tangent if isinstance(tangent, Leaf) else asarray(0)
+        tangent = asarray(tangent)
+        return tangent.astype(x.dtype) if tangent._weak or x._weak else tangent
+
+    return items(map(converted, form.leaves, given))
+
+
+def jvp(
+    fun: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
+) -> Any:
+    """The result of `fun` at `primals`, and its derivative in the direction `tangents`."""
+    xs, ys, aux = Form(tuple(primals)), Form(), Form()
+
+    def body(params: list[Item]) -> tuple[list[Item], list[Item]]:
+        value, extra = _with_aux(fun(*xs.take(params)), has_aux)
+        return ys.flatten(value), aux.flatten(extra)
+
+    results = Tracer.derive(
+        body, items(xs.leaves), _tangents(xs, tuple(tangents), "the primal"), True
+    )
+    value, extra = ys.take(results), aux.take(results)
+    return (value, ys.take(results), extra)[: 2 + has_aux]
+
+
+def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> Any:
+    """The result of `fun`, and the map from its cotangent to those of `primals`.
+
+    The map computes `fun` again each time. `value_and_grad` does not.
+    """
+    xs, ys, aux = Form(primals), Form(), Form()
+
+    def body(params: list[Item]) -> list[Item]:
+        value, extra = _with_aux(fun(*xs.take(params)), has_aux)
+        return ys.flatten(value) + aux.flatten(extra)
+
+    def pull_back(cotangent: Any) -> Any:
+        return xs.take(pullback(_tangents(ys, cotangent, "the result")))
+
+    results, pullback = Tracer.vjp(body, items(xs.leaves))
+    return (ys.take(results), pull_back, aux.take(results))[: 2 + has_aux]
+
+
+def jacobian(fun: Function, argnums: Argnums = 0) -> Function:
+    """The derivative of each element of the result by each of the argument's, in that order."""
+
+    @functools.wraps(fun)
+    def derivatives(*args: Any, **kwargs: Any) -> Any:
+        value, pull_back = vjp(*_by(fun, argnums, args, kwargs))
+        ys, structure = _tree.flatten(value)
+
+        def rows(y: Array) -> Any:
+            def row(position: Array) -> Any:
+                one_hot = (anp.arange(y.size) == position).astype(y.dtype).reshape(y.shape)
+                seeds = [one_hot if other is y else anp.zeros_like(other) for other in ys]
+                return pull_back(_tree.unflatten(structure, seeds))[0]
+
+            stacked = vmap(row)(anp.arange(y.size))
+            return _tree.tree_map(lambda dx: dx.reshape(y.shape + dx.shape[1:]), stacked)
+
+        return _tree.unflatten(structure, [rows(y) for y in ys])
+
+    return derivatives
+
+
+def hessian(fun: Function, argnums: Argnums = 0) -> Function:
+    """The second derivatives."""
+    return jacobian(jacobian(fun, argnums), argnums)
+
+
+def stop_gradient(x: Any) -> Any:
+    """The same values, through which no derivative passes."""
+    form = Form(x)
+    return form.take([item.stop_gradient() for item in items(form.leaves)])
+
+
+class custom_vjp:
+    """A function whose derivative `defvjp` gives. What it uses from outside counts as constant."""
+
+    def __init__(self, fun: Function, nondiff_argnums: Sequence[int] = ()) -> None:
+        functools.update_wrapper(self, fun)
+        self._fun, self._fixed = fun, sorted(nondiff_argnums)
+        self._rules: tuple[Function, Function] | None = None
+        self._calls = threading.local()
+
+    def defvjp(self, fwd: Function, bwd: Function) -> None:
+        """`fwd` gives the result and what `bwd` needs. `bwd` takes the arguments that are not
+        differentiated, that, and the result's cotangent. It gives one for each other argument."""
+        self._rules = fwd, bwd
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if kwargs:
+            bound = inspect.signature(self._fun).bind(*args, **kwargs)
+            bound.apply_defaults()
+            args = bound.args
+        # The rules may call this function. Each level of that serves one order of derivative.
+        depth = getattr(self._calls, "depth", 0)
+        if Tracer.derivative_order() <= depth:
+            return self._fun(*args)
+        if self._rules is None:
+            raise TypeError("a custom_vjp function is differentiated before its defvjp is called")
+        self._calls.depth = depth + 1
+        try:
+            return self._with_rules(*self._rules, args)
+        finally:
+            self._calls.depth = depth
+
+    def _with_rules(self, fwd: Function, bwd: Function, args: Sequence[Any]) -> Any:
+        free = [arg for i, arg in enumerate(args) if i not in self._fixed]
+        value, saved = fwd(*args)
+        ys = Form(value)
+
+        def backward(cotangents: list[Item]) -> list[Item]:
+            given = bwd(*(args[i] for i in self._fixed), saved, ys.take(cotangents))
+            if not isinstance(given, tuple | list) or len(given) != len(free):
+                raise TypeError(f"the backward function must return a tuple of {len(free)} values")
+            pairs = zip(free, given, strict=True)
+            full = [_tree.tree_map(anp.zeros_like, x) if dx is None else dx for x, dx in pairs]
+            return _tangents(Form(free), full, "the arguments")
+
+        return ys.take(Tracer.custom_vjp(items(ys.leaves), items(leaves(free)[0]), backward))
+
+
+def vmap(fun: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
+    """`fun` on each slice of its arguments along `in_axes`, where None shares an argument.
+
+    Each slice takes only its own branches and its own number of trips.
+    """
+
+    @functools.wraps(fun)
+    def mapped(*args: Any, **kwargs: Any) -> Any:
+        given, structure = _tree.flatten((args, kwargs))
+        axes = _tree.spread((in_axes, 0), structure)
+        xs = {i: anp.moveaxis(given[i], axis, 0) for i, axis in enumerate(axes) if axis is not None}
+        ys = Form()
+
+        def body(rows: list[Item]) -> list[Item]:
+            sliced = dict(zip(xs, like(list(xs.values()), rows), strict=True))
+            args, kwargs = _tree.unflatten(
+                structure, [sliced.get(*pair) for pair in enumerate(given)]
+            )
+            return ys.flatten(fun(*args, **kwargs))
+
+        if not xs:
+            raise ValueError("vmap needs at least one argument to map over")
+        results = Tracer.vmap(body, items(xs.values()))
+        pairs = zip(like(ys.leaves, results), _tree.spread(out_axes, ys.structure), strict=True)
+        return _tree.unflatten(ys.structure, [anp.moveaxis(y, 0, axis) for y, axis in pairs])
+
+    return mapped
+
+
+def export(fun: Function, *examples: Any) -> Model:
+    """A model that computes `fun` on arrays like `examples`, as the signature serving_default.
+
+    Its inputs are named after the parameters of `fun`. Its outputs are `output`, or `output_0` and
+    so on for a tuple, or the keys of a dict.
+    """
+    xs = Form(examples)
+    names = []
+    for name, value in inspect.signature(fun).bind(*examples).arguments.items():
+        names += _tree.paths(_tree.flatten(value)[1], name)
+
+    def body(params: list[Item]) -> tuple[list[Item], list[str]]:
+        result = fun(*xs.take(params))
+        ys, prefix = Form(result), "output_" if isinstance(result, dict) else ""
+        paths = _tree.paths(ys.structure, "output")
+        return items(ys.leaves), [_node_name(path.removeprefix(prefix)) for path in paths]
+
+    return Tracer.export(body, [_node_name(name) for name in names], items(xs.leaves))
+
+
+def _node_name(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_.]", "_", text).lstrip("_") or "unnamed"

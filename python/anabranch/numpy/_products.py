@@ -1,0 +1,130 @@
+"""Products of vectors, matrices and tensors."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from anabranch._core import Array, asarray, normalize_axes, prim, product, promote
+from anabranch.numpy._elementwise import conj, multiply
+from anabranch.numpy._reductions import sum
+from anabranch.numpy._shapes import (
+    diagonal,
+    expand_dims,
+    ndim,
+    ravel,
+    squeeze,
+    stack,
+    transpose,
+    unstack,
+)
+
+# fmt: off
+__all__ = [
+    "cross", "dot", "einsum", "inner", "matmul", "outer", "tensordot", "trace", "vdot",
+]
+# fmt: on
+
+
+def matmul(a: Any, b: Any) -> Array:
+    a, b = promote(a, b)
+    added = [-2] * (a.ndim == 1) + [-1] * (b.ndim == 1)
+    left, right = expand_dims(a, 0) if a.ndim == 1 else a, expand_dims(b, 1) if b.ndim == 1 else b
+    return squeeze(prim("matmul", left, right), added)
+
+
+def _contract(
+    a: Array, b: Array, summed: Sequence[Sequence[int]], shared: Sequence[Sequence[int]]
+) -> Array:
+    """Each of `summed` and `shared` pairs axes of `a` with axes of `b`. The shared come first."""
+    free = [
+        [i for i in range(x.ndim) if i not in (*summed[side], *shared[side])]
+        for side, x in enumerate((a, b))
+    ]
+
+    def matrices(
+        x: Array, batch: Sequence[int], rows: Sequence[int], columns: Sequence[int]
+    ) -> Array:
+        sizes = [x.shape[i] for i in batch] + [
+            product([x.shape[i] for i in axes]) for axes in (rows, columns)
+        ]
+        return transpose(x, [*batch, *rows, *columns]).reshape(sizes)
+
+    result = prim(
+        "matmul",
+        matrices(a, shared[0], free[0], summed[0]),
+        matrices(b, shared[1], summed[1], free[1]),
+    )
+    return result.reshape(
+        [*result.shape[:-2], *(a.shape[i] for i in free[0]), *(b.shape[i] for i in free[1])]
+    )
+
+
+def tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
+    a, b = promote(a, b)
+    ours, theirs = (range(-axes, 0), range(axes)) if isinstance(axes, int) else axes
+    ours, theirs = normalize_axes(ours, a.ndim), normalize_axes(theirs, b.ndim)
+    for i, j in zip(ours, theirs, strict=True):
+        if isinstance(a.shape[i], int) and isinstance(b.shape[j], int) and a.shape[i] != b.shape[j]:
+            raise ValueError(f"cannot contract shapes {a.shape} and {b.shape} along {axes}")
+    return _contract(a, b, (ours, theirs), ((), ()))
+
+
+def dot(a: Any, b: Any) -> Array:
+    return tensordot(a, b, (-1, -min(ndim(b), 2))) if ndim(a) and ndim(b) else multiply(a, b)
+
+
+def inner(a: Any, b: Any) -> Array:
+    return tensordot(a, b, (-1, -1))
+
+
+def vdot(a: Any, b: Any) -> Array:
+    return matmul(conj(ravel(a)), ravel(b))
+
+
+def outer(a: Any, b: Any) -> Array:
+    return ravel(a)[:, None] * ravel(b)
+
+
+def cross(a: Any, b: Any) -> Array:
+    (x, y, z), (u, v, w) = unstack(a, -1), unstack(b, -1)
+    return stack([y * w - z * v, z * u - x * w, x * v - y * u], -1)
+
+
+def trace(x: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
+    return sum(diagonal(x, offset, axis1, axis2), -1)
+
+
+def einsum(subscripts: str, *operands: Any) -> Array:
+    """The operands are contracted from left to right."""
+    inputs, arrow, output = subscripts.replace(" ", "").partition("->")
+    arrays, terms = promote(*operands), inputs.split(",")
+    spare = [x.ndim - len(term.replace("...", "")) for x, term in zip(arrays, terms, strict=True)]
+    digits = "0123456789"[: max(spare)]
+    terms = [
+        term.replace("...", digits[len(digits) - n :]) for term, n in zip(terms, spare, strict=True)
+    ]
+    if any(len(term) != x.ndim for term, x in zip(terms, arrays, strict=True)):
+        raise ValueError(f"the subscripts '{subscripts}' do not fit the operands")
+    once = sorted(c for c in inputs if c.isalpha() and inputs.count(c) == 1)
+    output = output.replace("...", digits) if arrow else digits + "".join(once)
+
+    def reduced(x: Array, term: str, needed: str) -> tuple[Array, str]:
+        while repeated := next((c for c in term if term.count(c) > 1), ""):
+            x = diagonal(x, 0, term.index(repeated), term.index(repeated, term.index(repeated) + 1))
+            term = term.replace(repeated, "", 2) + repeated
+        x = sum(x, [i for i, c in enumerate(term) if c not in needed], x.dtype)
+        return x, "".join(c for c in term if c in needed)
+
+    result, held = reduced(arrays[0], terms[0], output + "".join(terms[1:]))
+    for i in range(1, len(terms)):
+        later = output + "".join(terms[i + 1 :])
+        x, term = reduced(arrays[i], terms[i], later + held)
+        summed, shared = (
+            [c for c in held if c in term and (c in later) == kept] for kept in (False, True)
+        )
+        axes = [
+            [[labels.index(c) for c in group] for labels in (held, term)]
+            for group in (summed, shared)
+        ]
+        result = _contract(result, x, *axes)
+        held = "".join(shared + [c for c in held + term if c not in summed + shared])
+    return asarray(transpose(result, [held.index(c) for c in output]))

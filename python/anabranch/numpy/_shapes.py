@@ -1,0 +1,304 @@
+"""Making arrays, and rearranging their elements."""
+
+import builtins
+import itertools
+from typing import Any
+
+import numpy as np
+
+from anabranch._core import (
+    Array,
+    asarray,
+    normalize_axes,
+    normalize_axis,
+    prim,
+    product,
+    promote,
+    result_type,
+    shape_operand,
+    shape_tuple,
+    static_if_known,
+)
+from anabranch.numpy._elementwise import ceil, maximum, where
+
+# fmt: off
+__all__ = [
+    "append", "arange", "atleast_1d", "atleast_2d", "broadcast_arrays", "broadcast_to",
+    "concatenate", "diag", "diagonal", "diff", "expand_dims", "eye", "flip", "full", "full_like",
+    "hstack", "identity", "linspace", "matrix_transpose", "meshgrid", "moveaxis", "ndim", "nonzero",
+    "ones", "ones_like", "pad", "ravel", "repeat", "reshape", "roll", "shape", "size", "split",
+    "squeeze", "stack", "swapaxes", "take", "take_along_axis", "tile", "transpose", "tril", "triu",
+    "unstack", "vstack", "zeros", "zeros_like",
+]
+# fmt: on
+
+
+def full(shape: Any, fill_value: Any, dtype: Any = None) -> Array:
+    return prim("broadcast", asarray(fill_value, dtype), shape_operand(shape))
+
+
+def zeros(shape: Any, dtype: Any = float) -> Array:
+    return full(shape, 0, dtype)
+
+
+def ones(shape: Any, dtype: Any = float) -> Array:
+    return full(shape, 1, dtype)
+
+
+def full_like(x: Any, fill_value: Any, dtype: Any = None) -> Array:
+    x = asarray(x)
+    filled = full(x.shape, fill_value, x.dtype if dtype is None else dtype)
+    return Array._of(filled._item, x._weak and dtype is None)
+
+
+def zeros_like(x: Any, dtype: Any = None) -> Array:
+    return full_like(x, 0, dtype)
+
+
+def ones_like(x: Any, dtype: Any = None) -> Array:
+    return full_like(x, 1, dtype)
+
+
+def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Array:
+    """The bounds may be traced, and the length then depends on the data."""
+    start, stop = (0, start) if stop is None else (start, stop)
+    common = result_type(start, stop, step)
+    span = asarray(start) - stop
+    count = maximum(-(span // step) if common.kind in "iu" else ceil(-span / step), 0)
+    positions = prim(f"iota<{common.name}>", count.astype(np.int64))
+    return asarray(positions * step + start, dtype)
+
+
+def linspace(
+    start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: Any = None
+) -> Array:
+    start, stop = broadcast_arrays(*promote(start, stop, inexact=True))
+    steps = arange(num, dtype=start.dtype).reshape((num, *[1] * start.ndim))
+    fraction = steps / builtins.max(num - endpoint, 1)
+    return asarray(where(fraction == 1, stop, start + (stop - start) * fraction), dtype)
+
+
+def eye(n: Any, m: Any = None, k: int = 0, dtype: Any = float) -> Array:
+    return (arange(n)[:, None] + k == arange(n if m is None else m)).astype(dtype)
+
+
+def identity(n: Any, dtype: Any = float) -> Array:
+    return eye(n, dtype=dtype)
+
+
+def shape(x: Any) -> tuple[Any, ...]:
+    return asarray(x).shape
+
+
+def ndim(x: Any) -> int:
+    return asarray(x).ndim
+
+
+def size(x: Any) -> Any:
+    return asarray(x).size
+
+
+def reshape(x: Any, shape: Any) -> Array:
+    return asarray(x).reshape(shape)
+
+
+def ravel(x: Any) -> Array:
+    return reshape(x, -1)
+
+
+def broadcast_to(x: Any, shape: Any) -> Array:
+    return prim("broadcast", x, shape_operand(shape), weak=asarray(x)._weak)
+
+
+def broadcast_arrays(*xs: Any) -> list[Array]:
+    common = builtins.sum((zeros(shape(x), bool) for x in xs), zeros((), bool)).shape
+    return [broadcast_to(x, common) for x in xs]
+
+
+def transpose(x: Any, axes: Any = None) -> Array:
+    x = asarray(x)
+    order = list(range(x.ndim))[::-1] if axes is None else normalize_axes(axes, x.ndim)
+    return prim(f"transpose<{order}>", x, weak=x._weak)
+
+
+def moveaxis(x: Any, source: Any, destination: Any) -> Array:
+    sources, destinations = normalize_axes(source, ndim(x)), normalize_axes(destination, ndim(x))
+    order = [axis for axis in range(ndim(x)) if axis not in sources]
+    for to, axis in sorted(zip(destinations, sources, strict=True)):
+        order.insert(to, axis)
+    return transpose(x, order)
+
+
+def swapaxes(x: Any, axis1: int, axis2: int) -> Array:
+    order = list(range(ndim(x)))
+    order[axis1], order[axis2] = order[axis2], order[axis1]
+    return transpose(x, order)
+
+
+def matrix_transpose(x: Any) -> Array:
+    return swapaxes(x, -1, -2)
+
+
+def expand_dims(x: Any, axis: Any) -> Array:
+    sizes = list(shape(x))
+    for new in sorted(normalize_axes(axis, len(sizes) + len(shape_tuple(axis)))):
+        sizes.insert(new, 1)
+    return reshape(x, sizes)
+
+
+def squeeze(x: Any, axis: Any = None) -> Array:
+    sizes = shape(x)
+    units = [i for i, size in enumerate(sizes) if isinstance(size, int) and size == 1]
+    gone = units if axis is None else normalize_axes(axis, len(sizes))
+    return reshape(x, [size for i, size in enumerate(sizes) if i not in gone])
+
+
+def atleast_1d(x: Any) -> Array:
+    return expand_dims(x, range(1 - ndim(x)))
+
+
+def atleast_2d(x: Any) -> Array:
+    return expand_dims(x, range(2 - ndim(x)))
+
+
+def concatenate(arrays: Any, axis: int = 0) -> Array:
+    parts = promote(*arrays)
+    return prim(f"concat<axis={normalize_axis(axis, parts[0].ndim)}>", *parts)
+
+
+def stack(arrays: Any, axis: int = 0) -> Array:
+    return concatenate([expand_dims(x, axis) for x in arrays], axis)
+
+
+def hstack(arrays: Any) -> Array:
+    parts = [atleast_1d(x) for x in arrays]
+    return concatenate(parts, int(parts[0].ndim > 1))
+
+
+def vstack(arrays: Any) -> Array:
+    return concatenate([atleast_2d(x) for x in arrays])
+
+
+def append(x: Any, values: Any, axis: int | None = None) -> Array:
+    return (
+        concatenate([ravel(x), ravel(values)]) if axis is None else concatenate([x, values], axis)
+    )
+
+
+def _along(x: Any, axis: int, index: Any) -> Array:
+    return asarray(x)[(*[slice(None)] * normalize_axis(axis, ndim(x)), index)]
+
+
+def unstack(x: Any, axis: int = 0) -> tuple[Array, ...]:
+    return tuple(_along(x, axis, i) for i in range(shape(x)[axis]))
+
+
+def split(x: Any, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+    cuts, total = indices_or_sections, shape(x)[axis]
+    if ndim(cuts) == 0:
+        if total % cuts:
+            raise ValueError(f"cannot split {total} positions into {cuts} equal parts")
+        cuts = [total // cuts * i for i in range(1, cuts)]
+    return [_along(x, axis, slice(*ends)) for ends in itertools.pairwise([None, *cuts, None])]
+
+
+def take(x: Any, indices: Any, axis: int | None = None) -> Array:
+    return ravel(x)[indices] if axis is None else _along(x, axis, indices)
+
+
+def take_along_axis(x: Any, indices: Any, axis: int = -1) -> Array:
+    grid = list(meshgrid(*map(arange, shape(x)), indexing="ij", sparse=True))
+    grid[axis] = indices
+    return asarray(x)[tuple(grid)]
+
+
+def meshgrid(*xs: Any, indexing: str = "xy", sparse: bool = False) -> list[Array]:
+    axes = list(range(len(xs)))
+    if indexing == "xy":
+        axes[:2] = axes[1::-1]
+    lines = [expand_dims(x, [i for i in axes if i != own]) for x, own in zip(xs, axes, strict=True)]
+    return lines if sparse else broadcast_arrays(*lines)
+
+
+def nonzero(x: Any) -> tuple[Array, ...]:
+    """The positions along each axis. Their number depends on the data."""
+    flat, sizes = prim("non_zero", ravel(asarray(x, bool))), shape(x)
+    if len(sizes) == 1:
+        return (flat,)
+    return tuple(flat // product(sizes[axis + 1 :]) % size for axis, size in enumerate(sizes))
+
+
+def flip(x: Any, axis: Any = None) -> Array:
+    axes = normalize_axes(axis, ndim(x))
+    return asarray(x)[tuple(slice(None, None, -1 if i in axes else None) for i in range(ndim(x)))]
+
+
+def roll(x: Any, shift: Any, axis: int | None = None) -> Array:
+    if axis is None:
+        return roll(ravel(x), shift, 0).reshape(shape(x))
+    total = shape(x)[axis]
+    cut = static_if_known(-asarray(shift) % maximum(total, 1))
+    if not isinstance(cut, int):
+        return take(x, (arange(total) + cut) % total, axis)
+    return concatenate(split(x, [cut], axis)[::-1], axis)
+
+
+def tile(x: Any, reps: Any) -> Array:
+    counts = shape_tuple(reps)
+    x = expand_dims(x, range(len(counts) - ndim(x)))
+    pairs = list(zip((1,) * (x.ndim - len(counts)) + counts, x.shape, strict=True))
+    tiled = broadcast_to(
+        expand_dims(x, range(0, 2 * x.ndim, 2)), [n for pair in pairs for n in pair]
+    )
+    return tiled.reshape([count * size for count, size in pairs])
+
+
+def repeat(x: Any, repeats: Any, axis: int | None = None) -> Array:
+    """Every element is repeated the same number of times."""
+    x, axis = (ravel(x), 0) if axis is None else (x, axis)
+    return take(x, arange(shape(x)[axis] * repeats) // maximum(repeats, 1), axis)
+
+
+def pad(x: Any, pad_width: Any, mode: str = "constant", constant_values: Any = 0) -> Array:
+    x = asarray(x)
+    widths = np.broadcast_to(pad_width, (x.ndim, 2))
+    if mode == "constant":
+        low, high = widths.T.tolist()
+        return prim(f"pad<low={low}, high={high}>", x, asarray(constant_values, x.dtype))
+    if mode not in ("edge", "wrap", "reflect", "symmetric"):
+        raise ValueError(f"padding mode '{mode}' is not supported")
+    for axis, width in enumerate(widths):
+        x = take(x, np.pad(np.arange(x.shape[axis]), width, mode), axis)  # type: ignore[call-overload]
+    return asarray(x)
+
+
+def diagonal(x: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
+    x = moveaxis(x, (axis1, axis2), (-2, -1))[
+        ..., builtins.max(-offset, 0) :, builtins.max(offset, 0) :
+    ]
+    positions = arange(builtins.min(x.shape[-2:]))
+    return asarray(x[..., positions, positions])
+
+
+def diag(x: Any, k: int = 0) -> Array:
+    if ndim(x) == 2:
+        return diagonal(x, k)
+    x = pad(x, (builtins.max(k, 0), builtins.max(-k, 0)))
+    return asarray(where(eye(x.shape[0], k=k, dtype=bool), x, zeros((), x.dtype)))
+
+
+def tril(x: Any, k: int = 0) -> Array:
+    rows, columns = shape(x)[-2:]
+    return asarray(
+        where(arange(rows)[:, None] + k >= arange(columns), x, zeros((), asarray(x).dtype))
+    )
+
+
+def triu(x: Any, k: int = 0) -> Array:
+    return matrix_transpose(tril(matrix_transpose(x), -k))
+
+
+def diff(x: Any, n: int = 1, axis: int = -1) -> Array:
+    for _ in range(n):
+        x = _along(x, axis, slice(1, None)) - _along(x, axis, slice(None, -1))
+    return asarray(x)

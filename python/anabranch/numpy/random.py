@@ -1,0 +1,115 @@
+"""Random numbers as pure functions of a key, so they are the same compiled or not.
+
+Keys, bits and uniform numbers are those of JAX's default generator, Threefry-2x32.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from anabranch import numpy as anp
+from anabranch._core import Array, asarray, prim, product, shape_tuple
+
+__all__ = [
+    "bernoulli",
+    "categorical",
+    "exponential",
+    "fold_in",
+    "key",
+    "normal",
+    "permutation",
+    "randint",
+    "split",
+    "uniform",
+]
+
+_ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
+
+
+def _threefry(*words: Any) -> tuple[Array, Array]:
+    """Two words of key and two of counter to two of output, all uint32."""
+    # Vector code is generated for int32, on which addition and xor give the same bits.
+    k0, k1, x, y = (prim("bitcast<int32>", word) for word in words)
+    keys = k0, k1, k0 ^ k1 ^ 0x1BD11BDA
+    x, y = x + k0, y + k1
+    for block in range(1, 6):
+        for bits in _ROTATIONS[1 - block % 2]:
+            x = x + y
+            y = ((y << bits) | ((y >> (32 - bits)) & ((1 << bits) - 1))) ^ x
+        x, y = x + keys[block % 3], y + keys[(block + 1) % 3] + block
+    return prim("bitcast<uint32>", x), prim("bitcast<uint32>", y)
+
+
+def _words(n: Any) -> tuple[Array, Array]:
+    n = asarray(n, np.int64)
+    return (n >> 32).astype(np.uint32), n.astype(np.uint32)
+
+
+def _draw(key: Any, counters: Any) -> tuple[Array, Array]:
+    key = asarray(key)
+    if key.dtype != np.uint32 or key.shape != (2,):
+        raise TypeError(f"expected a key from random.key or random.split, got a {key._item.type}")
+    return _threefry(key[0], key[1], *_words(counters))
+
+
+def _counters(shape: Any) -> Array:
+    return anp.arange(product(shape_tuple(shape))).reshape(shape_tuple(shape))
+
+
+def key(seed: Any) -> Array:
+    return anp.stack(_words(seed))
+
+
+def split(key: Any, num: Any = 2) -> Array:
+    """New keys, as rows."""
+    return anp.stack(_draw(key, _counters(num)), -1)
+
+
+def fold_in(key: Any, data: Any) -> Array:
+    """The key that belongs to an integer, such as the number of a trip."""
+    return anp.stack(_draw(key, asarray(data).astype(np.uint32)))
+
+
+def uniform(
+    key: Any, shape: Any = (), dtype: Any = float, minval: Any = 0.0, maxval: Any = 1.0
+) -> Array:
+    high, low = _draw(key, _counters(shape))
+    if np.dtype(dtype) == np.float64:
+        whole = (high.astype(np.int64) << 20) | (low.astype(np.int64) >> 12)
+    elif np.dtype(dtype) == np.float32:
+        whole = (high ^ low) >> 9
+    else:
+        raise TypeError(f"uniform numbers are float32 or float64, not {np.dtype(dtype)}")
+    minval, maxval = asarray(minval, dtype), asarray(maxval, dtype)
+    return asarray(whole.astype(dtype) * np.finfo(dtype).eps * (maxval - minval) + minval)
+
+
+def exponential(key: Any, shape: Any = (), dtype: Any = float) -> Array:
+    return -anp.log1p(-uniform(key, shape, dtype))
+
+
+def normal(key: Any, shape: Any = (), dtype: Any = float) -> Array:
+    radius, angle = split(key)
+    return anp.sqrt(2 * exponential(radius, shape, dtype)) * anp.cos(
+        uniform(angle, shape, dtype, 0, 2 * np.pi)
+    )
+
+
+def bernoulli(key: Any, p: Any = 0.5, shape: Any = None) -> Array:
+    return asarray(uniform(key, anp.shape(p) if shape is None else shape) < p)
+
+
+def randint(key: Any, shape: Any, minval: Any, maxval: Any, dtype: Any = int) -> Array:
+    high, low = (word.astype(np.uint64) for word in _draw(key, _counters(shape)))
+    span = (asarray(maxval, np.int64) - minval).astype(np.uint64)
+    return asarray(((((high << 32) | low) % span).astype(np.int64) + minval).astype(dtype))
+
+
+def categorical(key: Any, logits: Any, axis: int = -1) -> Array:
+    return anp.argmax(logits - anp.log(exponential(key, anp.shape(logits))), axis)
+
+
+def permutation(key: Any, x: Any) -> Array:
+    """The rows of `x` in a random order, or those of `arange(x)` if it is a number."""
+    x = anp.arange(x) if anp.ndim(x) == 0 else asarray(x)
+    return asarray(x[anp.argsort(uniform(key, x.shape[0]))])

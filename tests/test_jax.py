@@ -1,0 +1,163 @@
+"""JAX functions run here, and random programs written here, against JAX itself."""
+
+import random
+
+import numpy as np
+import pytest
+
+import anabranch as ab
+import anabranch.numpy as anp
+
+jax = pytest.importorskip("jax")
+jax.config.update("jax_enable_x64", True)
+
+import anabranch.jax as abj  # noqa: E402
+
+jnp, lax = jax.numpy, jax.lax
+X = np.random.default_rng(0).normal(size=(4, 4))
+
+
+def assert_same(actual, expected):
+    assert jax.tree.structure(actual) == jax.tree.structure(expected)
+    for ours, theirs in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
+        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+        np.testing.assert_allclose(ours, theirs, rtol=1e-6, atol=1e-9)
+
+
+@jax.custom_vjp
+def clipped(x):
+    return x
+
+
+clipped.defvjp(lambda x: (x, None), lambda _, g: (jnp.clip(g, -0.5, 0.5),))
+
+
+def picks(x):
+    return (x[0] * 4).astype(int) + jnp.array([0, 9, -2, 1])
+
+
+FUNCTIONS = {
+    "activations": lambda x: jax.nn.softmax(jax.nn.relu(x)) + jax.nn.gelu(x) + jax.nn.softplus(x),
+    "ties": lambda x: jnp.maximum(x - x[0], 0) + abs(x - x[1]) + jnp.round(x) + x % 0.7,
+    "custom_vjp": lambda x: 3 * clipped(x),
+    "scan": lambda x: lax.scan(lambda c, r: (jnp.tanh(c @ x + r), c), x[0], x, reverse=True)[1],
+    "cond": lambda x: lax.map(lambda r: lax.switch(r.argmax(), [jnp.sin, jnp.cos, jnp.exp], r), x),
+    "remat": jax.checkpoint(lambda x: jnp.einsum("ij,kj,il->lik", x, x, x)),
+    "gather": lambda x: x[picks(x)] + x[picks(x), picks(x)] + x[1:3, picks(x)].sum(0),
+    "fill": lambda x: (
+        jnp.take(x, picks(x), axis=1, fill_value=7) + jnp.take_along_axis(x, x.argsort(0), 0)
+    ),
+    "scatter": lambda x: (
+        x.at[picks(x)].add(x).at[1:3, picks(x)[0]].set(2.0).at[0, picks(x)].max(x[1])
+    ),
+    "windows": lambda x: jax.vmap(lambda i: lax.dynamic_slice(x, (i, 1), (2, 2)))(picks(x)),
+    "update": lambda x: lax.dynamic_update_slice(x, x[:2, :3] ** 2, picks(x)[:2]),
+    "pad": lambda x: lax.pad(x[::-1], 1.0, [(1, -1, 1), (-1, 2, 0)]).cumsum(1),
+    "conv": lambda x: lax.conv_transpose(x[None], x.reshape(2, 4, 2), (2,), "SAME"),
+    "pool": lambda x: lax.reduce_window(x, -jnp.inf, lax.max, (2, 3), (2, 1), "SAME"),
+    "sort": lambda x: jnp.sort(x, 0) + lax.top_k(x, 1)[0] + jnp.searchsorted(jnp.sort(x[0]), x),
+    "linalg": lambda x: (
+        jnp.linalg.solve(x, x[0]) + jnp.linalg.cholesky(x @ x.T) + jnp.linalg.det(x)
+    ),
+    "random": lambda x: (
+        x
+        * jax.vmap(
+            lambda key: (
+                jax.random.normal(jax.random.fold_in(key, 5), (4,))
+                + jax.random.randint(key, (4,), 0, 9)
+            )
+        )(jax.random.split(jax.random.key(3), 4))
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_values_and_gradients_are_those_of_jax(name):
+    def loss(x):
+        y = FUNCTIONS[name](x)
+        return jnp.sin(y).sum(), {"y": y}
+
+    assert_same(
+        abj.value_and_grad(loss, has_aux=True)(X),
+        jax.jit(jax.value_and_grad(loss, has_aux=True))(X),
+    )
+
+
+def test_reverse_mode_goes_through_while_loop():
+    def power(x):
+        return lax.while_loop(lambda y: y < 100, lambda y: y * x, x)
+
+    assert abj.jit(abj.grad(abj.grad(power)))(5.0) == 30
+    assert_same(abj.jit(jax.vmap(power))(np.array([5.0, 11.0])), np.array([125.0, 121.0]))
+
+
+def test_keys_pass_in_and_out_and_match_our_own():
+    key = jax.random.key(7)
+    assert_same(
+        jax.random.key_data(abj.jit(jax.random.split)(key)),
+        jax.random.key_data(jax.random.split(key)),
+    )
+    for dtype in (np.float32, np.float64):
+        assert_same(
+            np.asarray(anp.random.uniform(anp.random.key(7), (3,), dtype)),
+            jax.random.uniform(key, (3,), dtype),
+        )
+
+
+def test_an_unsupported_primitive_is_named():
+    with pytest.raises(ab.Error, match="'eigh'"):
+        abj.jit(jnp.linalg.eigh)(X)
+
+
+def random_function(rng, depth):
+    """A function of a library of arrays, one of control flow, and two vectors."""
+    kind = rng.randrange(7 if depth else 3)
+    f, g = (random_function(rng, depth - 1) if kind >= 3 else None for _ in range(2))
+    a, i = rng.uniform(-1, 1), rng.randrange(3)
+
+    def repeat(xp, cf, x, y):
+        def body(state):
+            return state[0] + 0.3 + state[1][i] ** 2, xp.tanh(f(xp, cf, state[1], y))
+
+        return cf.while_loop(lambda state: state[0] < 1, body, (0.0, x))[1]
+
+    def scan(xp, cf, x, y):
+        last, outputs = cf.scan(lambda c, row: (xp.sin(f(xp, cf, c, x * row)), c[i]), x, y)
+        return last + outputs
+
+    return [
+        lambda xp, cf, x, y: xp.sin(a * x + y[i]),
+        lambda xp, cf, x, y: xp.where(x > a, x * y, xp.cos(y)).at[i].add(x @ y),
+        lambda xp, cf, x, y: xp.tanh(xp.outer(x, y).sum(0) + y[::-1]),
+        lambda xp, cf, x, y: g(xp, cf, f(xp, cf, x, y), x),
+        lambda xp, cf, x, y: cf.cond(x[i] > a, lambda: f(xp, cf, x, y), lambda: g(xp, cf, y, x)),
+        repeat,
+        scan,
+    ][kind]
+
+
+def losses(seed):
+    f = random_function(random.Random(seed), 2)
+    return lambda x: f(anp, ab, x[0, :3], x[1, :3]).sum(), lambda x: f(
+        jnp, lax, x[0, :3], x[1, :3]
+    ).sum()
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_programs_agree_everywhere(seed):
+    ours, theirs = losses(seed)
+    expected = jax.jit(lambda x: (theirs(x), jax.jacfwd(theirs)(x)))(X)
+    both = ab.value_and_grad(ours)
+    for run in (both, ab.jit(both), ab.jit(both, engine="interpreter"), abj.value_and_grad(theirs)):
+        assert_same(tuple(map(np.asarray, run(X))), expected)
+
+
+def test_tensorflow_agrees_on_exported_random_programs(tmp_path):
+    tf = pytest.importorskip("tensorflow")
+    for seed in range(12):
+        both = ab.value_and_grad(losses(seed)[0])
+        ab.export(both, X).save(tmp_path / str(seed))
+        results = tf.saved_model.load(str(tmp_path / str(seed))).signatures["serving_default"](x=X)
+        assert_same(
+            [results[f"output_{i}"].numpy() for i in range(2)], list(map(np.asarray, both(X)))
+        )
