@@ -227,6 +227,17 @@ def test_an_exported_model_runs_and_has_gradients(tmp_path):
     assert ab.Session(model).run(gradients, {"x:0": 5.0}) == [150]
 
 
+def test_an_exported_model_keeps_its_devices(tmp_path):
+    def f(x):
+        with ab.device("/cpu:1"):
+            y = anp.sin(x)
+        return np.float64(2) * y
+
+    ab.export(f, 1.0).save(tmp_path / "model.pbtxt")
+    nodes = (tmp_path / "model.pbtxt").read_text().split("node {")
+    assert ['op: "Sin"' in node for node in nodes if "/cpu:1" in node] == [True]
+
+
 @pytest.mark.parametrize("name", ["ode_fit", "kalman", "beam_search"])
 def test_the_examples_run(name, tmp_path, monkeypatch):
     # Each example asserts its own outcome.

@@ -199,6 +199,10 @@ impl Body<'_, '_> {
         };
         let last = self.constant(Tensor::scalar(-1i32));
         let indices = self.op("ExpandDims", &[indices, last], &[])?;
+        // TensorFlow refuses a scalar update.
+        let first = self.axis(0);
+        let indices = self.op("ExpandDims", &[indices, first], &[])?;
+        let updates = self.op("ExpandDims", &[updates, first], &[])?;
         self.op(op, &[x, indices, updates], &[])
     }
 

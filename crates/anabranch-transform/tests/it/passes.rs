@@ -1,5 +1,6 @@
+use anabranch_ir::{Op, parse};
 use anabranch_testing::{Options, check_files, check_pass};
-use anabranch_transform::{PASSES, run_passes};
+use anabranch_transform::{PASSES, optimize, run_passes};
 
 #[test]
 fn files() {
@@ -20,4 +21,33 @@ fn each_pass_preserves_the_meaning_of_random_programs() {
     for (_, pass) in PASSES {
         check_pass(25, Options::default(), pass);
     }
+}
+
+#[test]
+fn a_nest_200_deep_loses_its_dead_and_its_unchanging_carries() {
+    const DEPTH: usize = 200;
+    let open = "%x, %same, %dead = while(%x, %same, %dead) |%x, %same, %dead| {
+            %go = lt(%x, %same)
+            yield %go
+        } |%x, %same, %dead| {\n";
+    let text = format!(
+        "func main(%x: float32[], %same: float32[], %dead: float32[]) {{ {} {} {} yield %x }}",
+        open.repeat(DEPTH),
+        "%x = exp(%x) %dead = add(%dead, %x)",
+        "yield %x, %same, %dead }\n".repeat(DEPTH),
+    );
+    let program = optimize(&parse(&text).unwrap()).unwrap();
+    let loops = program.walk().filter(|inst| matches!(inst.op, Op::While(_)));
+    assert_eq!(Vec::from_iter(loops.map(|inst| inst.results.len())), [1; DEPTH]);
+}
+
+#[test]
+fn a_tree_of_calls_is_not_inlined_exponentially() {
+    let level = |n: usize| {
+        let callee = format!("call f{}", n - 1);
+        format!("func f{n}(%x: float32[]) {{ %y = {callee}(%x) %z = {callee}(%y) yield %z }}\n")
+    };
+    let text = String::from("func f0(%x: float32[]) { %y = sin(%x) yield %y }\n");
+    let program = parse(&(text + &String::from_iter((1..40).map(level)))).unwrap();
+    assert!(optimize(&program).unwrap().walk().count() < 2500);
 }
