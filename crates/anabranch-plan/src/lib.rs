@@ -13,5 +13,4 @@ pub use independent::{Carry, Independent, Rows};
 pub use liveness::Liveness;
 pub use nest::{
     Affine, Axis, Guard, Loops, MAX_EXTENT, Nest, Size, Store, Term, TermId, Unknown, element_bits,
-    uniform_bits,
 };

@@ -8,7 +8,7 @@ use std::cell::RefCell;
 use rustc_hash::FxHashMap;
 
 use crate::program::{Comparison, Id, MAX_LANES, Op, Program, Statement, Test, Ty};
-use crate::{Kernel, Level, Value};
+use crate::{Kernel, Level, Scalar, Value};
 
 /// Records a vector program. Mixing types wrongly is a bug in the caller, and panics.
 pub struct Builder {
@@ -89,7 +89,8 @@ impl Builder {
     /// [`MAX_LANES`].
     pub fn new(level: Level, lanes: usize) -> Self {
         assert!(lanes.is_power_of_two() && (level.lanes()..=MAX_LANES).contains(&lanes));
-        let program = Program { lanes, values: vec![], variables: vec![], body: vec![] };
+        let program =
+            Program { lanes, values: vec![], variables: vec![], functions: vec![], body: vec![] };
         let scopes = vec![Scope::default()];
         let state = State { program, scopes, depths: vec![], known: FxHashMap::default() };
         Self { level, state: RefCell::new(state) }
@@ -239,6 +240,12 @@ impl Builder {
 
     pub(crate) fn push(&self, statement: Statement) {
         self.state.borrow_mut().scopes.last_mut().expect("a block is open").body.push(statement);
+    }
+
+    pub(crate) fn import(&self, function: Scalar) -> u32 {
+        let functions = &mut self.state.borrow_mut().program.functions;
+        functions.push(function);
+        functions.len() as u32 - 1
     }
 
     pub(crate) fn op(&self, id: Id) -> Op {

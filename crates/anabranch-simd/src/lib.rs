@@ -15,6 +15,7 @@ mod math;
 mod memory;
 mod portable;
 mod program;
+mod scalar;
 mod value;
 #[cfg(target_arch = "x86_64")]
 mod x86;
@@ -24,4 +25,5 @@ pub use kernel::Kernel;
 pub use level::Level;
 pub use memory::Address;
 pub use program::{MAX_LANES, Ty};
+pub use scalar::Scalar;
 pub use value::{Operand, Value};

@@ -3,9 +3,9 @@
 //! Each is right for infinities, NaNs and subnormals, and `tests/it/math.rs` holds it to a bound in
 //! units of the last place.
 
-use std::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI, FRAC_PI_2, LN_2, LOG2_E};
 
-use crate::{Operand, Ty, Value};
+use crate::{Condition, Operand, Scalar, Ty, Value};
 
 /// The layout of a float type, and what its precision asks of the approximations.
 struct Format {
@@ -16,6 +16,10 @@ struct Format {
     log_terms: usize,
     /// ln(2) as a sum whose first part has enough trailing zeros to be multiplied exactly.
     ln_2: (f64, f64),
+    /// Terms of the series for sine and cosine on ±π/4, after the first.
+    sine_terms: usize,
+    /// π/2 as a sum of three floats.
+    half_pi: [f64; 3],
 }
 
 const SINGLE: Format = Format {
@@ -24,6 +28,8 @@ const SINGLE: Format = Format {
     exp_terms: 7,
     log_terms: 4,
     ln_2: (0.693359375, LN_2 - 0.693359375),
+    sine_terms: 5,
+    half_pi: [FRAC_PI_2, -4.371138828673793e-8, -1.7151245100058819e-15],
 };
 
 const DOUBLE: Format = Format {
@@ -32,6 +38,8 @@ const DOUBLE: Format = Format {
     exp_terms: 13,
     log_terms: 10,
     ln_2: (0.6931471803691238, 1.9082149292705877e-10),
+    sine_terms: 8,
+    half_pi: [FRAC_PI_2, 6.123233995736766e-17, -1.4973849048591698e-33],
 };
 
 /// Least-squares fits of erf(x)/x - 1 in x² on [0, 1], and of ln(erfc(1 + t)) on [0, 3].
@@ -54,6 +62,10 @@ const ERF_LARGE: [f64; 8] = [
     0.000284487354,
     -2.05727514e-05,
 ];
+
+fn inverse_factorial(k: usize) -> f64 {
+    1.0 / (1..=k).map(|it| it as f64).product::<f64>()
+}
 
 impl<'b> Value<'b> {
     fn format(self) -> &'static Format {
@@ -80,7 +92,6 @@ impl<'b> Value<'b> {
         let shifted = self.mul_add(LOG2_E, shifter);
         let n = shifted - shifter;
         let r = n.mul_sub_from(format.ln_2.1, n.mul_sub_from(format.ln_2.0, self));
-        let inverse_factorial = |k: usize| 1.0 / (1..=k).map(|it| it as f64).product::<f64>();
         let tail = r.polynomial((2..=format.exp_terms).map(inverse_factorial));
         (tail.mul_add(r * r, r), shifted.bitcast(self.ty.integer()))
     }
@@ -167,6 +178,42 @@ impl<'b> Value<'b> {
     /// ln(1 + e^x).
     pub fn softplus(self) -> Self {
         self.max(0.0) + (self | -0.0).exp().log1p()
+    }
+
+    /// The sine.
+    pub fn sin(self) -> Self {
+        let exact =
+            if self.ty.is_wide() { Scalar::Unary64(f64::sin) } else { Scalar::Unary32(f32::sin) };
+        self.eq(0.0).select(self, self.sine_after(0, exact))
+    }
+
+    /// The cosine.
+    pub fn cos(self) -> Self {
+        let exact =
+            if self.ty.is_wide() { Scalar::Unary64(f64::cos) } else { Scalar::Unary32(f32::cos) };
+        self.sine_after(1, exact)
+    }
+
+    /// The sine of an angle that is `quarters` of a turn further on.
+    fn sine_after(self, quarters: i64, exact: Scalar) -> Self {
+        let (b, format, integer) = (self.builder, self.format(), self.ty.integer());
+        let shifter = ((3i64 << (format.fraction_bits - 1)) + quarters) as f64;
+        let shifted = self.mul_add(FRAC_2_PI, shifter);
+        let (n, quadrant) = (shifted - shifter, shifted.bitcast(integer));
+        let r = format.half_pi.into_iter().fold(self, |r, part| n.mul_sub_from(part, r));
+        let series = |first: usize| {
+            let term = |k: usize| (-1f64).powi(k as i32) * inverse_factorial(2 * k + first);
+            (r * r).polynomial((1..=format.sine_terms).map(term))
+        };
+        let (sine, cosine) = (series(1).mul_add(r * r * r, r), series(0).mul_add(r * r, 1.0));
+        let sign = (quadrant << (8 * self.ty.size() as i64 - 2)).bitcast(self.ty) & -0.0;
+        let result = b.variable((quadrant & 1).eq(0).select(sine, cosine) ^ sign);
+        // Reducing a large angle takes more digits of π than that.
+        let large = self.abs().gt(10_000.0);
+        b.when(Condition::any(large), || {
+            result.set(large.select(self.call(exact, self), result.get()))
+        });
+        result.get()
     }
 
     /// The error function of `F32` lanes.

@@ -174,6 +174,11 @@ impl Machine<'_> {
                 arithmetic(op, ty, v, out);
             }
             Op::Compare(comparison, a, b) => compare(comparison, a, b, v, out),
+            Op::Call(function, a, b) => {
+                out.copy_from_slice(v.lanes(a));
+                let used = &mut out[..lanes * ty.size() / 8];
+                program.functions[function as usize].apply(used, v.lanes(b));
+            }
             Op::Convert(a) => convert(a, ty, v, out),
             Op::Bitcast(a) => out.copy_from_slice(v.lanes(a)),
             Op::Swap(a, distance) => fill(out, ty, |lane| v.lane(a, lane ^ usize::from(distance))),

@@ -2,6 +2,8 @@
 //!
 //! A value's operands have lower ids than the value, and no operation traps.
 
+use crate::Scalar;
+
 /// The most lanes that a vector may have.
 pub const MAX_LANES: usize = 64;
 
@@ -153,6 +155,8 @@ pub(crate) enum Op {
     Fma(Fused, Id, Id, Id),
     Compare(Comparison, Id, Id),
     Select(Id, Id, Id),
+    /// One of [`Program::functions`].
+    Call(u32, Id, Id),
     /// Floats go to integers towards zero, and to the least integer if that does not fit.
     Convert(Id),
     Bitcast(Id),
@@ -178,7 +182,9 @@ impl Op {
             | Self::Bitcast(a)
             | Self::Swap(a, _)
             | Self::Count(a) => [Some(a), None, None, None],
-            Self::Binary(_, a, b) | Self::Compare(_, a, b) => [Some(a), Some(b), None, None],
+            Self::Binary(_, a, b) | Self::Compare(_, a, b) | Self::Call(_, a, b) => {
+                [Some(a), Some(b), None, None]
+            }
             Self::Fma(_, a, b, c) | Self::Select(a, b, c) => [Some(a), Some(b), Some(c), None],
             Self::Load(at, mask) => [Some(at.base), at.index, mask, None],
             Self::LoadOne(at) => [Some(at.base), at.index, None, None],
@@ -234,6 +240,7 @@ pub(crate) struct Program {
     pub lanes: usize,
     pub values: Vec<(Op, Ty)>,
     pub variables: Vec<Ty>,
+    pub functions: Vec<Scalar>,
     pub body: Vec<Statement>,
 }
 

@@ -1,7 +1,8 @@
 //! The elementwise primitives on lanes. Bools are masks, and bytes are widened to `I32`.
 
+use anabranch_interp::scalar;
 use anabranch_ir::{Binary, Compare, Prim, Unary};
-use anabranch_simd::{Address, Builder, Operand, Ty, Value};
+use anabranch_simd::{Address, Builder, Operand, Scalar, Ty, Value};
 use anabranch_tensor::DType;
 
 pub fn lane_type(dtype: DType) -> Option<Ty> {
@@ -47,8 +48,9 @@ pub fn divides(op: Binary) -> bool {
 pub fn cost(prim: &Prim) -> usize {
     use Unary::*;
     match prim {
-        Prim::Binary(Binary::Pow) => 120,
-        Prim::Unary(Softplus | Erf | Log1p | Expm1) => 40,
+        Prim::Unary(Tan | Asin | Acos | Atan | Sinh | Cosh | Asinh | Acosh | Atanh | Erfc) => 400,
+        Prim::Binary(Binary::Pow | Binary::Atan2) => 120,
+        Prim::Unary(Softplus | Erf | Log1p | Expm1 | Sin | Cos) => 40,
         Prim::Unary(Exp | Log | Tanh | Sigmoid) => 16,
         Prim::Unary(Sqrt | Rsqrt) => 8,
         Prim::Binary(op) if divides(*op) => 6,
@@ -104,8 +106,11 @@ fn unary(op: Unary, x: Value<'_>) -> Value<'_> {
         Unary::Tanh => x.tanh(),
         Unary::Sigmoid => x.sigmoid(),
         Unary::Softplus => x.softplus(),
-        Unary::Erf => x.erf(),
-        _ => unreachable!("{} has no vector code", op.name()),
+        Unary::Sin => x.sin(),
+        Unary::Cos => x.cos(),
+        Unary::Erf if x.ty() == Ty::F32 => x.erf(),
+        _ if x.ty() == Ty::F32 => x.call(Scalar::Unary32(scalar::unary_f32(op)), x),
+        _ => x.call(Scalar::Unary64(scalar::unary_f64(op)), x),
     }
 }
 
@@ -119,7 +124,7 @@ pub fn binary<'b>(op: Binary, x: Value<'b>, y: Value<'b>) -> Value<'b> {
         Binary::Div => x / y,
         Binary::FloorDiv => (x / y).floor(),
         Binary::Pow if y.constant() == 2.like(y).constant() => x * x,
-        Binary::Pow => x.pow(y),
+        Binary::Pow if x.ty() == Ty::F32 => x.pow(y),
         // In this order, a tie between zeros gives the first operand.
         Binary::Max => y.max(x),
         Binary::Min => y.min(x),
@@ -128,7 +133,8 @@ pub fn binary<'b>(op: Binary, x: Value<'b>, y: Value<'b>) -> Value<'b> {
         Binary::Xor => x ^ y,
         Binary::Shl => x << count(),
         Binary::Shr => x >> count(),
-        _ => unreachable!("{} has no vector code", op.name()),
+        _ if x.ty() == Ty::F32 => x.call(Scalar::Binary32(scalar::binary_f32(op)), y),
+        _ => x.call(Scalar::Binary64(scalar::binary_f64(op)), y),
     }
 }
 

@@ -7,8 +7,8 @@ mod nest;
 mod reduction;
 mod terms;
 
-use anabranch_ir::{Binary, Inst, Op, Prim, Program, Unary};
-use anabranch_plan::{Target, uniform_bits};
+use anabranch_ir::{Binary, Inst, Op, Prim, Program};
+use anabranch_plan::Target;
 use anabranch_tensor::DType;
 
 use crate::form::MAX_IN_REGISTERS;
@@ -32,7 +32,6 @@ fn is_fusible(program: &Program, inst: &Inst) -> bool {
 
 /// Whether there is vector code for a primitive's dtypes and, if it is arithmetic, its operation.
 fn has_lanes(program: &Program, inst: &Inst) -> bool {
-    use Unary::*;
     let (Op::Prim(prim, args), &[result]) = (&inst.op, &inst.results[..]) else { return false };
     let dtype = |value| program.ty(value).dtype().filter(|&dtype| lane_type(dtype).is_some());
     let (Some(from), Some(to)) = (args.first().and_then(|&x| dtype(x)), dtype(result)) else {
@@ -44,21 +43,14 @@ fn has_lanes(program: &Program, inst: &Inst) -> bool {
         Prim::Reshape | Prim::Broadcast | Prim::Transpose(_) | Prim::Slice { .. } => true,
         Prim::Pad { .. } | Prim::Concat { .. } | Prim::Gather(_) => true,
         _ if from == DType::U8 || to == DType::U8 => false,
-        Prim::Unary(op) => match op {
-            Neg | Abs | Sign | Relu | Not | Floor | Ceil | Round | Sqrt | Rsqrt => true,
-            Exp | Expm1 | Log | Log1p | Tanh | Sigmoid | Softplus => true,
-            Erf => from == DType::F32,
-            _ => false,
-        },
-        Prim::Binary(Binary::Pow) => {
-            let exponent = program.constant(args[1]).and_then(uniform_bits);
-            from == DType::F32 || (from == DType::F64 && exponent == Some(2f64.to_bits() as i64))
-        }
-        Prim::Binary(Binary::Rem | Binary::FloorMod) => from.is_integer(),
-        Prim::Binary(op) => !matches!(op, Binary::Atan2 | Binary::Complex),
+        Prim::Binary(Binary::Pow) => from.is_float(),
         Prim::Iota(_) => to != DType::Bool,
         Prim::ArgReduce { .. } => to.is_integer(),
-        Prim::Select | Prim::Bitcast(_) | Prim::Reduce { .. } => true,
+        Prim::Unary(_)
+        | Prim::Binary(_)
+        | Prim::Select
+        | Prim::Bitcast(_)
+        | Prim::Reduce { .. } => true,
         _ => false,
     }
 }

@@ -88,8 +88,10 @@ pub(super) fn roles(program: &Program, region: &Region, target: &Target) -> Vec<
 /// On how many elements an instruction evaluates a transcendental function, if it does.
 fn transcendental_count(program: &Program, inst: &Inst) -> Option<usize> {
     use Unary::*;
-    let Op::Prim(Prim::Unary(Exp | Expm1 | Log | Log1p | Tanh | Sigmoid | Softplus | Erf), _) =
-        inst.op
+    let Op::Prim(
+        Prim::Unary(Exp | Expm1 | Log | Log1p | Tanh | Sigmoid | Softplus | Erf | Sin | Cos),
+        _,
+    ) = inst.op
     else {
         return None;
     };

@@ -14,7 +14,7 @@ use smallvec::SmallVec;
 
 pub(crate) use shapes::reshape_groups;
 pub use size::{Affine, Size};
-pub use trace::{element_bits, uniform_bits};
+pub use trace::element_bits;
 
 /// Unknowns and the extents of loops are less than this, so formulas on them do not overflow.
 pub const MAX_EXTENT: i64 = 1 << 31;

@@ -248,7 +248,7 @@ impl Tracer<'_> {
 }
 
 /// The bits that every element of a tensor has, if they are all alike.
-pub fn uniform_bits(tensor: &Tensor) -> Option<i64> {
+fn uniform_bits(tensor: &Tensor) -> Option<i64> {
     let mut elements = tensor.bytes().ok()?.chunks(tensor.dtype().size());
     let first = elements.next()?;
     elements.all(|element| element == first).then(|| element_bits(first))

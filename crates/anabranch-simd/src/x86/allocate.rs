@@ -28,6 +28,8 @@ pub(super) enum Home {
 pub(super) struct Homes {
     /// By virtual register.
     pub of: Vec<Home>,
+    /// For each call, the registers that are live across it and where in the frame they wait.
+    pub saved: Vec<Vec<(Class, u8, i32)>>,
     pub frame_bytes: i32,
 }
 
@@ -85,7 +87,18 @@ pub(super) fn allocate(function: &Function) -> Homes {
         homes[number] = Home::Frame(slot_offset(slot));
     }
     let of = (0..leaders.len()).map(|number| homes[leader(&leaders, number)]).collect();
-    Homes { of, frame_bytes: slot_offset(slot_ends.len().next_multiple_of(2)) }
+    let save = |(position, _): (usize, _)| {
+        let classes = [Class::General, Class::Vector, Class::Mask].into_iter();
+        let all = classes.flat_map(|class| (0..32).map(move |register| (class, register)));
+        let live = all.filter(|&(class, it)| taken[class as usize][2 * position] >> it & 1 == 1);
+        live.zip(slot_ends.len()..)
+            .map(|((class, it), slot)| (class, it, slot_offset(slot)))
+            .collect()
+    };
+    let calls = function.insts.iter().enumerate().filter(|it| matches!(it.1.kind, Kind::Call(_)));
+    let saved: Vec<Vec<_>> = calls.map(save).collect();
+    let slots = slot_ends.len() + saved.iter().map(Vec::len).max().unwrap_or(0);
+    Homes { of, saved, frame_bytes: slot_offset(slots.next_multiple_of(2)) }
 }
 
 /// Merges registers that are better off in one home, hottest instructions first. Gives the bundles,

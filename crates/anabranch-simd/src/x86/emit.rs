@@ -5,7 +5,9 @@
 
 use super::allocate::{GENERAL_SCRATCH, Home, Homes, MASK_SCRATCH, VECTOR_SCRATCH};
 use super::encode::{Encoder, Operands, RSP, Rm};
-use super::inst::{Class, FRAME_PARAMS, Form, Function, Inst, Kind, Length, Memory, Reg};
+use super::inst::{
+    Class, FRAME_PARAMS, FRAME_WORK, Form, Function, Inst, Kind, Length, Memory, Reg,
+};
 use super::opcodes::*;
 use crate::program::{Binary, Fused};
 
@@ -15,6 +17,7 @@ const RBP: u8 = 5;
 /// `rdi`, `rsi`, `rdx` and `rcx`.
 const ARGUMENTS: [u8; 4] = [7, 6, 2, 1];
 const CALLEE_SAVED: [u8; 5] = [3, 12, 13, 14, 15];
+const VZEROUPPER: [u8; 3] = [0xC5, 0xF8, 0x77];
 const PAGE: i32 = 4096;
 
 struct Emitter<'a> {
@@ -37,7 +40,7 @@ pub(super) fn emit(function: &Function, homes: &Homes) -> Vec<u8> {
     it.prologue();
     let (mut labels, mut jumps) = (vec![0; function.labels as usize], vec![]);
     // Early exits come after the end, each with a label beyond the function's own.
-    let mut exits = vec![];
+    let (mut exits, mut calls) = (vec![], homes.saved.iter());
     for inst in &function.insts {
         let (flags, label) = match inst.kind {
             Kind::Jump(flags, label) => (flags, label),
@@ -47,6 +50,10 @@ pub(super) fn emit(function: &Function, homes: &Homes) -> Vec<u8> {
             }
             Kind::Label(label) => {
                 labels[label as usize] = it.out.bytes.len();
+                continue;
+            }
+            Kind::Call(function) => {
+                it.call(function, calls.next().expect("each call has its list"));
                 continue;
             }
             _ => {
@@ -107,7 +114,23 @@ impl Emitter<'_> {
         for &register in self.saved.iter().rev() {
             self.out.raw(&[0x40 | register >> 3, 0x58 | register & 7]); // pop
         }
-        self.out.raw(&[0x5D, 0xC5, 0xF8, 0x77, 0xC3]); // pop rbp; vzeroupper; ret
+        self.out.raw(&VZEROUPPER);
+        self.out.raw(&[0x5D, 0xC3]); // pop rbp; ret
+    }
+
+    fn call(&mut self, function: usize, live: &[(Class, u8, i32)]) {
+        for &(class, register, slot) in live {
+            self.copy(class, Rm::frame(slot), Rm::Register(register));
+        }
+        self.out.raw(&VZEROUPPER);
+        self.immediate(ARGUMENTS[0], function as i64);
+        self.out.legacy(true, &[0x8D], ARGUMENTS[1], Rm::frame(FRAME_WORK[0]));
+        self.immediate(ARGUMENTS[2], self.function.vector_bytes() as i64);
+        self.immediate(RAX, super::apply as *const u8 as i64);
+        self.out.raw(&[0xFF, 0xD0]); // call rax
+        for &(class, register, slot) in live {
+            self.copy(class, Rm::Register(register), Rm::frame(slot));
+        }
     }
 
     fn instruction(&mut self, inst: &Inst) {
@@ -115,8 +138,8 @@ impl Emitter<'_> {
         let memory = inst.memory.map(|it| self.address(it));
         let in_memory = || memory.expect("lowering gives each access its address");
         match inst.kind {
-            Kind::Label(_) | Kind::Jump(..) | Kind::ExitIf(..) => {
-                unreachable!("`emit` places labels and jumps")
+            Kind::Label(_) | Kind::Jump(..) | Kind::ExitIf(..) | Kind::Call(_) => {
+                unreachable!("`emit` does control flow")
             }
             Kind::Move => {
                 let (result, a) = (operand(inst.result), operand(inst.a));

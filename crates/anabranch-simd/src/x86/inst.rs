@@ -118,6 +118,8 @@ pub(super) enum Kind {
     Load(u8),
     Store(u8),
     Address,
+    /// Of the `Scalar` at this address, on the work vectors. It preserves every register.
+    Call(usize),
     Label(u32),
     Jump(Flags, u32),
     ExitIf(Flags, i32),

@@ -11,6 +11,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::inst::{Class, FRAME_PARAMS, Flags, Form, Function, Inst, Kind, Length, Memory, Reg};
 use super::opcodes::*;
+use crate::Scalar;
 use crate::program::{Binary, Comparison, Id, Op, Program, Statement, Test, Ty};
 
 /// The registers of a value, lowest lanes first.
@@ -18,6 +19,7 @@ type Parts = SmallVec<[Reg; 4]>;
 
 struct Lowering<'a> {
     program: &'a Program,
+    functions: &'a [Scalar],
     function: Function,
     values: Vec<Parts>,
     variables: Vec<Parts>,
@@ -25,11 +27,12 @@ struct Lowering<'a> {
     constants: Vec<(Reg, u32)>,
 }
 
-pub(super) fn lower(program: &Program, evex: bool) -> Function {
+pub(super) fn lower(program: &Program, functions: &[Scalar], evex: bool) -> Function {
     let insts = Vec::with_capacity(2 * program.values.len());
     let function = Function { evex, insts, classes: vec![], labels: 0, pool: vec![] };
     let values = vec![Parts::new(); program.values.len()];
-    let mut it = Lowering { program, function, values, variables: vec![], constants: vec![] };
+    let mut it =
+        Lowering { program, functions, function, values, variables: vec![], constants: vec![] };
     for &ty in &program.variables {
         let parts = (0..it.part_count(ty)).map(|_| it.register(it.class(ty))).collect();
         it.variables.push(parts);
@@ -150,6 +153,9 @@ impl Lowering<'_> {
                 }
                 parts
             }
+            Op::Call(function, a, b) => (0..count)
+                .map(|part| self.call(function, self.part(a, part), self.part(b, part)))
+                .collect(),
             Op::Convert(a) => self.convert(a, ty),
             Op::Bitcast(a) => self.parts(a),
             Op::Swap(a, distance) => self.swap(a, distance.into()),

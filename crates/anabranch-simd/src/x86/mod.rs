@@ -16,8 +16,8 @@ use std::io;
 
 use memmap2::{Mmap, MmapMut};
 
-use crate::Level;
 use crate::program::Program;
+use crate::{Level, Scalar};
 
 type Entry = unsafe extern "sysv64" fn(usize, usize, usize, usize) -> i32;
 
@@ -25,6 +25,8 @@ type Entry = unsafe extern "sysv64" fn(usize, usize, usize, usize) -> i32;
 pub(crate) struct Code {
     entry: Entry,
     _memory: Mmap,
+    /// The code points into this.
+    _functions: Box<[Scalar]>,
 }
 
 impl Code {
@@ -33,8 +35,15 @@ impl Code {
     }
 }
 
+/// What a call in machine code goes through. `work` is the two vectors at `FRAME_WORK`.
+extern "sysv64" fn apply(function: &Scalar, work: &mut [[i64; 8]; 2], bytes: usize) {
+    let [x, y] = work;
+    function.apply(&mut x[..bytes / 8], y);
+}
+
 pub(crate) fn compile(program: &Program, level: Level) -> io::Result<Code> {
-    let function = lower::lower(program, level == Level::Avx512);
+    let functions: Box<[_]> = program.functions.as_slice().into();
+    let function = lower::lower(program, &functions, level == Level::Avx512);
     let homes = allocate::allocate(&function);
     let bytes = emit::emit(&function, &homes);
     let mut memory = MmapMut::map_anon(bytes.len())?;
@@ -43,5 +52,5 @@ pub(crate) fn compile(program: &Program, level: Level) -> io::Result<Code> {
     let start = memory[function.pool.len()..].as_ptr();
     // SAFETY: `emit` puts a System V function of this type after the pool, and `Code` keeps it mapped.
     let entry = unsafe { std::mem::transmute::<*const u8, Entry>(start) };
-    Ok(Code { entry, _memory: memory })
+    Ok(Code { entry, _memory: memory, _functions: functions })
 }

@@ -99,6 +99,12 @@ fn activations() {
 }
 
 #[test]
+fn circular_functions() {
+    check(BOTH, |x| x.sin(), f64::sin, 2, false);
+    check(BOTH, |x| x.cos(), f64::cos, 2, false);
+}
+
+#[test]
 fn powers() {
     let xs = arguments();
     let grid = xs[..32].iter().flat_map(|&x| xs[..32].iter().map(move |&y| (x, y)));

@@ -1,6 +1,6 @@
 //! Random programs, large enough to spill, give the same bits natively as in the evaluator.
 
-use anabranch_simd::{Builder, Condition, Level, Ty, Value};
+use anabranch_simd::{Builder, Condition, Level, Scalar, Ty, Value};
 use fastrand::Rng;
 
 use crate::call;
@@ -74,7 +74,9 @@ impl<'b> Generator<'b> {
             (16, true) => x.mul_sub(y, z),
             (17, true) => x.mul_sub_from(y, z),
             (18, true) => x.mul_add(0.25, y).mul_add(z, 3.0),
-            (_, true) => x.tanh(),
+            (_, true) if self.rng.bool() => x.tanh(),
+            (_, true) if ty.is_wide() => x.call(Scalar::Binary64(f64::hypot), y),
+            (_, true) => x.call(Scalar::Unary32(f32::cbrt), x),
             (12, false) => x / (y | 2).max(-y).max(2),
             (13, false) => (x & y) ^ z.and_not(x),
             (14, false) => x << shift(),

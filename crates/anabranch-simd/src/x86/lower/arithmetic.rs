@@ -133,10 +133,22 @@ impl Lowering<'_> {
         self.binary(Binary::Sub, Ty::I64, flipped, sign)
     }
 
-    fn divide_wide(&mut self, a: Reg, b: Reg) -> Reg {
+    pub(super) fn call(&mut self, function: u32, a: Reg, b: Reg) -> Reg {
+        let work = self.store_work(a, b);
+        let function = std::ptr::from_ref(&self.functions[function as usize]);
+        self.push(Inst::new(Kind::Call(function as usize)));
+        self.vector(Inst::vector(VMOVUPS).at(work[0]))
+    }
+
+    fn store_work(&mut self, a: Reg, b: Reg) -> [Memory; 2] {
         let work = FRAME_WORK.map(Memory::frame);
         self.store_whole(work[0], a);
         self.store_whole(work[1], b);
+        work
+    }
+
+    fn divide_wide(&mut self, a: Reg, b: Reg) -> Reg {
+        let work = self.store_work(a, b);
         for lane in 0..self.part_lanes(Ty::I64) {
             let at = work.map(|it| it.after(8 * lane));
             let [a, b] = at.map(|it| self.define(Class::General, Inst::new(Kind::Load(8)).at(it)));
