@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anabranch_ir::{Datum, Inst, Op, Prim, Region, Type, Value};
 use anabranch_kernels as kernels;
-use anabranch_plan::{Guard, MAX_EXTENT, Nest, Size, Term, Unknown};
+use anabranch_plan::{Guard, MAX_EXTENT, Nest, Size, Store, Term, Unknown};
 use anabranch_simd::MAX_LANES;
 use anabranch_tensor::{DType, Result, memory};
 use cranelift_codegen::ir::condcodes::IntCC;
@@ -20,15 +20,22 @@ use crate::fused::{Design, NestKernel};
 use crate::runtime::Block;
 use crate::runtime::rows::around;
 
+/// # Safety
+/// `data` holds `rows` rows of `old` bytes, and `new <= old`.
+unsafe extern "C" fn close_up_rows(data: *mut u8, rows: usize, old: usize, new: usize) {
+    // SAFETY: the caller's promise.
+    (1..rows).for_each(|row| unsafe { data.add(row * old).copy_to(data.add(row * new), new) });
+}
+
 impl<'p> Codegen<'p, '_> {
     pub(super) fn fused(&mut self, inst: &'p Inst, region: &'p Region) -> Result<()> {
         let dense = |value: &Value| matches!(self.unit.form(*value), Form::Dense(_));
         let compiled = (region.captures.iter().chain(&inst.results).all(dense))
-            .then(|| self.filter(inst, region).or_else(|| self.nest(inst, region)));
+            .then(|| self.nest(inst, region).or_else(|| self.filter(inst, region)));
         if compiled.flatten().is_some() { Ok(()) } else { self.inline(inst, region) }
     }
 
-    /// A gather of the positions at which a mask is true, without listing the positions.
+    /// A lone filter that no nest can do: of other dtypes, or of rows.
     fn filter(&mut self, inst: &'p Inst, region: &'p Region) -> Option<()> {
         let (mask, x, axis) = match (&region.insts.first()?.op, &region.insts.last()?.op) {
             (Op::Prim(Prim::NonZero, mask), Op::Prim(Prim::Gather(indexing), args)) => {
@@ -36,6 +43,8 @@ impl<'p> Codegen<'p, '_> {
             }
             _ => return None,
         };
+        let reshapes = |inst: &Inst| matches!(inst.op, Op::Prim(Prim::Reshape, _));
+        region.insts[1..region.insts.len() - 1].iter().all(reshapes).then_some(())?;
         let (mask, x) = (self.dense(mask), self.dense(x));
         let (fits, dtype) = (self.equal(mask.dims[0], x.dims[axis]), x.dtype);
         self.guarded(inst, region, &[fits], |this| {
@@ -72,11 +81,33 @@ impl<'p> Codegen<'p, '_> {
             }
             let mut words: Scalars =
                 inputs.iter().chain(&outputs).map(|it| this.memory(it).1).collect();
+            let kept = nest.loops.filter().map(|_| this.stack_space(8));
+            words.extend(kept);
+            let filters = |store: &Store| store.filter.map(|_| store.result);
+            let mut filtered: Vec<_> = nest.loops.stores.iter().filter_map(filters).collect();
+            filtered.dedup();
             words.extend(unknowns.iter().map(|&unknown| this.word(unknown)));
             let design = Design { loops: nest.loops, inputs: inputs.len(), donors };
             this.launch(design, words, &unknowns, &domain);
+            if let Some(kept) = kept {
+                let kept = Extent::Dynamic(this.b.ins().load(WORD, TRUSTED, kept, 0));
+                filtered
+                    .into_iter()
+                    .for_each(|result| this.shorten_rows(&mut outputs[result], kept));
+            }
             outputs
         })
+    }
+
+    /// Cuts the last axis of a vector or matrix to `len`, in place.
+    fn shorten_rows(&mut self, dense: &mut Dense, len: Extent) {
+        let (last, size) = (dense.dims.len() - 1, dense.dtype.size().into());
+        let old = std::mem::replace(&mut dense.dims[last], len);
+        if last > 0 {
+            let sizes = [dense.dims[0], self.times(old, size), self.times(len, size)];
+            let ([rows, old, new], data) = (sizes.map(|it| self.word(it)), self.memory(dense).1);
+            self.call_native(close_up_rows as *const u8, &[data, rows, old, new], None);
+        }
     }
 
     fn size(&mut self, size: &Size, unknowns: &[Extent]) -> Extent {

@@ -30,6 +30,7 @@ struct Split {
 impl Split {
     fn of(design: &Design) -> Option<Self> {
         let Loops { axes, terms, stores } = &design.loops;
+        design.loops.filter().is_none().then_some(())?;
         let axis = axes.iter().position(|axis| !axis.reduced).unwrap_or(0);
         let partial = |store: &anabranch_plan::Store| match terms[store.term] {
             (Term::Reduced(op, _), dtype) if dtype.is_float() => {

@@ -1,11 +1,12 @@
 //! Compiles a loop nest to a vector kernel whose lanes run along the last axis.
 //!
-//! The kernel's params are the address of its words (inputs, results, then unknowns), the part of
+//! The kernel's params are the address of its words (inputs, results, where to put the number of
+//! elements that a filter keeps if there is one, then unknowns), the part of
 //! the split axis to run, and the number of that part.
 
 use anabranch_ir::Reduction;
 use anabranch_plan::{Affine, Loops, Size, Term, TermId};
-use anabranch_simd::{Builder, Kernel, Level, MAX_LANES, Ty, Value};
+use anabranch_simd::{Builder, Kernel, Level, MAX_LANES, Ty, Value, Variable};
 use anabranch_tensor::DType;
 
 use super::elementwise::{self, stored_type, to_stored};
@@ -75,7 +76,9 @@ impl Design {
         let inner = terms.iter().filter(|it| !matches!(it.0, Term::Winner(..) | Term::Constant(_)));
         let widest = inner.map(|it| it.1.size().div_ceil(4)).max().unwrap_or(1);
         let extent = axes[axes.len() - 1].extent.fixed().map(|extent| extent as usize);
-        let registers = if accumulators > 0 && self.cost() < 24 * widest && extent.is_some() {
+        let registers = if self.loops.filter().is_some() {
+            1
+        } else if accumulators > 0 && self.cost() < 24 * widest && extent.is_some() {
             (level.registers() / 4 * widest / accumulators).clamp(1, 4)
         } else if self.cost() < 32 || level.registers() > 16 {
             2
@@ -84,7 +87,7 @@ impl Design {
         };
         let lanes = match level {
             Level::Portable => MAX_LANES,
-            _ => level.lanes() * (1 << registers.ilog2()) / widest,
+            _ => level.lanes() * (1 << usize::ilog2(registers)) / widest,
         };
         lanes.min(extent.map_or(lanes, usize::next_power_of_two)).max(level.lanes())
     }
@@ -95,10 +98,17 @@ impl Design {
         let mut uses = vec![0; loops.terms.len()];
         let operands = loops.terms.iter().flat_map(|term| term.0.operands());
         operands.chain(loops.stores.iter().map(|it| &it.term)).for_each(|&id| uses[id] += 1);
-        let emitter = Emitter { b: &b, design: self, loops, uses, split };
+        let emitter =
+            Emitter { b: &b, design: self, loops, uses, split, kept: b.variable(b.index(0)) };
         // Loading the words here keeps it out of every loop and branch.
         (0..self.inputs + self.donors.len()).for_each(|number| _ = emitter.word(number));
         emitter.nest();
+        if loops.filter().is_some() {
+            emitter
+                .word(self.inputs + self.donors.len())
+                .element(0, 8)
+                .store_one(emitter.kept.get());
+        }
         b.finish()
     }
 }
@@ -110,6 +120,8 @@ pub struct Emitter<'a, 'b> {
     /// By term.
     pub uses: Vec<usize>,
     split: Option<usize>,
+    /// How many elements have passed the filter so far.
+    pub kept: Variable<'b>,
 }
 
 type Body<'a, 'b> = &'a dyn Fn(&Point<'b>);
@@ -120,7 +132,9 @@ impl<'b> Emitter<'_, 'b> {
     }
 
     pub fn size(&self, size: &Size) -> Value<'b> {
-        let first = self.design.inputs + self.design.donors.len();
+        let first = self.design.inputs
+            + self.design.donors.len()
+            + usize::from(self.loops.filter().is_some());
         let product = |(unknowns, constant): (&[usize], i64)| {
             unknowns.iter().fold(self.b.index(constant), |all, it| all * self.word(first + it))
         };
@@ -139,6 +153,9 @@ impl<'b> Emitter<'_, 'b> {
                 let mut step = Step::new(self, point);
                 let stores = self.loops.stores.iter().filter(|it| !it.after_reduction);
                 stores.for_each(|store| step.store(store, None));
+                if let Some(filter) = self.loops.filter() {
+                    self.kept.set(self.kept.get() + (step.term(filter) & point.mask).count());
+                }
                 let mask = if across { point.mask } else { b.truth(true) };
                 for (reducer, accumulator) in reducers.iter().zip(&accumulators) {
                     let sums = reducer.op == Reduction::Sum && mask.constant().is_some();

@@ -140,6 +140,15 @@ impl<'a, 'b> Step<'a, 'b> {
         }
         let (data, dtype) =
             (emitter.word(emitter.design.inputs + store.result), terms[store.term].1);
+        if let Some(filter) = store.filter {
+            // A whole vector is safe to write unless the input ends within one.
+            let (mask, exact) =
+                (self.term(filter) & self.point.mask, self.point.mask.constant() != Some(-1));
+            let row = data + emitter.size(&store.offset.start) * dtype.size() as i64;
+            return row
+                .element(emitter.kept.get(), dtype.size())
+                .store_compressed(value, mask, exact);
+        }
         match single {
             Some(further) => self
                 .address(data + further * dtype.size() as i64, &store.offset, dtype)

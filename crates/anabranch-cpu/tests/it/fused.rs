@@ -122,3 +122,35 @@ fn a_result_overwrites_an_input_only_after_every_read_of_it() {
     let ones = format!("int32[9,9]({})", ["1"; 81].join(", "));
     check(&text.replace("int32[9,9](1)", &ones), &[&[9, 50]]);
 }
+
+#[test]
+fn filters_share_a_pass_with_their_mask() {
+    let text = "func main(%x: float32[N], %y: int64[3,N], %z: bool[N]) -> (float32[?], int64[3,?], bool[?], float32[]) {
+      %twice: float32[N] = add(%x, %x)
+      %mask: bool[N] = gt(%twice, -3.0)
+      %at: int64[?] = non_zero(%mask)
+      %a: float32[?] = gather<axis=0>(%twice, %at)
+      %b: int64[3,?] = gather<axis=1>(%y, %at)
+      %sum: float32[] = reduce<sum, axes=[0]>(%twice)
+      %c: bool[?] = gather<axis=0>(%z, %at)
+      yield %a, %b, %c, %sum
+    }";
+    for len in [0, 1, 7, 16, 17, 64, 203] {
+        check(&text.replace('N', &len.to_string()), &[&[len], &[3, len], &[len]]);
+        check(&text.replace('N', "?"), &[&[len], &[3, len], &[len]]);
+    }
+    check(&text.replace('N', "?"), &[&[40], &[3, 50], &[60]]);
+    check(&text.replace('N', "?"), &[&[40], &[3, 20], &[40]]);
+}
+
+#[test]
+fn a_padded_result_does_not_reuse_its_smaller_input() {
+    let text = "func main(%x: float32[?]) -> (float32[?], float32[?]) {
+      %small: float32[?] = concat<axis=0>(%x, %x)
+      %neighbour: float32[?] = concat<axis=0>(%x, %small)
+      %padded: float32[?] = pad<low=[0], high=[100000]>(%small, 1.0)
+      %large: float32[?] = neg(%padded)
+      yield %large, %neighbour
+    }";
+    check(text, &[&[8]]);
+}

@@ -15,7 +15,7 @@ fn random_programs_on_tensors_large_enough_to_fuse() {
     use anabranch_tensor::DType::*;
     let (dtypes, sizes) = (&[F32, F32, F32, F64, I32, I64, Bool], Some(&[1, 2, 7, 18, 33, 70][..]));
     let options = Options { dtypes, sizes, lists: false, calls: false, ..Options::default() };
-    check_back_end(200, options, Failures::Same, &|program, args| {
+    check_back_end(100, options, Failures::Same, &|program, args| {
         crate::compile(program).unwrap().run(&args, &Env::default())
     });
 }

@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::reduced_axes;
 use super::roles::{Role, data_operands, domain};
+use crate::nest::filtered_rows;
 
 /// Beyond this many instructions a kernel spills more than fusing saves.
 const MAX_KERNEL: usize = 160;
@@ -37,6 +38,8 @@ enum Stage {
 struct Kernel<'p> {
     domain: &'p [Dim],
     reduced: Option<&'p [usize]>,
+    /// The one mask that its filters may have.
+    mask: Option<Value>,
     insts: Vec<usize>,
     made: Vec<(Value, Stage)>,
     reads: Vec<Value>,
@@ -67,6 +70,10 @@ pub(super) fn schedule(program: &Program, region: &Region, roles: &[Role]) -> Ve
     it.steps
 }
 
+fn has_dims(program: &Program, value: Value, dims: &[Dim]) -> bool {
+    program.ty(value).shape().and_then(|shape| shape.dims()) == Some(dims)
+}
+
 impl Kernel<'_> {
     fn stage(&self, value: Value) -> Option<Stage> {
         self.made.iter().find(|made| made.0 == value).map(|made| made.1)
@@ -76,8 +83,16 @@ impl Kernel<'_> {
         self.made.iter().any(|made| values.contains(&made.0))
     }
 
+    /// Whether those of `values` that it makes have these dimensions and this stage.
+    fn has_at(&self, program: &Program, values: &[Value], dims: &[Dim], stage: Stage) -> bool {
+        values
+            .iter()
+            .all(|&x| self.stage(x).is_none_or(|it| it == stage && has_dims(program, x, dims)))
+    }
+
     fn absorb(&mut self, other: Self) {
         self.reduced = self.reduced.or(other.reduced);
+        self.mask = self.mask.or(other.mask);
         self.insts.extend(other.insts);
         self.made.extend(other.made);
         self.reads.extend(other.reads);
@@ -102,15 +117,30 @@ impl<'p> Scheduler<'p> {
     }
 
     fn filter(&mut self, position: usize) {
-        let (mut insts, operands) =
-            (vec![position], Vec::from_iter(self.insts[position].op.operands()));
-        let reads = [&operands[..], &self.expand(&operands, &mut insts)].concat();
-        if insts.len() == 1 {
-            return self.plain(position);
-        }
-        self.close(|it| it.makes_any(&reads));
+        let (program, inst) = (self.program, &self.insts[position]);
+        let Op::Prim(prim, args) = &inst.op else { return };
+        let mut insts = vec![position];
+        self.expand(&args[1..], &mut insts);
         insts.sort_unstable();
-        self.steps.push(Step::Kernel(insts));
+        let Op::Prim(Prim::NonZero, mask) = &self.insts[insts[0]].op else {
+            // The positions are needed elsewhere too.
+            let reads = Vec::from_iter(insts.iter().flat_map(|&it| self.insts[it].op.operands()));
+            self.close(|it| it.makes_any(&reads));
+            return self.steps.push(if insts.len() > 1 {
+                Step::Kernel(insts)
+            } else {
+                Step::Plain(position)
+            });
+        };
+        let (x, mask) = (args[0], mask[0]);
+        if filtered_rows(program, prim, x).is_none() {
+            self.close(|it| it.makes_any(&[x, mask]));
+            return self.steps.push(Step::Kernel(insts));
+        }
+        let domain = program.ty(mask).shape().and_then(|shape| shape.dims()).unwrap_or_default();
+        let new =
+            Kernel { domain, mask: Some(mask), insts, reads: vec![x, mask], ..Kernel::default() };
+        self.join(new, &[x, mask], inst.results[0], Stage::Stored);
     }
 
     fn plain(&mut self, position: usize) {
@@ -145,13 +175,9 @@ impl<'p> Scheduler<'p> {
         self.close(|it| it.makes_any(&indirect) || it.insts.len() > MAX_KERNEL);
 
         // Arithmetic on the result of a reduction happens as soon as that is known.
-        let dims = |value: &Value| program.ty(*value).shape().and_then(|shape| shape.dims());
-        let has_all_at = |it: &Kernel, stage| {
-            let fits =
-                |x: &Value| it.stage(*x).is_none_or(|s| s == stage && dims(x) == Some(domain));
-            direct.iter().all(fits)
+        let continues = |it: &Kernel| {
+            it.makes_any(direct) && it.has_at(program, direct, domain, Stage::AfterReduction)
         };
-        let continues = |it: &Kernel| it.makes_any(direct) && has_all_at(it, Stage::AfterReduction);
         if prim.is_elementwise()
             && let Some(kernel) = self.open.iter().position(continues)
         {
@@ -161,28 +187,32 @@ impl<'p> Scheduler<'p> {
             kernel.absorb(new);
             return self.open.push(kernel);
         }
+        let stage = match prim {
+            Prim::Concat { .. } => Stage::Stored,
+            _ if prim.is_elementwise() => Stage::Whole,
+            _ => Stage::AfterReduction,
+        };
+        self.join(new, direct, inst.results[0], stage);
+    }
 
-        // Join the kernels that make an operand, or that walk over one anyway.
-        let shares =
-            |it: &Kernel| direct.iter().any(|x| dims(x) == Some(domain) && it.reads.contains(x));
+    /// Opens `new`, merged with the kernels that make one of its operands or walk over one anyway.
+    fn join(&mut self, mut new: Kernel<'p>, operands: &[Value], result: Value, stage: Stage) {
+        let (program, domain) = (self.program, new.domain);
         for kernel in std::mem::take(&mut self.open) {
             let compatible = kernel.domain == domain
                 && kernel.reduced.zip(new.reduced).is_none_or(|(a, b)| a == b)
-                && has_all_at(&kernel, Stage::Whole);
-            if compatible && (kernel.makes_any(direct) || shares(&kernel)) {
+                && kernel.mask.zip(new.mask).is_none_or(|(a, b)| a == b)
+                && kernel.has_at(program, operands, domain, Stage::Whole);
+            let shared = |x: &Value| has_dims(program, *x, domain) && kernel.reads.contains(x);
+            if compatible && (kernel.makes_any(operands) || operands.iter().any(shared)) {
                 new.absorb(kernel);
             } else {
                 self.open.push(kernel);
             }
         }
         let mut excess = (self.open.len() + 1).saturating_sub(MAX_OPEN);
-        self.close(|it| std::mem::take(&mut excess) > 0 || it.makes_any(direct));
-        let stage = match prim {
-            Prim::Concat { .. } => Stage::Stored,
-            _ if prim.is_elementwise() => Stage::Whole,
-            _ => Stage::AfterReduction,
-        };
-        new.made.push((inst.results[0], stage));
+        self.close(|it| std::mem::take(&mut excess) > 0 || it.makes_any(operands));
+        new.made.push((result, stage));
         self.open.push(new);
     }
 

@@ -15,6 +15,7 @@ use smallvec::SmallVec;
 pub(crate) use shapes::reshape_groups;
 pub use size::{Affine, Size};
 pub use trace::element_bits;
+pub(crate) use trace::filtered_rows;
 
 /// Unknowns and the extents of loops are less than this, so formulas on them do not overflow.
 pub const MAX_EXTENT: i64 = 1 << 31;
@@ -28,7 +29,7 @@ pub struct Nest {
     pub guards: Vec<Guard>,
     /// The dimensions that the loops cover together.
     pub domain: Vec<Size>,
-    /// The dimensions of each of the region's results.
+    /// The dimensions of each of the region's results. A filtered one has room for every element.
     pub results: Vec<Vec<Size>>,
     pub loops: Loops,
 }
@@ -95,6 +96,9 @@ pub struct Store {
     pub term: TermId,
     /// Whether this happens once for all positions along the reduced axes, after them.
     pub after_reduction: bool,
+    /// If set, only the steps at which this term is true write, and each to the next element from
+    /// the offset's start. A nest has at most one such term, and then one axis.
+    pub filter: Option<TermId>,
 }
 
 impl Nest {
@@ -118,16 +122,24 @@ impl Term {
 }
 
 impl Loops {
+    /// The term that filters stores, if any does.
+    pub fn filter(&self) -> Option<TermId> {
+        self.stores.iter().find_map(|store| store.filter)
+    }
+
     /// Whether `result` can be written over `input`, if they have the same type: each element is
     /// then read only by the step that overwrites it.
     pub fn can_overwrite(&self, input: usize, result: usize) -> bool {
         let mut stores = self.stores.iter().filter(|store| store.result == result);
         let (Some(store), None) = (stores.next(), stores.next()) else { return false };
-        let mut offsets = self.terms.iter().filter_map(|(term, _)| match term {
-            Term::Load { input: loaded, offset, .. } if *loaded == input => Some(offset),
-            _ => None,
-        });
-        !store.after_reduction && offsets.all(|offset| *offset == store.offset)
+        // A guarded load may be of something smaller than the result.
+        let in_step = |(term, _): &(Term, DType)| match term {
+            Term::Load { input: loaded, offset, guard } if *loaded == input => {
+                *offset == store.offset && guard.is_none()
+            }
+            _ => true,
+        };
+        !store.after_reduction && store.filter.is_none() && self.terms.iter().all(in_step)
     }
 
     fn affines(&mut self) -> impl Iterator<Item = &mut Affine> {

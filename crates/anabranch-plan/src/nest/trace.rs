@@ -35,8 +35,18 @@ struct Tracer<'p> {
 pub(super) fn trace(program: &Program, region: &Region) -> Option<Nest> {
     let (mut shapes, mut definitions) = (Shapes::new(program), FxHashMap::default());
     let (mut reduction, mut late) = (None, FxHashSet::default());
+    // The mask behind each list of positions, and what each filter takes from and by.
+    let (mut masks, mut filters) = (FxHashMap::default(), FxHashMap::default());
     for inst in &region.insts {
         let (Op::Prim(prim, args), &[result]) = (&inst.op, &inst.results[..]) else { return None };
+        let mask = |operand: usize| masks.get(args.get(operand)?).copied();
+        if let Some(mask) = mask(0).or((*prim == Prim::NonZero).then_some(args[0])) {
+            masks.insert(result, mask);
+            continue;
+        } else if let Some(mask) = mask(1) {
+            filters.insert(result, (args[0], filtered_rows(program, prim, args[0])?, mask));
+            continue;
+        }
         shapes.define(prim, args, result)?;
         definitions.insert(result, (prim, &args[..]));
         let axes = crate::fusion::reduced_axes(prim);
@@ -50,7 +60,7 @@ pub(super) fn trace(program: &Program, region: &Region) -> Option<Nest> {
     // The values that a result is made of, and the axis along which they lie side by side.
     let pieces = |result: Value| match definitions.get(&result) {
         Some(&(&Prim::Concat { axis }, args)) => (args.to_vec(), Some(axis)),
-        _ => (vec![result], None),
+        _ => (vec![filters.get(&result).map_or(result, |filter| filter.2)], None),
     };
     let outputs: Vec<_> = region.results.iter().map(|&result| pieces(result)).collect();
     let (model, reduced) = reduction.unwrap_or((outputs.first()?.0[0], &[]));
@@ -82,6 +92,21 @@ pub(super) fn trace(program: &Program, region: &Region) -> Option<Nest> {
 
     let (mut stores, mut results) = (vec![], vec![]);
     for (result, (pieces, joined)) in outputs.into_iter().enumerate() {
+        if let Some(&(x, rows, mask)) = filters.get(&region.results[result]) {
+            let filter = Some(tracer.root(mask, &tracer.whole.clone())?);
+            let mut dims = tracer.shapes.dims(x)?;
+            tracer.shapes.equal(&dims.pop()?, &domain[0])?;
+            for row in 0..rows {
+                let at = tracer.offset(&[]).shifted(&row.into());
+                let leading =
+                    dims.iter().map(|size| Coordinate { at: at.clone(), size: size.clone() });
+                let index: Index = leading.chain(tracer.whole.clone()).collect();
+                let (offset, term) = (tracer.offset(&index), tracer.element(x, index, None)?);
+                stores.push(Store { result, offset, term, after_reduction: false, filter });
+            }
+            results.push([dims, domain.clone()].concat());
+            continue;
+        }
         let after_reduction = late.contains(&region.results[result]);
         let index = if after_reduction { tracer.kept.clone() } else { tracer.whole.clone() };
         let mut place = index.clone();
@@ -90,7 +115,8 @@ pub(super) fn trace(program: &Program, region: &Region) -> Option<Nest> {
         }
         for piece in pieces {
             let term = tracer.root(piece, &index)?;
-            stores.push(Store { result, offset: tracer.offset(&place), term, after_reduction });
+            let offset = tracer.offset(&place);
+            stores.push(Store { result, offset, term, after_reduction, filter: None });
             if let Some(axis) = joined {
                 place[axis].at = place[axis].at.clone().shifted(&index[axis].size);
             }
@@ -244,6 +270,19 @@ impl Tracer<'_> {
             self.terms.push(key.clone());
             self.terms.len() - 1
         })
+    }
+}
+
+/// The rows of `x`, if a nest can filter it by this gather: along the last axis of a vector or of a
+/// few of them.
+pub fn filtered_rows(program: &Program, gather: &Prim, x: Value) -> Option<usize> {
+    const MAX_ROWS: usize = 8;
+    let (Prim::Gather(indexing), ty) = (gather, program.ty(x)) else { return None };
+    matches!(ty.dtype()?, DType::F32 | DType::F64 | DType::I32 | DType::I64).then_some(())?;
+    match (indexing.axis, ty.shape()?.dims()?) {
+        (0, [_]) => Some(1),
+        (1, &[Some(rows @ 1..=MAX_ROWS), _]) => Some(rows),
+        _ => None,
     }
 }
 

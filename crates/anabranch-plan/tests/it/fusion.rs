@@ -13,11 +13,7 @@ fn files() {
         let program = fused(program, 16)?;
         for inst in program.walk() {
             let Op::Fused(region) = &inst.op else { continue };
-            let filters = region.insts[0]
-                .op
-                .operands()
-                .all(|it| program.ty(it).dtype() == Some(anabranch_tensor::DType::Bool));
-            assert!(filters || Nest::of(&program, region).is_some(), "no nest in {program}");
+            assert!(Nest::of(&program, region).is_some(), "no nest in {program}");
         }
         Ok(program)
     });

@@ -25,14 +25,23 @@ struct Lowering<'a> {
     variables: Vec<Parts>,
     /// The register of each vector in the pool. They are loaded on entry.
     constants: Vec<(Reg, u32)>,
+    /// For masks that have compressed something in this block, the order of lanes and their count.
+    packings: Vec<((Reg, Ty), [Reg; 2])>,
 }
 
 pub(super) fn lower(program: &Program, functions: &[Scalar], evex: bool) -> Function {
     let insts = Vec::with_capacity(2 * program.values.len());
     let function = Function { evex, insts, classes: vec![], labels: 0, pool: vec![] };
     let values = vec![Parts::new(); program.values.len()];
-    let mut it =
-        Lowering { program, functions, function, values, variables: vec![], constants: vec![] };
+    let mut it = Lowering {
+        program,
+        functions,
+        function,
+        values,
+        variables: vec![],
+        constants: vec![],
+        packings: vec![],
+    };
     for &ty in &program.variables {
         let parts = (0..it.part_count(ty)).map(|_| it.register(it.class(ty))).collect();
         it.variables.push(parts);
@@ -62,6 +71,7 @@ fn remove_dead(function: &mut Function) {
 
 impl Lowering<'_> {
     fn block(&mut self, body: &[Statement]) {
+        let known = self.packings.len();
         for statement in body {
             match statement {
                 Statement::Compute(id) => self.values[id.index()] = self.compute(*id),
@@ -91,6 +101,7 @@ impl Lowering<'_> {
                 }
             }
         }
+        self.packings.truncate(known);
     }
 
     fn test(&mut self, test: Test) -> Flags {

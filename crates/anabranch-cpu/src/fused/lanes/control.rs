@@ -45,13 +45,19 @@ pub fn operand(b: &Builder, number: usize) -> (Value<'_>, Value<'_>) {
     (word(b, OPERANDS + 2 * number), word(b, OPERANDS + 2 * number + 1))
 }
 
+/// Roughly the cycles that an instruction takes on one register of lanes, without its regions.
+pub fn own_cost(program: &Program, inst: &Inst) -> usize {
+    let Op::Prim(prim, _) = &inst.op else { return 0 };
+    let count = inst.results.first().and_then(|&it| program.ty(it).element_count());
+    elementwise::cost(prim) * count.map_or(1, |count| count.min(MAX_IN_REGISTERS))
+}
+
 /// Roughly the cycles that a region takes on one register of lanes.
 pub fn cost(program: &Program, region: &Region) -> usize {
     let of_inst = |inst: &Inst| {
         let inner = inst.op.regions().map(|it| cost(program, it)).fold(0, usize::saturating_add);
-        let count = inst.results.first().and_then(|&it| program.ty(it).element_count());
         match &inst.op {
-            Op::Prim(prim, _) => elementwise::cost(prim).saturating_mul(count.unwrap_or(1)),
+            Op::Prim(..) => own_cost(program, inst),
             Op::While(_) => inner.max(1).saturating_mul(TYPICAL_TRIPS),
             _ => inner,
         }

@@ -24,8 +24,8 @@ use control::Trips;
 const MIN_TRIPS: usize = 4;
 /// In so many trips, an int32 counter that wraps does not come back to a valid index.
 const MAX_TRIPS: usize = 1 << 31;
-/// A longer body would spill more than it computes.
-const MAX_BODY: usize = 600;
+/// In vector operations. A longer body would take long to compile, and spill more than it computes.
+const MAX_BODY: usize = 4000;
 /// Indices are 32-bit lanes, with room for the offsets that [`Rows`] allows.
 const MAX_ELEMENTS: usize = 1 << 30;
 /// A trip may hang only because an earlier one should have failed. Where one can, inner loops get
@@ -62,8 +62,10 @@ impl LaneLoop {
     ) -> Option<Self> {
         let (body, level) = (&repeat.body, Level::current());
         let few = repeat.constant_trips(&program.values).is_some_and(|it| it < MIN_TRIPS as u64);
+        let mut lengths = body.walk().map(|inst| control::own_cost(program, inst).max(4));
+        let short = lengths.try_fold(MAX_BODY, usize::checked_sub).is_some();
         // The evaluator takes longer over a vector than scalar code does over its lanes.
-        (level != Level::Portable && !few && body.walk().nth(MAX_BODY).is_none()).then_some(())?;
+        (level != Level::Portable && !few && short).then_some(())?;
         let Independent { counted, carries } = Independent::of(program, repeat)?;
 
         // Two registers side by side hide most of the latency of a chain of arithmetic.

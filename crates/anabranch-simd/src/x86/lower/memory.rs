@@ -174,23 +174,33 @@ impl Lowering<'_> {
         }
     }
 
+    /// What moves a mask's true lanes together, and their number.
+    fn packing(&mut self, mask: Reg, ty: Ty) -> [Reg; 2] {
+        if self.function.evex {
+            return [mask, self.count(mask, ty)];
+        } else if let Some(known) = self.packings.iter().find(|it| it.0 == (mask, ty.mask())) {
+            return known.1;
+        }
+        // Read as words, a mask of 64-bit lanes has each bit twice, which moves both halves.
+        let index = Some(self.mask_bits(mask, Ty::Mask32));
+        let table = Inst::new(Kind::Immediate(POSITIONS.as_ptr() as i64));
+        let base = Some(self.define(Class::General, table));
+        let order = Inst::vector(VPMOVZXBD).at(Memory { base, index, scale: 8, offset: 0 });
+        let packing = [self.vector(order), self.count(mask, ty)];
+        self.packings.push(((mask, ty.mask()), packing));
+        packing
+    }
+
     fn compress(&mut self, at: Place, value: Id, mask: Id, exact: bool) {
         let (ty, mut memory) = (self.program.ty(value), self.memory(at));
         for (part, mask) in self.parts(value).into_iter().zip(self.parts(mask)) {
+            let [order, count] = self.packing(mask, ty);
             // Compressing straight to memory takes hundreds of cycles on Zen 4.
-            let packed = if self.function.evex {
-                let compress = Inst::vector(VCOMPRESSPS.sized(ty.is_wide())).form(Form::Store);
-                self.vector(compress.b(part).c(mask))
-            } else {
-                // Read as words, a mask of 64-bit lanes has each bit twice, which moves both halves.
-                let index = Some(self.mask_bits(mask, Ty::Mask32));
-                let table = Inst::new(Kind::Immediate(POSITIONS.as_ptr() as i64));
-                let base = Some(self.define(Class::General, table));
-                let entry = Memory { base, index, scale: 8, offset: 0 };
-                let sources = self.vector(Inst::vector(VPMOVZXBD).at(entry));
-                self.vector(Inst::vector(VPERMD).a(sources).b(part))
+            let pack = match self.function.evex {
+                true => Inst::vector(VCOMPRESSPS.sized(ty.is_wide())).form(Form::Store).c(order),
+                false => Inst::vector(VPERMD).a(order),
             };
-            let count = self.count(mask, ty);
+            let packed = self.vector(pack.b(part));
             let filled = exact.then(|| {
                 let lanes = self.constant(ty.integer(), |lane| lane as i64);
                 let count = self.splat(count, ty);
