@@ -63,7 +63,9 @@ impl<'p> Pass<'p> for Fusion {
                 insts.clone().try_for_each(|inst| r.inst(&mut (), b, inst))?;
                 r.values(b, &results)
             })?;
-            b.set_origin(insts.last().map(|inst| inst.origin.clone()).unwrap_or_default());
+            b.set_origin(
+                insts.clone().next_back().map(|inst| inst.origin.clone()).unwrap_or_default(),
+            );
             r.bind(&results, &b.fused(kernel));
         }
         Ok(())
