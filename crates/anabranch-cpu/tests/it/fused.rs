@@ -90,7 +90,8 @@ fn a_maximum_keeps_nan_and_its_position_skips_it() {
               yield %max, %at
             }}"
         );
-        let element = |i: usize| if i % 53 == 0 || i < 40 { f32::NAN } else { (i % 29) as f32 };
+        let element =
+            |i: usize| if i.is_multiple_of(53) || i < 40 { f32::NAN } else { (i % 29) as f32 };
         let x = Tensor::new(&[40, 40], (0..1600).map(element).collect()).unwrap();
         check_on(&text, |_| vec![x.into()]);
     }
