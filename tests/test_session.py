@@ -120,6 +120,8 @@ def test_the_package_includes_the_command(collatz_path):
     assert python("-m", "anabranch", "run", "absent.pb").returncode == 1
 
 
-def test_the_stubs_match_the_native_module():
-    done = python("-m", "mypy.stubtest", "anabranch._native")
+def test_the_stubs_match_the_native_module(tmp_path):
+    # PyO3 makes the first, and a slot such as the second does not show its signature.
+    (tmp_path / "allowed").write_text(".*__all__\n.*Signature.__call__\n")
+    done = python("-m", "mypy.stubtest", "anabranch._native", "--allowlist", tmp_path / "allowed")
     assert done.returncode == 0, done.stdout

@@ -115,7 +115,8 @@ fn a_saved_model_runs_by_its_signature() -> Outcome {
     )?;
     let signature = bundle.meta_graph_def().get_signature("serving_default")?;
     let (x, y) = (signature.get_input("x")?.name(), signature.get_output("y")?.name());
-    let (mut args, value) = (SessionRunArgs::new(), Tensor::from(&[1f32, 1.0][..]));
+    let value = Tensor::from(&[1f32, 1.0][..]);
+    let mut args = SessionRunArgs::new();
     args.add_feed(&graph.operation_by_name_required(&x.name)?, x.index, &value);
     let token = args.request_fetch(&graph.operation_by_name_required(&y.name)?, y.index);
     bundle.session.run(&mut args)?;
