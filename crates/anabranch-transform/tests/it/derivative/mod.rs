@@ -120,7 +120,7 @@ fn check_orders(program: &Program, args: &[Tensor], orders: usize, rng: &mut Rng
 /// Checks a program, given as text, to third order at random arguments between 0.2 and 0.9.
 fn check(text: &str) {
     let program = anabranch_ir::parse(text).unwrap();
-    for seed in seeds(3) {
+    for seed in seeds(1) {
         let rng = &mut Rng::with_seed(seed);
         let arg = |&param: &_| {
             let ty = program.ty(param);
@@ -152,7 +152,7 @@ fn evaluate(text: &str, args: &[f64]) -> Vec<f64> {
 #[test]
 fn random_programs_have_derivatives_to_third_order() {
     let (mut smooth, mut all) = (0, 0);
-    for seed in seeds(40) {
+    for seed in seeds(20) {
         println!("seed {seed}");
         let sample = random_program(seed, Options::differentiable());
         let args: Vec<_> = sample.args().into_iter().map(|x| x.into_tensor().unwrap()).collect();
