@@ -137,6 +137,10 @@ impl Codegen<'_, '_> {
 
     pub(super) fn scalar_from_bits(&mut self, ty: clif::Type, bits: u64) -> clif::Value {
         match ty {
+            _ if ty.is_vector() => {
+                let lane = self.scalar_from_bits(ty.lane_type(), bits);
+                self.b.ins().splat(ty, lane)
+            }
             types::F32 => self.b.ins().f32const(f32::from_bits(bits as u32)),
             types::F64 => self.b.ins().f64const(f64::from_bits(bits)),
             _ => self.b.ins().iconst(ty, (bits & (u64::MAX >> (64 - ty.bits()))) as i64),
@@ -159,13 +163,6 @@ impl Codegen<'_, '_> {
     pub(super) fn spilled(&mut self, dense: &Dense) -> Dense {
         let (block, data) = self.memory(dense);
         Dense { storage: Storage::Memory { block, data }, ..dense.clone() }
-    }
-
-    pub(super) fn store_all(&mut self, scalars: &[clif::Value], data: clif::Value) {
-        for (i, &scalar) in scalars.iter().enumerate() {
-            let size = self.b.func.dfg.value_type(scalar).bytes() as i32;
-            self.b.ins().store(TRUSTED, scalar, data, i as i32 * size);
-        }
     }
 
     /// The address of element `offset`.
@@ -255,10 +252,7 @@ impl Codegen<'_, '_> {
             .collect();
         let storage = match (dense.storage, layout.registers()) {
             (Storage::Memory { block, data }, Some(count)) => {
-                let (ty, size) = (scalar_type(layout.dtype), layout.dtype.size());
-                let scalars = (0..count)
-                    .map(|i| self.b.ins().load(ty, TRUSTED, data, (i * size) as i32))
-                    .collect();
+                let scalars = self.load_all(layout.dtype, count, data);
                 self.release_block(block);
                 Storage::Registers(scalars)
             }

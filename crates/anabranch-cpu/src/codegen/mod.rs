@@ -18,6 +18,7 @@ mod library;
 mod lists;
 mod movement;
 mod ownership;
+mod packed;
 mod profile;
 mod unrolled;
 

@@ -109,6 +109,12 @@ impl Codegen<'_, '_> {
         {
             return indices.into_iter().map(|i| scalars[i]).collect();
         }
+        if self.is_contiguous(dims, window)
+            && let Some(count) = Self::unrollable(dims, dense.dtype)
+        {
+            let first = self.element_address(dense, window.offset);
+            return self.load_all(dense.dtype, count, first);
+        }
         let (addresses, ty) = (self.addresses(dims, dense, window), scalar_type(dense.dtype));
         addresses
             .into_iter()
@@ -139,6 +145,10 @@ impl Codegen<'_, '_> {
             return indices.into_iter().zip(scalars).for_each(|(i, scalar)| all[i] = scalar);
         }
         *dense = self.spilled(dense);
+        if self.is_contiguous(dims, window) {
+            let first = self.element_address(dense, window.offset);
+            return self.store_all(&scalars, first);
+        }
         for ((base, offset), scalar) in self.addresses(dims, dense, window).into_iter().zip(scalars)
         {
             self.b.ins().store(TRUSTED, scalar, base, offset);

@@ -7,8 +7,9 @@ use anabranch_plan::Liveness;
 use anabranch_tensor::Result;
 use cranelift_codegen::ir::{self as clif, InstBuilder};
 
-use super::dense::{Dense, Repr, Scalars, Storage, TRUSTED, scalar_type};
+use super::dense::{Dense, Repr, Scalars, Storage, TRUSTED};
 use super::extent::Extent;
+use super::packed::register_type;
 use super::{Binding, Codegen, Current, WORD};
 use crate::form::Form;
 use crate::runtime::{self, Block};
@@ -54,15 +55,16 @@ impl<'p> Codegen<'p, '_> {
 
     /// Binds a value of the current region, which owns the reference in `repr`.
     pub(super) fn define(&mut self, value: Value, repr: Repr) {
-        let owner = repr.block().map(|_| self.depth);
+        let (owner, repr) = (repr.block().map(|_| self.depth), self.unpacked(repr));
         self.unit.bindings[value.index()] = Some(Binding { repr, depth: self.depth, owner });
     }
 
     /// Binds the parameters of a region that is about to be translated, as borrowed.
     pub(super) fn define_params(&mut self, params: &[Value], reprs: &[Repr]) {
         for (param, repr) in params.iter().zip(reprs) {
+            let repr = self.unpacked(repr.clone());
             self.unit.bindings[param.index()] =
-                Some(Binding { repr: repr.clone(), depth: self.depth + 1, owner: None });
+                Some(Binding { repr, depth: self.depth + 1, owner: None });
         }
     }
 
@@ -199,7 +201,7 @@ impl<'p> Codegen<'p, '_> {
                     .into_iter()
                     .map(|ty| self.scalar_from_bits(ty, 0))
                     .collect();
-                Self::assemble(to, &mut zeros.into_iter())
+                self.unpacked(Self::assemble(to, &mut zeros.into_iter()))
             }
             (repr @ Repr::Boxed(_), _, Form::Boxed) => repr,
             (Repr::Dense(dense), Form::Dense(old), Form::Dense(new))
@@ -227,7 +229,10 @@ impl<'p> Codegen<'p, '_> {
             Form::Never => vec![],
             Form::Boxed => vec![WORD],
             Form::Dense(layout) => match layout.registers() {
-                Some(count) => vec![scalar_type(layout.dtype); count],
+                Some(count) => {
+                    let ty = register_type(layout.dtype, count);
+                    vec![ty; count / ty.lane_count() as usize]
+                }
                 None => vec![WORD; 2 + layout.dims.iter().filter(|dim| dim.is_none()).count()],
             },
         }
@@ -237,7 +242,9 @@ impl<'p> Codegen<'p, '_> {
     pub(super) fn disassemble(&mut self, repr: &Repr, form: &Form) -> Scalars {
         match (repr, form) {
             (Repr::Dense(dense), Form::Dense(layout)) => match &dense.storage {
-                Storage::Registers(scalars) => scalars.clone(),
+                Storage::Registers(scalars) => {
+                    self.pack(scalars, register_type(dense.dtype, scalars.len()))
+                }
                 Storage::Memory { block, data } => {
                     let dynamic =
                         dense.dims.iter().zip(&layout.dims).filter(|(_, known)| known.is_none());
@@ -259,7 +266,9 @@ impl<'p> Codegen<'p, '_> {
             Form::Boxed => Repr::Boxed(next()),
             Form::Dense(layout) => {
                 let storage = match layout.registers() {
-                    Some(count) => Storage::Registers((0..count).map(|_| next()).collect()),
+                    Some(_) => Storage::Registers(
+                        Self::scalar_types(form).iter().map(|_| next()).collect(),
+                    ),
                     None => Storage::Memory { block: next(), data: next() },
                 };
                 let dims = layout

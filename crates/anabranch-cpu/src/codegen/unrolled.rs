@@ -28,6 +28,9 @@ impl Codegen<'_, '_> {
                 }
             });
         }
+        if let Some(scalars) = self.packed_elementwise(prim, dtype, &operands) {
+            return self.define_scalars(result, scalars);
+        }
         let product = self.fusable_product(prim, args, dtype);
         let element = |i: usize| {
             let x = |operand: usize| operands[operand][i];
@@ -119,6 +122,10 @@ impl Codegen<'_, '_> {
             {
                 let y = self.dense(args[1]);
                 let (rows, depth) = self.grouped(&x, &[usize::from(!transpose_a)]);
+                let (across, _) = self.grouped(&y, &[usize::from(!transpose_b)]);
+                if let Some(product) = self.packed_product(dtype, &rows, &across, depth) {
+                    return self.define_scalars(result, product);
+                }
                 let (columns, _) = self.grouped(&y, &[usize::from(*transpose_b)]);
                 let pairs = rows
                     .chunks(depth)
@@ -148,7 +155,12 @@ impl Codegen<'_, '_> {
         )
     }
 
-    fn dot(&mut self, dtype: DType, row: &[clif::Value], column: &[clif::Value]) -> clif::Value {
+    pub(super) fn dot(
+        &mut self,
+        dtype: DType,
+        row: &[clif::Value],
+        column: &[clif::Value],
+    ) -> clif::Value {
         let first = self.binary(Binary::Mul, dtype, row[0], column[0]);
         row.iter().zip(column).skip(1).fold(first, |sum, (&x, &y)| {
             if dtype.is_float() && has_fma() {

@@ -134,7 +134,9 @@ pub unsafe extern "C" fn relocate(
     used: usize,
     bytes: usize,
 ) -> *mut Block {
-    let new = allocate(cx, bytes);
+    // What grows once mostly grows again, and pages that stay untouched cost nothing.
+    const GENEROUS_BELOW: usize = 16 << 20;
+    let new = allocate(cx, if used < bytes && bytes < GENEROUS_BELOW { 2 * bytes } else { bytes });
     if !new.is_null() {
         // SAFETY: the caller's promise, and a new block overlaps no live one.
         unsafe {
