@@ -4,6 +4,7 @@
 use anabranch_tensor::{Result, Tensor};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::inline::Descent;
 use super::purity::{Purities, Purity};
 use super::{Keep, find};
 use crate::callees::reached_functions;
@@ -17,7 +18,7 @@ pub(super) struct Workshop {
     /// How many more nodes may be copied out of functions. Shared functions that nest would
     /// otherwise grow exponentially.
     pub budget: usize,
-    pub recursive: FxHashMap<String, bool>,
+    pub recursive: FxHashMap<(String, Descent), bool>,
 }
 
 impl Workshop {
@@ -28,7 +29,7 @@ impl Workshop {
 
     /// Enough to copy every function several times over.
     pub fn budget_for(library: &Library) -> usize {
-        const SPARE_NODES: usize = 200_000;
+        const SPARE_NODES: usize = 50_000;
         SPARE_NODES + 8 * library.names().map(|name| library.ops_of(name).len()).sum::<usize>()
     }
 

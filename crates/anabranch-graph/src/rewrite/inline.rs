@@ -30,26 +30,41 @@ pub(super) struct Copied {
     pub effects: Vec<NodeId>,
 }
 
+/// The nodes of a copy whose functions are sure to be copied in their turn.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Descent {
+    Regions,
+    RegionsAndCalls,
+}
+
 impl Workshop {
     /// Whether a function's body may stand in for a call to it. If so, the budget pays for it.
     pub fn may_copy(&mut self, callee: &Callee) -> bool {
+        self.may_copy_with(callee, Descent::RegionsAndCalls)
+    }
+
+    /// Like [`may_copy`](Self::may_copy), minding only the recursion that `descent` would meet.
+    pub fn may_copy_with(&mut self, callee: &Callee, descent: Descent) -> bool {
         let name = &callee.reference.name;
         !self.library.gradients.contains_key(name)
             && !asks_to_stay_whole(&callee.function.attrs)
-            && !self.is_recursive(name)
+            && !self.is_recursive(name, descent)
             && !self.has_stray_dataflow(&callee.function)
             && self.afford(callee.function.body.len())
     }
 
     /// Whether calls from this function can go on without end: it is on a cycle, or leads to one.
-    fn is_recursive(&mut self, name: &str) -> bool {
-        if let Some(&answer) = self.recursive.get(name) {
+    fn is_recursive(&mut self, name: &str, descent: Descent) -> bool {
+        let key = (name.to_owned(), descent);
+        if let Some(&answer) = self.recursive.get(&key) {
             return answer;
         }
-        self.recursive.insert(name.into(), true);
-        let callees = mentions(self.library.ops_of(name).into_iter(), &self.library);
-        let answer = deeper(|| callees.iter().any(|callee| self.is_recursive(callee)));
-        self.recursive.insert(name.into(), answer);
+        self.recursive.insert(key.clone(), true);
+        let nodes = self.library.ops_of(name).into_iter();
+        let is_followed = |op| descent == Descent::RegionsAndCalls || region::is_region_op(op);
+        let callees = mentions(nodes.filter(|&(op, _)| is_followed(op)), &self.library);
+        let answer = deeper(|| callees.iter().any(|callee| self.is_recursive(callee, descent)));
+        self.recursive.insert(key, answer);
         answer
     }
 

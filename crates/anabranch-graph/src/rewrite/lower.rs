@@ -9,7 +9,7 @@ use anabranch_tensor::{Result, Shape, Tensor};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::editor::{Editor, Taint, Workshop};
-use super::inline::{Copied, Site, asks_to_stay_whole};
+use super::inline::{Copied, Descent, Site, asks_to_stay_whole};
 use super::purity::Purity;
 use super::region::{self, Callee};
 use super::{Keep, deeper};
@@ -134,16 +134,17 @@ impl Lowering<'_> {
     /// Runs `callee` whenever the site's gate is live: as a copy if possible, and else as a call.
     fn place(&mut self, site: Site, callee: &Callee, operands: &[Port]) -> Result<Copied> {
         let function = &callee.function;
-        if self.workshop.may_copy(callee) {
+        if self.workshop.may_copy_with(callee, Descent::Regions) {
             let args = self.editor.arguments(site, function, operands);
             let args: Vec<_> = args.into_iter().map(|arg| self.inside(arg)).collect();
             return self.editor.copy(site, function, &args, self.workshop);
         }
         let part = format!("{}call", site.scope);
-        let mut call = self.editor.part_of(site.origin, &part, "StatefulPartitionedCall", operands);
-        call.controls.extend(site.gate);
-        region::set_functions(&mut call, vec![callee.reference.clone()]);
-        region::set_types(&mut call, &function.arg_types(), &function.result_types());
+        // TensorFlow would inline a PartitionedCall without end if it were recursive.
+        let FuncRef { name, attrs } = callee.reference.clone();
+        let controls = Vec::from_iter(site.gate);
+        let call =
+            Node { attrs, controls, ..self.editor.part_of(site.origin, &part, &name, operands) };
         let call = self.editor.add(call);
         Ok(Copied {
             results: (0..function.results.len()).map(|index| call.out(index)).collect(),

@@ -174,7 +174,9 @@ impl<'a> Run<'a> {
                 }
                 inputs
             }
-            "_Dataflow" | "PartitionedCall" => self.call(function("f"), &inputs),
+            "_Dataflow" | "PartitionedCall" | "StatefulPartitionedCall" => {
+                self.call(function("f"), &inputs)
+            }
             "_Undefined" => vec![-1000],
             "_DeadTensor" | "Assert" => {
                 self.trace.has_failed = true;
