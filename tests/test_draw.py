@@ -8,6 +8,7 @@ import shutil
 import subprocess
 
 import pytest
+
 from anabranch._native import command
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
@@ -18,11 +19,13 @@ PROBE = """
 const report = {};
 const heads = () => [...document.querySelectorAll(".head")];
 const headed = (text) => heads().find((head) => head.firstChild.textContent.endsWith(text));
-const overlap = (a, b) => a.left < b.right - 1 && b.left < a.right - 1 && a.top < b.bottom - 1 && b.top < a.bottom - 1;
+const overlap = (a, b) =>
+  a.left < b.right - 1 && b.left < a.right - 1 && a.top < b.bottom - 1 && b.top < a.bottom - 1;
 report.labels = heads().map((head) => head.lastChild.textContent);
-report.nested = Boolean(document.querySelector(".loop .branch .part .op, .loop .branch .part .result"));
+report.nested = Boolean(document.querySelector(".loop .branch .part .op"));
 report.overlaps = [...document.querySelectorAll(".panel")].some((panel) => {
-  const boxes = [...panel.querySelectorAll(":scope > .item")].map((item) => item.getBoundingClientRect());
+  const items = [...panel.querySelectorAll(":scope > .item")];
+  const boxes = items.map((item) => item.getBoundingClientRect());
   return boxes.some((a, i) => boxes.slice(i + 1).some((b) => overlap(a, b)));
 });
 report.colour = getComputedStyle(heads().find((head) => head.item.device !== null)).backgroundColor;
@@ -34,7 +37,8 @@ report.folded = !headed("If");
 document.querySelector("#search").value = "Mul";
 document.querySelector("#search").dispatchEvent(new Event("input"));
 report.found = document.querySelector(".loop .branch .found b")?.textContent;
-document.body.replaceChildren(Object.assign(document.createElement("output"), { textContent: JSON.stringify(report) }));
+document.body.replaceChildren(document.createElement("output"));
+document.querySelector("output").textContent = JSON.stringify(report);
 """
 
 
@@ -47,6 +51,7 @@ def test_the_page_folds_searches_and_keeps_names_as_text(collatz_path, tmp_path)
     page.write_text(page.read_text().replace("</body>", f"<script>{PROBE}</script></body>"))
     flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]
     flags += ["--disable-background-networking", "--disable-component-update", "--dump-dom"]
+    flags += ["--window-size=1400,1000"]
     flags += ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
     browser = [CHROMIUM, *flags, f"--user-data-dir={tmp_path / 'profile'}", page.as_uri()]
     dom = subprocess.run(browser, capture_output=True, text=True, check=True, timeout=300).stdout

@@ -3,7 +3,7 @@
 // items that lead to it. Names from the model reach the page only through textContent.
 const { title, devices, panels } = JSON.parse(document.getElementById("picture").textContent);
 const $ = (selector) => document.querySelector(selector);
-const HEAD = 40, PADDING = 12, FIRST_VIEW_ITEMS = 160, UNFOLDED_ITEMS = 5000;
+const HEAD = 40, PADDING = 12, FIRST_VIEW_ITEMS = 160, UNFOLDED_ITEMS = 5000, READABLE_ZOOM = 0.5;
 const opened = new Set();
 let found = null, zoom = 1;
 
@@ -101,10 +101,10 @@ function setZoom(next) {
   view.scrollTo(x * ratio - view.clientWidth / 2, y * ratio - view.clientHeight / 2);
 }
 
-function fit(smallest) {
+// The zoom at which the whole drawing shows.
+function fittingZoom() {
   const { width, height } = $("#canvas > .panel").style, view = $("main");
-  const scale = Math.min(view.clientWidth / (parseFloat(width) + 48), view.clientHeight / (parseFloat(height) + 48));
-  setZoom(Math.min(Math.max(scale, smallest), 1));
+  return Math.min(1, view.clientWidth / (parseFloat(width) + 48), view.clientHeight / (parseFloat(height) + 48));
 }
 
 // Visits the items outermost first. `enter` says whether to go into a box.
@@ -193,12 +193,18 @@ $("#unfold").onclick = () => { unfold(UNFOLDED_ITEMS, () => true); redraw(); };
 $("#fold").onclick = () => { opened.clear(); redraw(); };
 $("#smaller").onclick = () => setZoom(zoom / 1.25);
 $("#larger").onclick = () => setZoom(zoom * 1.25);
-$("#fit").onclick = () => fit(0);
+$("#fit").onclick = () => setZoom(fittingZoom());
 
 document.title = $("h1").textContent = title;
 for (const { name, colour } of devices) {
   $("#legend").appendChild(element("span", "", name)).style.background = colour;
 }
-unfold(FIRST_VIEW_ITEMS, leadsToControlFlow);
-redraw();
-fit(0.6);
+// The first view opens as much control flow as stays readable.
+for (let budget = FIRST_VIEW_ITEMS; ; budget >>= 1) {
+  opened.clear();
+  unfold(budget, leadsToControlFlow);
+  redraw();
+  if (budget === 0 || fittingZoom() >= READABLE_ZOOM) break;
+}
+setZoom(Math.max(fittingZoom(), READABLE_ZOOM));
+$("main").scrollTo(($("main").scrollWidth - $("main").clientWidth) / 2, 0);

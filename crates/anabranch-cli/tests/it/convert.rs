@@ -78,8 +78,10 @@ fn an_invented_op_in_a_branch_in_a_loop_converts_both_ways() {
 #[test]
 fn freezing_makes_a_saved_model_fit_in_a_graph_file() {
     let scratch = Scratch::new();
-    let (model, out) = ("tests/fixtures/checkpoint/model.ckpt.meta", scratch.path("frozen.pb"));
+    let (model, out) = ("tests/fixtures/object_model", scratch.path("frozen.pb"));
     fails(&["convert", model, &out], &["freeze the model first"]);
+    let written = ["convert", "tests/fixtures/session_model", &out, "--freeze"];
+    fails(&written, &["variable 'bias' is not frozen, because of 'bump'"]);
     printed(&["convert", model, &out, "--freeze"]);
     let first = fs::read(&out).unwrap();
     printed(&["convert", model, &out, "--freeze"]);
