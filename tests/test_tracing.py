@@ -188,6 +188,7 @@ def test_a_value_cannot_leave_its_branch():
             "broadcast",
         ),
         (lambda x: ab.grad(lambda y: y * anp.ones(2))(x), "one float scalar"),
+        (lambda x: power(x, checkpoints=0), "at least 1"),
         (lambda x: np.sin(x), "anabranch.numpy"),
     ],
 )

@@ -140,6 +140,12 @@ class Array(Leaf):
     def __dlpack_device__(self) -> tuple[int, int]:
         return np.empty(0).__dlpack_device__()
 
+    def __reduce__(self) -> Any:
+        return asarray, (self._elements(),)
+
+    def __deepcopy__(self, memo: Any) -> "Array":
+        return self
+
     def __len__(self) -> int:
         if self.ndim == 0 or not isinstance(self.shape[0], int):
             raise TypeError(f"a {self._item.type} has no fixed length; use .shape")

@@ -102,6 +102,11 @@ fn settle(
     }
 }
 
+fn check_checkpoints(checkpoints: Option<usize>) -> Result<()> {
+    ensure!(checkpoints != Some(0), "checkpoints must be at least 1");
+    Ok(())
+}
+
 fn one_bool(given: &[Type]) -> Result<()> {
     let given = given.first().unwrap_or(&Type::Never);
     ensure!(
@@ -119,6 +124,7 @@ pub fn while_loop(
     checkpoints: Option<usize>,
 ) -> Result<Items> {
     let origin = here();
+    check_checkpoints(checkpoints)?;
     if !is_staging() {
         loop {
             let holds = cond(carries.clone())?;
@@ -156,6 +162,7 @@ pub struct Scan {
 #[track_caller]
 pub fn scan(scan: Scan, body: Body) -> Result<Items> {
     let origin = here();
+    check_checkpoints(scan.checkpoints)?;
     let trips = scan.trips(&origin)?;
     match trips.tensor().and_then(Tensor::item::<i64>) {
         Ok(trips @ 1..) if !is_staging() => scan.run(trips, &origin, body),
