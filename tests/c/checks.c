@@ -200,6 +200,11 @@ static void shapes_and_attrs_are_inferred(void) {
   TF_DeleteTensor(value);
 }
 
+static void a_feed_need_not_have_its_placeholders_shape(void) {
+  x = input(graph, (int64_t[]){2}, 1);
+  EXPECT(at(3, square(graph, x)) == 9);
+}
+
 static void a_bad_operation_is_refused(void) {
   TF_Output m = input(graph, (int64_t[]){3, 4}, 2);
   EXPECT(!binary(graph, "MatMul", m, m).oper && TF_GetCode(status) == TF_INVALID_ARGUMENT);
@@ -331,7 +336,8 @@ int main(int count, char **values) {
       a_timeout_stops_an_endless_loop, an_open_session_sees_edits_and_keeps_its_variables,
       shapes_and_attrs_are_inferred, a_bad_operation_is_refused, a_function_uses_its_own_gradient,
       an_import_is_rewired_and_atomic, a_tensor_gives_its_memory_back_once,
-      a_saved_model_takes_and_gives_strings, threads_run_while_the_graph_grows};
+      a_saved_model_takes_and_gives_strings, threads_run_while_the_graph_grows,
+      a_feed_need_not_have_its_placeholders_shape};
   arguments = values;
   status = TF_NewStatus();
   EXPECT(count == 3);

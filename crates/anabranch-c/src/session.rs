@@ -9,7 +9,8 @@ use std::time::Duration;
 use anabranch::{Interrupt, Model, RunOptions, Session, SessionOptions};
 use anabranch_formats::proto::GraphDef;
 use anabranch_formats::{StoredModel, wire};
-use anabranch_tensor::{Result, ensure, err, memory};
+use anabranch_graph::Module;
+use anabranch_tensor::{Result, Shape, ensure, err, memory};
 
 use crate::buffer::{TF_Buffer, unparsable};
 use crate::graph::{State, TF_Graph, TF_Operation, TF_Output};
@@ -46,6 +47,19 @@ fn timeout_at(message: &[u8], number: u64) -> Result<Option<Duration>> {
         .map(Duration::from_millis))
 }
 
+/// The graph as a session runs it. TensorFlow's C API lets a feed have any shape, whatever its
+/// placeholder says, and clients rely on that.
+fn snapshot(state: &State) -> Result<Module> {
+    let mut module = state.module().clone();
+    module.graph.validate(&module.library)?;
+    for id in module.graph.ids() {
+        if module.graph[id].op.starts_with("Placeholder") {
+            module.graph[id].attrs.set("shape", Shape::UNKNOWN);
+        }
+    }
+    Ok(module)
+}
+
 impl TF_Session {
     /// Opens a session on `graph`, with the variables and initializers of `stored`.
     unsafe fn open(
@@ -60,7 +74,7 @@ impl TF_Session {
             "anabranch does not offer remote targets such as '{}'",
             options.target
         );
-        stored.module = state.module().clone();
+        stored.module = snapshot(state)?;
         let session = Session::with_options(&Model::from_stored(stored), options.options.clone())?;
         let current = Mutex::new((Arc::new(session), state.revision()));
         Ok(new(Self {
@@ -75,8 +89,7 @@ impl TF_Session {
         ensure!(!self.closed.is_triggered(), Cancelled, "the session has been closed");
         let mut current = self.current.lock().unwrap_or_else(PoisonError::into_inner);
         if current.1 != state.revision() {
-            let module = state.module().clone();
-            module.graph.validate(&module.library)?;
+            let module = snapshot(state)?;
             *current =
                 (current.0.with_model(&Model::from_stored(module.into())).into(), state.revision());
         }
@@ -128,7 +141,6 @@ pub unsafe extern "C" fn TF_NewSession(
 ) -> *mut TF_Session {
     guard(status, || {
         let state = (*graph).lock();
-        state.module().graph.validate(&state.module().library)?;
         TF_Session::open(
             graph,
             &state,
