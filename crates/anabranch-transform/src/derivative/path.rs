@@ -22,9 +22,11 @@ enum Node {
     Exit(Value),
 }
 
-/// The edges from each node, each with another node that must have been reached too.
+/// Where an edge leads, and another node that must have been reached too.
+type Edge = (Node, Option<Node>);
+
 #[derive(Default)]
-struct Edges(FxHashMap<Node, SmallVec<[(Node, Option<Node>); 2]>>);
+struct Edges(FxHashMap<Node, SmallVec<[Edge; 2]>>);
 
 impl Edges {
     fn add(&mut self, from: Node, to: Node, guard: Option<Node>) {
