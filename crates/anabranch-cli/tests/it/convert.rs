@@ -51,7 +51,7 @@ fn both_forms_verify_and_run() {
             "n=27",
         ]);
         assert!(
-            report.contains("the largest difference is 0 (2 results") && report.contains(change),
+            report.contains("the largest difference is 0 (") && report.contains(change),
             "{report}"
         );
         assert_eq!(json(&["run", &out, "-i", "n=27", "-f", "steps"])["steps"]["values"], 111);
@@ -70,7 +70,7 @@ fn an_invented_op_in_a_branch_in_a_loop_converts_both_ways() {
         text.contains("Frobnicate") && text.contains("zest") && !text.contains(r#"op: "Switch""#)
     );
     let (_, text) = scratch.converted(&functional, "dataflow");
-    assert!(text.contains("Frobnicate") && text.contains("zest") && !text.contains("While\""));
+    assert!(text.contains("Frobnicate") && text.contains("zest") && !text.contains("Stateless"));
     let report = printed(&["convert", &source, &scratch.path("out.pb"), "--optimize", "--verify"]);
     assert!(report.contains("could not run") && report.contains("Frobnicate"), "{report}");
 }

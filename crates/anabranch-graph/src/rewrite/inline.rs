@@ -54,7 +54,7 @@ impl Workshop {
     }
 
     /// Whether calls from this function can go on without end: it is on a cycle, or leads to one.
-    fn is_recursive(&mut self, name: &str, descent: Descent) -> bool {
+    pub fn is_recursive(&mut self, name: &str, descent: Descent) -> bool {
         let key = (name.to_owned(), descent);
         if let Some(&answer) = self.recursive.get(&key) {
             return answer;

@@ -108,6 +108,12 @@ impl Lowering<'_> {
                 let is_wanted = has_regions(&callee.reference, library, self.has_regions)?;
                 if is_wanted && !asks_to_stay_whole(&node.attrs) && self.workshop.may_copy(callee) {
                     self.editor.inline(id, callee, self.workshop)?;
+                } else if self
+                    .workshop
+                    .is_recursive(&callee.reference.name, Descent::RegionsAndCalls)
+                {
+                    // With no If left in the way, TensorFlow's shape inference would recurse without end.
+                    self.editor[id].attrs.set("_disable_call_shape_inference", true);
                 }
                 Ok(())
             }
