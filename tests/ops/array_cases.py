@@ -2,7 +2,7 @@
 
 import numpy as np
 import tensorflow as tf
-from harness import Known, bools, case, complexes, f32, failing, floats, i32, i64, ints, text
+from harness import Known, bools, case, complexes, f32, failing, floats, i32, i64, ints, text, words
 
 
 def broadcast_gradient(x, y):
@@ -137,9 +137,12 @@ CASES += [
     failing("ScatterNd", i32([[-1]]), floats(1), [2]),
     failing("DynamicPartition", floats(1), i32([2]), num_partitions=2),
 ]
-for op in "TensorScatterUpdate TensorScatterAdd TensorScatterSub TensorScatterMax TensorScatterMin ScatterNdNonAliasingAdd".split():
+for op in words("""
+    TensorScatterUpdate TensorScatterAdd TensorScatterSub TensorScatterMax TensorScatterMin
+    ScatterNdNonAliasingAdd
+"""):
     CASES += [case(op, floats(3, 4, 2), i32([[2, 3], [0, 1]]), floats(2, 2))]
-for op in "InplaceUpdate InplaceAdd InplaceSub".split():
+for op in words("InplaceUpdate InplaceAdd InplaceSub"):
     CASES += [case(op, floats(4, 2), i32([3, 0]), floats(2, 2), grad=False)]
 
 for align in ["RIGHT_LEFT", "LEFT_RIGHT"]:

@@ -266,7 +266,7 @@ CASES += [
     ),
     failing("ParseExample", EXAMPLES, NONE, ("tags",), ("pair",), (f32([]),), **PAIR),
     failing("ParseExample", EXAMPLES, NONE, ("ids",), ("pair",), ([7.0, 8.0],), **PAIR),
-    failing("ParseExample", text([b"\xff\xff"]), NONE, ("tags",), ("pair",), ([7.0, 8.0],), **PAIR),
+    failing("ParseExample", text([b"\x0f\x0f"]), NONE, ("tags",), ("pair",), ([7.0, 8.0],), **PAIR),
 ]
 
 KEYS, VALUES, QUERY = text(["a", "b", "c"]), i64([5, 6, 7]), text([["c", "x"], ["a", "a"]])

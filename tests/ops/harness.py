@@ -20,6 +20,10 @@ v1 = tf.compat.v1
 rng = np.random.default_rng(0)
 
 
+def words(names):
+    return names.split()
+
+
 def floats(*shape, dtype=np.float32):
     return np.asarray(rng.standard_normal(shape), dtype)
 
@@ -160,7 +164,7 @@ def apply_op(op, inputs, attrs):
 
 
 def disguise(definition, arrays, extra_axes):
-    """Passes each array through a branch whose other side has another shape. Gives the new feeds."""
+    """Passes each array through a branch whose other side has another shape. Gives its feeds."""
     sources = {name.removesuffix(":0"): array for name, array in arrays.items()}
     for node in definition.node:
         node.input[:] = [f"{name}/merge" if name in sources else name for name in node.input]

@@ -15,31 +15,43 @@ from harness import (
     i64,
     ints,
     text,
+    words,
 )
 
 bfloat16 = tf.bfloat16.as_numpy_dtype
 EDGES = f32([0, -0.0, 0.5, -0.5, 1.5, 2.5, -7, np.inf, -np.inf, np.nan])
 CASES = []
 
-for op in "Neg Abs Sign Square Floor Ceil Rint Round Exp Expm1 Sin Cos Tan Atan Sinh Cosh Tanh Asinh Sigmoid Erf Erfc".split():
+for op in words("""
+    Neg Abs Sign Square Floor Ceil Rint Round Exp Expm1 Sin Cos Tan Atan Sinh Cosh Tanh Asinh
+    Sigmoid Erf Erfc
+"""):
     CASES += [case(op, floats(3, 7))]
-for op in "Reciprocal Inv Sqrt Rsqrt Log Log1p Asin Acos Atanh Lgamma Digamma Erfinv Ndtri Dawsn Spence FresnelSin FresnelCos".split():
+for op in words("""
+    Reciprocal Inv Sqrt Rsqrt Log Log1p Asin Acos Atanh Lgamma Digamma Erfinv Ndtri Dawsn Spence
+    FresnelSin FresnelCos
+"""):
     CASES += [case(op, between(0.1, 0.9, 5, dtype=np.float64))]
-for kind in "I0 I0e I1 I1e K0 K0e K1 K1e J0 J1 Y0 Y1".split():
+for kind in words("I0 I0e I1 I1e K0 K0e K1 K1e J0 J1 Y0 Y1"):
     CASES += [case(f"Bessel{kind}", between(0.2, 9, 5, dtype=np.float64))]
-for op in "Sign Round Floor IsNan IsInf IsFinite Lgamma".split():
+for op in words("Sign Round Floor IsNan IsInf IsFinite Lgamma"):
     CASES += [case(op, EDGES, grad=False)]
-for op in "Exp Square ComplexAbs Reciprocal Sqrt Tanh Conj Real Imag Angle".split():
+for op in words("Exp Square ComplexAbs Reciprocal Sqrt Tanh Conj Real Imag Angle"):
     CASES += [case(op, complexes(4))]
-for op in "Add AddV2 Sub Mul Div RealDiv Maximum Minimum Atan2 SquaredDifference FloorMod".split():
+for op in words("""
+    Add AddV2 Sub Mul Div RealDiv Maximum Minimum Atan2 SquaredDifference FloorMod
+"""):
     CASES += [case(op, floats(2, 1, 5), floats(4, 1))]
-for op in "Div TruncateDiv FloorDiv Mod TruncateMod FloorMod".split():
+for op in words("Div TruncateDiv FloorDiv Mod TruncateMod FloorMod"):
     CASES += [case(op, i32([7, -7, 7, -7, 0]), i32([2, 2, -2, -2, 3]))]
-for op in "DivNoNan MulNoNan Xdivy Xlogy Xlog1py".split():
+for op in words("DivNoNan MulNoNan Xdivy Xlogy Xlog1py"):
     CASES += [case(op, f32([0, 0, 2, 3]), f32([0, 2, 0.5, 4]))]
-for op in "TanhGrad SigmoidGrad SqrtGrad RsqrtGrad ReciprocalGrad InvGrad".split():
+for op in words("TanhGrad SigmoidGrad SqrtGrad RsqrtGrad ReciprocalGrad InvGrad"):
     CASES += [case(op, between(0.2, 0.9, 2, 3), floats(2, 3))]
-for op in "Equal NotEqual Less LessEqual Greater GreaterEqual BitwiseAnd BitwiseOr BitwiseXor LeftShift RightShift".split():
+for op in words("""
+    Equal NotEqual Less LessEqual Greater GreaterEqual BitwiseAnd BitwiseOr BitwiseXor LeftShift
+    RightShift
+"""):
     CASES += [case(op, ints(-3, 4, 3, 4), ints(0, 4, 4))]
 for dtype in [np.float16, bfloat16, np.uint8, np.int16, np.uint32, np.uint64, np.complex128]:
     x, y = between(1, 9, 2, 3).astype(dtype), between(1, 9, 3).astype(dtype)
@@ -109,13 +121,13 @@ CASES += [
     failing("AddN", (floats(2), floats(1))),
 ]
 
-for op in "Sum Prod Max Min Mean EuclideanNorm".split():
+for op in words("Sum Prod Max Min Mean EuclideanNorm"):
     CASES += [
         case(op, floats(3, 4, 5), [0, -1]),
         case(op, floats(3, 4), 1, keep_dims=True),
         case(op, floats(0, 2), 0, grad=False),
     ]
-for op in "Cumsum Cumprod CumulativeLogsumexp".split():
+for op in words("Cumsum Cumprod CumulativeLogsumexp"):
     CASES += [
         case(op, between(0.5, 2, 3, 4), 1),
         case(
@@ -145,12 +157,12 @@ CASES += [
 ]
 
 IDS = i32([0, 0, 1, 3, 3])
-for kind in "Sum Prod Max Min".split():
+for kind in words("Sum Prod Max Min"):
     CASES += [
         case(f"UnsortedSegment{kind}", floats(5, 2), i32([2, 0, -1, 2, 0]), 4),
         case(f"Segment{kind}", floats(5, 2), IDS),
     ]
-for kind in "Sum Mean SqrtN".split():
+for kind in words("Sum Mean SqrtN"):
     CASES += [
         case(f"SparseSegment{kind}", floats(4, 3), i32([3, 0, 1, 1, 2]), IDS),
         case(f"SparseSegment{kind}WithNumSegments", floats(4, 3), i32([3, 0, 1, 1, 2]), IDS, 6),

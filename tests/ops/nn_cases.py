@@ -2,12 +2,12 @@
 
 import numpy as np
 import tensorflow as tf
-from harness import between, case, complexes, doubles, f32, failing, floats, i32, i64, ints
+from harness import between, case, complexes, doubles, f32, failing, floats, i32, i64, ints, words
 
 KINKS = f32([-7, -1, 0, 0.5, 6, 7, 99])
 CASES = []
 
-for op in "Relu Relu6 LeakyRelu Elu Selu Softplus Softsign".split():
+for op in words("Relu Relu6 LeakyRelu Elu Selu Softplus Softsign"):
     CASES += [case(op, KINKS), case(f"{op}Grad", floats(7), KINKS)]
 CASES += [
     case("BiasAdd", floats(2, 3, 4), floats(4)),
@@ -235,7 +235,7 @@ CASES += [
     ),
 ]
 
-for op in "ResizeBilinear ResizeBicubic ResizeNearestNeighbor".split():
+for op in words("ResizeBilinear ResizeBicubic ResizeNearestNeighbor"):
     for attrs in [{}, {"align_corners": True}, {"half_pixel_centers": True}]:
         CASES += [case(op, IMAGE, [8, 4], **attrs)]
 BOXES, OWNERS = f32([[0.1, 0.2, 0.8, 0.9], [0.9, -0.3, 0.15, 1.2]]), i32([1, 0])
@@ -297,7 +297,9 @@ CASES += [
         range_given=True,
         axis=0,
         narrow_range=True,
+        grad=False,
     ),
+    case("QuantizeAndDequantizeV4", floats(20), -1.0, 0.5, range_given=True),
     case("QuantizeAndDequantizeV4Grad", floats(9), floats(9), -1.0, 0.5),
 ]
 

@@ -202,9 +202,6 @@ fn nest(texts: &[String], dims: &[usize], depth: usize, edge: usize) -> String {
 
 /// A tensor as `tf.print` shows it.
 fn summarize(tensor: &Tensor, edge: usize) -> Result<Bytes> {
-    if tensor.rank() == 0 && tensor.dtype() == DType::String {
-        return tensor.item();
-    }
     let single = tensor.dtype().real() != DType::F64;
     let float = |x: f64| {
         let (short, long) = if single { (6, 9) } else { (15, 17) };
