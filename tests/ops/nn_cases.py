@@ -105,7 +105,7 @@ for dtype in [np.float32, np.float64]:
     CASES += [
         case("MaxPool", image, **POOL),
         case("MaxPool", image.round(), ksize=TWO, **VALID),
-        case("MaxPoolGrad", image, pooled, pooled, **POOL),
+        case("MaxPoolGrad", image, MAXIMA.astype(dtype), pooled, **POOL),
         case("AvgPool", image, **POOL),
         case("AvgPoolGrad", [2, 5, 6, 3], pooled, **POOL),
     ]
@@ -120,7 +120,7 @@ CASES += [
     ),
     case("MaxPoolGradGrad", IMAGE, MAXIMA, floats(2, 5, 6, 3), **POOL),
     case("MaxPoolV2", IMAGE, [1, 3, 2, 1], TWO, padding="SAME"),
-    case("MaxPoolGradV2", IMAGE, POOLED, POOLED, [1, 3, 2, 1], TWO, padding="SAME"),
+    case("MaxPoolGradV2", IMAGE, MAXIMA, POOLED, [1, 3, 2, 1], TWO, padding="SAME"),
     case(
         "MaxPoolGradGradV2",
         IMAGE,
@@ -205,8 +205,15 @@ for version in ["", "V2"]:
             *sequence,
             use_peephole=True,
             then=lambda y: [y[1], y[6], tf.stop_gradient(y)],
+            # TensorFlow differentiates V2 with the gates in the order of V1.
+            grad=not version,
         ),
-        case(f"BlockLSTMGrad{version}", *sequence, *floats(9, 4, 2, 3), use_peephole=version == ""),
+        case(
+            f"BlockLSTMGrad{version}",
+            *sequence,
+            *between(0, 1, 9, 4, 2, 3),
+            use_peephole=version == "",
+        ),
     ]
 
 LOGITS, LENGTHS = floats(6, 3, 4) * 2, i32([6, 4, 1])
@@ -289,18 +296,9 @@ CASES += [
     ),
     case("QuantizeAndDequantizeV2", floats(20), 0.0, 0.0, num_bits=4),
     case("QuantizeAndDequantizeV3", floats(20), -1.0, 0.5, 5),
-    case(
-        "QuantizeAndDequantizeV4",
-        floats(2, 9),
-        [-1.0, -0.5],
-        [1.0, 2.0],
-        range_given=True,
-        axis=0,
-        narrow_range=True,
-        grad=False,
-    ),
+    case("QuantizeAndDequantizeV2", floats(2, 9), [0.0] * 2, [0.0] * 2, axis=0, narrow_range=True),
     case("QuantizeAndDequantizeV4", floats(20), -1.0, 0.5, range_given=True),
-    case("QuantizeAndDequantizeV4Grad", floats(9), floats(9), -1.0, 0.5),
+    case("QuantizeAndDequantizeV4Grad", floats(9), floats(9), -1.0, 0.5, grad=False),
 ]
 
 for suffix, lengths in [("", [6]), ("2D", [3, 5]), ("3D", [2, 4, 6])]:

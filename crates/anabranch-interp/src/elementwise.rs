@@ -3,7 +3,9 @@
 use std::cmp::Ordering;
 
 use anabranch_ir::{Binary, Compare, Unary};
-use anabranch_tensor::{Complex64, DType, Result, Tensor, bail, dispatch, ensure, memory};
+use anabranch_tensor::{
+    Complex64, DType, Result, Tensor, bail, dispatch, element_count, ensure, memory,
+};
 
 use crate::cast::{cast, working};
 use crate::movement::broadcast;
@@ -83,8 +85,9 @@ pub fn compare(op: Compare, x: Tensor, y: Tensor, dims: &[usize]) -> Result<Tens
         Compare::Gt => |order| order.is_some_and(Ordering::is_gt),
         Compare::Ge => |order| order.is_some_and(Ordering::is_ge),
     };
-    let (x, y) = (broadcast(x, dims)?, broadcast(y, dims)?);
-    let mut result = memory::filled(false, x.len())?;
+    let spread = |x: Tensor| if x.len() == 1 { Ok(x) } else { broadcast(x, dims) };
+    let (x, y) = (spread(x)?, spread(y)?);
+    let mut result = memory::filled(false, element_count(dims)?)?;
     dispatch!(x.dtype(), T => compare_elements::<T>(holds, x.data()?, y.data()?, &mut result));
     Tensor::new(dims, result)
 }
@@ -95,8 +98,8 @@ fn compare_elements<T: Scalar>(
     y: &[T],
     result: &mut [bool],
 ) {
-    for (i, result) in result.iter_mut().enumerate() {
-        *result = holds(x[i].order(&y[i]));
+    for (result, (x, y)) in result.iter_mut().zip(x.iter().cycle().zip(y.iter().cycle())) {
+        *result = holds(x.order(y));
     }
 }
 

@@ -32,20 +32,24 @@ fn decode_wav(s: Site) -> Result<Vec<Term>> {
     let (samples, channels) = (desired("desired_samples")?, desired("desired_channels")?);
     let kernel = Kernel::pure(move |args| {
         let contents: Bytes = args[0].item()?;
-        let mut reader = WavReader::new(&contents[..]).map_err(bad_wav)?;
+        let reader = WavReader::new(&contents[..]).map_err(bad_wav)?;
         let spec = reader.spec();
         ensure!(
             spec.bits_per_sample == 16,
             "only 16-bit WAV is supported, not {}-bit",
             spec.bits_per_sample
         );
-        let given = reader.samples::<i16>().collect::<Result<Vec<_>, _>>().map_err(bad_wav)?;
+        // What follows the header is the samples, which are far quicker to read all at once.
+        let len = reader.len() as usize;
+        let given = reader.into_inner().as_chunks().0.get(..len);
+        let given = given.ok_or_else(|| err!("the WAV file ends before its {len} samples do"))?;
         let stored = usize::from(spec.channels);
         let dims = [samples.unwrap_or(given.len() / stored), channels.unwrap_or(stored)];
         let mut audio = memory::filled(0f32, dims[0].saturating_mul(dims[1]))?;
         for (frame, given) in audio.chunks_mut(dims[1].max(1)).zip(given.chunks_exact(stored)) {
             for (channel, sample) in frame.iter_mut().enumerate() {
-                *sample = f32::from(given[channel.min(stored - 1)]) / FULL_SCALE;
+                *sample =
+                    f32::from(i16::from_le_bytes(given[channel.min(stored - 1)])) / FULL_SCALE;
             }
         }
         Ok(vec![Tensor::new(&dims, audio)?, Tensor::scalar(spec.sample_rate as i32)])

@@ -26,9 +26,9 @@ pub(super) const OPS: &[Op] = &[
     binary("SquaredDifference", |x, y| (x - y).conj() * (x - y)),
     binary("DivNoNan", div_no_nan),
     binary("MulNoNan", |x, y| (x * y).only_where(y.ne(0))),
-    binary("Xdivy", |x, y| (x / x.eq(0).select(1, y)).only_where(x.ne(0))),
-    binary("Xlogy", |x, y| (x * x.eq(0).select(1, y).log()).only_where(x.ne(0))),
-    binary("Xlog1py", |x, y| (x * y.only_where(x.ne(0)).unary(Unary::Log1p)).only_where(x.ne(0))),
+    binary("Xdivy", xdivy),
+    binary("Xlogy", |x, y| times_log(x, y, y.log(), y)),
+    binary("Xlog1py", |x, y| times_log(x, y, y.unary(Unary::Log1p), y + 1)),
     binary("NextAfter", next_after),
     single("AddN", add_n),
     single("AccumulateNV2", add_n),
@@ -120,6 +120,19 @@ fn pow<'a>(x: Term<'a>, y: Term<'a>) -> Term<'a> {
 /// The divisor is replaced where it is zero, so that the derivative has no NaN either.
 pub(super) fn div_no_nan<'a>(x: Term<'a>, y: Term<'a>) -> Term<'a> {
     (x / y.eq(0).select(1, y)).only_where(y.ne(0))
+}
+
+fn xdivy<'a>(x: Term<'a>, y: Term<'a>) -> Term<'a> {
+    (x / x.eq(0).select(1, y)).only_where(x.ne(0))
+}
+
+/// `x * log`, where `log` is that of `argument`, which rises as `y` does. It is zero where `x` is,
+/// but its derivative by `x` is not.
+fn times_log<'a>(x: Term<'a>, y: Term<'a>, log: Term<'a>, argument: Term<'a>) -> Term<'a> {
+    (x * log).only_where(x.ne(0)).with_gradient(&[x, y], |dz| {
+        let slopes = [(x, log), (y, xdivy(x, argument))];
+        slopes.map(|(input, slope)| (dz * slope.conj()).sum_to(input.shape())).into()
+    })
 }
 
 /// The signed integer type as wide as a float type.

@@ -282,10 +282,11 @@ fn qr(s: Site) -> Result<Vec<Term>> {
             let ([q, r], [dq, dr], [rows, columns]) =
                 ([y[0], y[1]], [dy[0], dy[1]], matrix_size(y[1])?);
             ensure!(
-                rows.is(columns) && q.dtype().is_float(),
+                q.dtype().is_float(),
                 Unimplemented,
-                "Qr has a derivative only for a real, square R"
+                "Qr has a derivative only for real matrices"
             );
+            rows.eq(columns).require("Qr has a derivative only if R is square", &[])?;
             let (qdq, rdr) = (q.adjoint().matmul(dq), r.matmul(dr.adjoint()));
             let skew = (qdq - qdq.adjoint() + rdr - rdr.adjoint()).only_where(height(r)?.le(0));
             let over_r = substitute(r, (q.matmul(skew - qdq) + dq).adjoint(), false, false);
