@@ -78,9 +78,9 @@ mod tests {
         let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/ops.md");
         let page = std::fs::read_to_string(path).unwrap().replace('\r', "");
         let row = |(family, ops): &(&str, &[Op])| {
-            let mut names: Vec<_> = ops.iter().map(|op| format!("`{}`", op.name)).collect();
+            let mut names: Vec<_> = ops.iter().map(|op| op.name).collect();
             names.sort();
-            format!("| {family} | {} |\n", names.join(" "))
+            format!("| {family} | `{}` |\n", names.join("` `"))
         };
         let rows: String = FAMILIES.iter().map(row).collect();
         let current = [page.split(HEAD).next().unwrap(), HEAD, &rows].concat();
