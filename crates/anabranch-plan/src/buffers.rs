@@ -4,7 +4,7 @@
 //! result, a function's parameter, a reshaped or updated version of itself.
 
 use anabranch_ir::{Op, Prim, Program, Region, Type, Value, deeper};
-use anabranch_tensor::DType;
+use anabranch_tensor::{DType, Shape};
 
 pub struct Buffers {
     /// The representative of each value's group.
@@ -18,12 +18,28 @@ struct Facts {
     meets_loop: bool,
     /// The join of the element types of the group's lists.
     element: Type,
+    /// What the group's lists are known to promise of their elements, unless they disagree.
+    promised: Option<Shape>,
+}
+
+/// What is known, while compiling, of the partial shape `shape`.
+fn promise(program: &Program, shape: Value) -> Shape {
+    let entries = program
+        .constant(shape)
+        .filter(|shape| shape.rank() == 1)
+        .and_then(|shape| shape.to_i64s().ok());
+    entries.map_or(Shape::UNKNOWN, |entries| entries.iter().map(|&n| n.try_into().ok()).collect())
 }
 
 impl Buffers {
     pub fn of(program: &Program) -> Self {
         let count = program.values.len();
-        let facts = Facts { updated: false, meets_loop: false, element: Type::Never };
+        let facts = Facts {
+            updated: false,
+            meets_loop: false,
+            element: Type::Never,
+            promised: Some(Shape::UNKNOWN),
+        };
         let mut buffers = Self { group: (0..count as u32).collect(), facts: vec![facts; count] };
         for (id, function) in program.functions() {
             buffers.visit(program, &function.body, id != program.entry);
@@ -31,11 +47,12 @@ impl Buffers {
         for value in 0..count {
             let group = buffers.find(value);
             buffers.group[value] = group as u32;
-            let Facts { updated, meets_loop, element } = buffers.facts[value].clone();
+            let Facts { updated, meets_loop, element, promised } = buffers.facts[value].clone();
             let all = &mut buffers.facts[group];
             all.updated |= updated;
             all.meets_loop |= meets_loop;
             all.element = all.element.join(&element);
+            all.promised = all.promised.as_ref().zip(promised).and_then(|(a, b)| a.meet(&b));
         }
         buffers
     }
@@ -49,8 +66,10 @@ impl Buffers {
     /// The type of each row, if the list `value` is stored as one flat buffer. Such a list forgets
     /// which elements are unwritten and how long it may grow, so only lists that meet a loop are flat.
     pub fn row_type(&self, value: Value) -> Option<&Type> {
-        let Facts { meets_loop, element, .. } = self.facts(value);
-        let plain = element.element_count().is_some() && element.dtype() != Some(DType::String);
+        let Facts { meets_loop, element, promised, .. } = self.facts(value);
+        // Only a boxed list reports an element that breaks the promise.
+        let kept = promised.as_ref()?.admits(&element.fixed_dims()?);
+        let plain = kept && element.dtype() != Some(DType::String);
         (*meets_loop && plain).then_some(element)
     }
 
@@ -74,6 +93,10 @@ impl Buffers {
                         prim,
                         Prim::Reshape | Prim::Refine(_) | Prim::StopGradient | Prim::Watch
                     );
+                    if let Prim::ListNew(_) = prim {
+                        self.facts[inst.results[0].index()].promised =
+                            Some(promise(program, args[1]));
+                    }
                     if updates {
                         self.facts[args[0].index()].updated = true;
                     }

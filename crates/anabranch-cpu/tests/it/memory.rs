@@ -118,3 +118,17 @@ fn an_absurd_size_is_refused_and_the_pool_recovers() {
     }
     assert_eq!(run(2).unwrap()[0].tensor().unwrap(), &Tensor::vector(vec![1.0f64; 2]));
 }
+
+#[test]
+fn a_list_in_a_loop_keeps_its_promised_element_shape() {
+    let setup = "%init: list<never;0> = list_new<never>(0, [-1, 7], -1)";
+    let body = "%next: list<float32[40,40]> = list_push(%x, %w)";
+    let program = parse(&repeated(setup, "list<float32[40,40]>", body)).unwrap();
+    let args =
+        [Tensor::scalar(2i64), Tensor::new(&[40, 40], vec![0f32; 1600]).unwrap()].map(Datum::from);
+    let expected = anabranch_interp::run(&program, args.to_vec(), &Env::default()).unwrap_err();
+    assert_eq!(
+        crate::compile(&program).unwrap().run(&args, &Env::default()).unwrap_err(),
+        expected
+    );
+}
