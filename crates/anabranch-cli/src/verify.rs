@@ -160,6 +160,7 @@ struct Gap {
     is_rounding: bool,
 }
 
+#[allow(clippy::useless_conversion, reason = "only one complex type has f64 parts")]
 fn gap(expected: &Tensor, actual: &Tensor) -> Result<Gap> {
     let numbers = |tensor: &Tensor| -> Result<Vec<f64>> {
         dispatch!(tensor.dtype(), [complex], T => Ok(tensor.data::<T>()?.iter().flat_map(|z| [z.re, z.im]).map(f64::from).collect()),

@@ -151,6 +151,7 @@ impl Deferred {
 }
 
 impl HostOp for Deferred {
+    #[allow(clippy::misnamed_getters, reason = "a host op is named after its op, not its node")]
     fn name(&self) -> &str {
         &self.recipe.node().op
     }

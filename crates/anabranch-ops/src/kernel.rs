@@ -149,6 +149,7 @@ impl KernelOp {
 }
 
 impl HostOp for KernelOp {
+    #[allow(clippy::misnamed_getters, reason = "a host op is named after its op, not its node")]
     fn name(&self) -> &str {
         &self.node.op
     }

@@ -50,12 +50,10 @@ fn ops(module: &Module) -> String {
     module.graph.nodes().iter().map(|node| &*node.op).collect::<Vec<_>>().join(" ")
 }
 
+type Effects = Vec<(String, i32)>;
+
 /// The result, and the device and input of each effect. Rewrites rename the nodes that they move.
-fn behaviour(
-    module: &Module,
-    fetch: &str,
-    inputs: [i32; 2],
-) -> Option<(Option<i32>, Vec<(String, i32)>)> {
+fn behaviour(module: &Module, fetch: &str, inputs: [i32; 2]) -> Option<(Option<i32>, Effects)> {
     module.graph.validate(&module.library).unwrap();
     let (value, trace) = run(module, fetch, inputs)?;
     let mut log: Vec<_> = trace.log.into_iter().map(|(_, device, input)| (device, input)).collect();

@@ -103,6 +103,7 @@ fn dereferenced(datum: Datum, ty: DataType) -> Result<Datum> {
 }
 
 impl HostOp for Dataflow {
+    #[allow(clippy::misnamed_getters, reason = "a host op is named after its op, not its node")]
     fn name(&self) -> &str {
         &self.node.op
     }

@@ -78,7 +78,8 @@ pub(super) fn each<'a, T: Element>(
     s: Site<'a>,
     f: impl Fn(&[u8]) -> Result<T> + Send + Sync + 'static,
 ) -> Term<'a> {
-    fn boxed<T: Element>(f: Box<dyn Fn(&[u8]) -> Result<T> + Send + Sync>) -> Kernel {
+    type Rule<T> = Box<dyn Fn(&[u8]) -> Result<T> + Send + Sync>;
+    fn boxed<T: Element>(f: Rule<T>) -> Kernel {
         Kernel::pure(move |args| {
             let results = args[0].data::<Bytes>()?.iter().map(|text| f(text));
             Ok(vec![Tensor::new(args[0].dims(), results.collect::<Result<_>>()?)?])
