@@ -105,7 +105,7 @@ fn grouped(filter: Term) -> Result<Term> {
     Ok(filter.reshape(&[height, width, filter.site.int(1), channels * multiplier]))
 }
 
-pub(super) fn depthwise<'a>(x: Term<'a>, filter: Term<'a>) -> Result<Term<'a>> {
+fn depthwise<'a>(x: Term<'a>, filter: Term<'a>) -> Result<Term<'a>> {
     let x = x.expect_rank(4);
     let fits = x.dim(channel_axis(x)?).eq(filter.expect_rank(4).dim(2));
     fits.require(

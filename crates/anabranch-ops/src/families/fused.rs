@@ -6,7 +6,7 @@ use anabranch_ir::Unary;
 use anabranch_tensor::{Result, err};
 
 use super::activation::{bias_add, leaky_relu};
-use super::convolution::{convolve, depthwise};
+use super::convolution::convolve;
 use super::matmul::matmul;
 use super::normalization::normalize;
 use crate::formula::{Term, single};
@@ -15,8 +15,6 @@ use crate::registry::Op;
 pub(super) const OPS: &[Op] = &[
     single("_FusedMatMul", |s| epilogue(matmul(s, s.input(0), s.input(1))?)),
     single("_FusedConv2D", |s| epilogue(convolve(s.input(0), s.input(1))?)),
-    single("_FusedConv3D", |s| epilogue(convolve(s.input(0), s.input(1))?)),
-    single("_FusedDepthwiseConv2dNative", |s| epilogue(depthwise(s.input(0), s.input(1))?)),
 ];
 
 /// Applies the node's `fused_ops`, which take their operands in turn from its further inputs.
