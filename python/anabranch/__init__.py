@@ -1,23 +1,24 @@
 """Runs tensor programs whose branches and loops depend on their data as native code."""
 
-from anabranch._control import check, cond, device, fori_loop, map, scan, switch, while_loop
-from anabranch._core import Array
+# ruff: noqa: F405
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from anabranch._native import Call, Error, Model, Session, Signature, __version__, load
-from anabranch._state import List, Variable
-from anabranch._transforms import (
-    custom_vjp,
-    export,
-    grad,
-    hessian,
-    jacobian,
-    jit,
-    jvp,
-    stop_gradient,
-    value_and_grad,
-    vjp,
-    vmap,
-)
-from anabranch._tree import tree_map
+
+if TYPE_CHECKING:
+    from anabranch._tracing import *  # noqa: F403
+else:
+
+    def __getattr__(name: str) -> object:
+        # Loaded on first use, because importing NumPy starts its BLAS threads.
+        if name not in __all__:
+            raise AttributeError(f"module 'anabranch' has no attribute '{name}'")
+        return globals().setdefault(name, getattr(import_module("anabranch._tracing"), name))
+
+    def __dir__() -> list[str]:
+        return __all__
+
 
 # fmt: off
 __all__ = [
