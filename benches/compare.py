@@ -160,15 +160,19 @@ def main() -> None:
         for engine, measurement in row.items():
             check(name, engine, measurement.results, row["tensorflow"].results)
         ours = row["anabranch"]
-        speedups[name] = min(row[peer].steady for peer in PEERS if peer in row) / ours.steady
+        speedup = min(row[peer].steady for peer in PEERS if peer in row) / ours.steady
         compilers = [row[peer].first for peer in ("xla", "jax") if peer in row]
+        if compilers:  # Beating only an op-by-op executor would swamp the mean.
+            speedups[name] = speedup
         cells = [f"{row[e].steady * 1e3:.3g}" if e in row else "cannot" for e in ENGINES]
         cells += [
-            f"{speedups[name]:.1f}",
+            f"{speedup:.1f}",
             f"{min(compilers) / ours.first:.0f}" if compilers else "-",
         ]
         print(f"| {name} | {WORKLOADS[name].about} | " + " | ".join(cells) + " |")
-    print(f"\nGeometric mean of the speed-ups: {statistics.geometric_mean(speedups.values()):.1f}")
+    if speedups:
+        mean = statistics.geometric_mean(speedups.values())
+        print(f"\nGeometric mean of the speed-ups, where XLA or JAX can compile: {mean:.1f}")
     if args.chart:
         args.chart.write_text(chart(speedups))
 

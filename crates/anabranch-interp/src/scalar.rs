@@ -211,7 +211,7 @@ macro_rules! complexes {
 complexes! { Complex32 Complex64 }
 
 macro_rules! others {
-    ($($T:ident { $($unary:ident => $f:expr,)* } { $($binary:ident => $g:expr,)* })*) => {$(
+    ($($T:ident by $order:path { $($unary:ident => $f:expr,)* } { $($binary:ident => $g:expr,)* })*) => {$(
         impl Scalar for $T {
             #[allow(clippy::match_single_binding)]
             fn unary(op: Unary) -> fn(Self) -> Self {
@@ -224,18 +224,24 @@ macro_rules! others {
             }
 
             fn order(&self, other: &Self) -> Option<Ordering> {
-                self.partial_cmp(other)
+                $order(self, other)
             }
         }
     )*};
 }
 
+/// Not `memcmp`, which on some processors takes 100 ns over the dangling pointer of an empty string.
+#[allow(clippy::ptr_arg)]
+fn bytewise(x: &Bytes, y: &Bytes) -> Option<Ordering> {
+    x.iter().partial_cmp(y)
+}
+
 // Apart from what a scatter combines with, half floats are widened before any arithmetic.
 others! {
-    bool { Not => |x| !x, } { And => |x, y| x & y, Or => |x, y| x | y, Xor => |x, y| x ^ y, }
-    Bytes {} { Add => |x, y| [x, y].concat(), }
-    f16 {} { Add => |x, y| x + y, Mul => |x, y| x * y, Max => greater, Min => lesser, }
-    bf16 {} { Add => |x, y| x + y, Mul => |x, y| x * y, Max => greater, Min => lesser, }
+    bool by PartialOrd::partial_cmp { Not => |x| !x, } { And => |x, y| x & y, Or => |x, y| x | y, Xor => |x, y| x ^ y, }
+    Bytes by bytewise {} { Add => |x, y| [x, y].concat(), }
+    f16 by PartialOrd::partial_cmp {} { Add => |x, y| x + y, Mul => |x, y| x * y, Max => greater, Min => lesser, }
+    bf16 by PartialOrd::partial_cmp {} { Add => |x, y| x + y, Mul => |x, y| x * y, Max => greater, Min => lesser, }
 }
 
 fn greater<T: Scalar>(x: T, y: T) -> T {
