@@ -189,7 +189,9 @@ impl Simplifier<'_, '_> {
                 if source.is_switch() {
                     return;
                 }
-                if !self.editor.notes(input.node).is_fed && source.op != "_Arg" {
+                // Waiting for an If or a call does not run the effects that only its outputs need.
+                let has_effect = self.optimizer.workshop.purity(source) == Purity::Effect;
+                if !self.editor.notes(input.node).is_fed && source.op != "_Arg" && !has_effect {
                     self.stand_ins.insert(id, self.current_controls(&[input.node]));
                 }
                 self.editor.forward(id.out(0), input);
