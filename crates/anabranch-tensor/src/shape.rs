@@ -37,7 +37,12 @@ impl Shape {
 
     /// The dimensions, if the rank is known.
     pub fn dims(&self) -> Option<&[Dim]> {
-        self.0.as_deref()
+        let Some(dims) = &self.0 else {
+            // Otherwise the optimiser also tests the absent vector's length, which valgrind reports.
+            std::hint::black_box(());
+            return None;
+        };
+        Some(dims)
     }
 
     /// The number of dimensions, if it is known.
