@@ -1,1 +1,5 @@
-//! The GPU back end.
+//! The GPU back end: shaders generated from `plan`, run through wgpu.
+
+pub mod device;
+
+pub use device::Gpu;
