@@ -2,6 +2,7 @@
 
 use std::ffi::{c_char, c_int};
 
+use anabranch::internal::ModelInternals;
 use anabranch::{GradientOptions, Model};
 use anabranch_graph::{DataType, Module, Node, Port};
 use anabranch_tensor::{Result, ensure};

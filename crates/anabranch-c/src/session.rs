@@ -6,6 +6,7 @@ use std::ptr::null_mut;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+use anabranch::internal::{ModelInternals, SessionInternals};
 use anabranch::{Interrupt, Model, RunOptions, Session, SessionOptions};
 use anabranch_formats::proto::GraphDef;
 use anabranch_formats::{StoredModel, wire};

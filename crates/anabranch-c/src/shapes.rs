@@ -3,6 +3,7 @@
 
 use std::ffi::{c_int, c_uchar};
 
+use anabranch::internal::ModelInternals;
 use anabranch::{Engine, Model, Session, SessionOptions};
 use anabranch_formats::variable_name;
 use anabranch_graph::{DataType, Function, Module, Node, NodeId, Port};

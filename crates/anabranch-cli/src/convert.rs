@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use anabranch::internal::ModelInternals;
 use anabranch::{Model, Result, Shape};
 use anabranch_formats::SignatureDef;
 use anabranch_graph::{Module, Node, NodeId, Port, split_tensor_name};

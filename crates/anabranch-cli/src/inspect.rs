@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use anabranch::internal::ModelInternals;
 use anabranch::{Result, Shape};
 use anabranch_formats::{StoredModel, TensorInfo, variable_name};
 use anabranch_graph::{Attrs, DataType, Module, Port};

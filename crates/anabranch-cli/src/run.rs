@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use anabranch::internal::ModelInternals;
 use anabranch::{
     DType, Engine, GradientOptions, Model, Result, RunOptions, Session, SessionOptions, Tensor,
 };

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use anabranch::internal::ModelInternals;
 use anabranch::{DType, Model, Result, RunOptions, Session, Tensor};
 use anabranch_graph::{Node, Port};
 use anabranch_tensor::{bail, dispatch, element_count, ensure, err, memory};

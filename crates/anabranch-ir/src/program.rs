@@ -205,6 +205,13 @@ pub struct While {
     pub checkpoints: Option<usize>,
 }
 
+impl While {
+    /// Each list of values that stand for the carries before the loop ends.
+    pub fn carries(&self) -> [&Values; 4] {
+        [&self.inits, &self.cond.params, &self.body.params, &self.body.results]
+    }
+}
+
 /// Derivatives of `of` by `wrt`, along the instructions that precede this one in its own region.
 /// Each of `wrt` is the result of a `Watch` in that region.
 #[derive(Clone, Debug)]

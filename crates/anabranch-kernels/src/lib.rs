@@ -23,14 +23,11 @@ mod team;
 pub use conv::{
     Conv, PackedFilter, Pool, Window, average_pool, average_pool_gradient, conv2d,
     conv2d_filter_gradient, conv2d_input_gradient, conv2d_packed, max_pool, max_pool_gradient,
-    max_pool_select,
 };
 pub use element::{Float, Number};
-pub use math::{Function, map, map_in_place};
+pub use math::{Function, map};
 pub use matmul::{Addend, Batch, Matrix, Output, Packed, batch_matmul, matmul, matmul_packed};
-pub use movement::{
-    BadIndex, Indices, StridedCopy, compress, count_nonzero, gather, nonzero, scatter_add,
-};
+pub use movement::{BadIndex, Indices, StridedCopy, compress, count_nonzero, gather, nonzero};
 pub use reduce::{Axes, Extreme, Positions, Reduction, arg_reduce, reduce};
 pub use simd::Level;
 pub use softmax::{log_softmax, softmax};

@@ -29,13 +29,8 @@ pub fn map<T: Float>(function: Function, input: &[T], out: &mut [T]) {
     assert_eq!(input.len(), out.len());
     for (input, out) in input.chunks(BLOCK).zip(out.chunks_mut(BLOCK)) {
         out.copy_from_slice(input);
-        map_in_place(function, out);
+        (T::math_loops().map)(function, out);
     }
-}
-
-/// `values[i] = function(values[i])`
-pub fn map_in_place<T: Float>(function: Function, values: &mut [T]) {
-    (T::math_loops().map)(function, values);
 }
 
 /// The compiled functions of one element type.

@@ -108,12 +108,7 @@ impl Buffers {
                     }
                 }
                 Op::While(repeat) => {
-                    for values in [
-                        &repeat.inits,
-                        &repeat.cond.params,
-                        &repeat.body.params,
-                        &repeat.body.results,
-                    ] {
+                    for values in repeat.carries() {
                         self.unite(program, values, &inst.results);
                     }
                 }

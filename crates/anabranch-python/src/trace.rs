@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use anabranch::trace::raw::{self, Datum, Items, Mode, Type};
+use anabranch::internal::raw::{self, Datum, Items, Mode, Type};
 use anabranch::{Code, DType, Error, Result, Tensor};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;

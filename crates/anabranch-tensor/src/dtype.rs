@@ -36,6 +36,7 @@ macro_rules! dtypes {
             }
 
             /// The bytes that one element takes in memory.
+            #[doc(hidden)]
             pub fn size(self) -> usize {
                 match self { $(Self::$variant => size_of::<$rust>(),)* }
             }
@@ -102,6 +103,7 @@ impl DType {
     }
 
     /// The type of a complex number's parts; any other type is its own.
+    #[doc(hidden)]
     pub fn real(self) -> Self {
         match self {
             Self::C64 => Self::F32,

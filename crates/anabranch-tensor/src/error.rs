@@ -9,20 +9,35 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Code {
+    /// The run was interrupted.
     Cancelled = 1,
+    /// The cause fits no other code.
     Unknown = 2,
+    /// A file, a program or a value is wrong in itself, or an assertion failed.
     InvalidArgument = 3,
+    /// The run took longer than its timeout.
     DeadlineExceeded = 4,
+    /// A file, a node, a signature or an op does not exist.
     NotFound = 5,
+    /// What was to be made exists already.
     AlreadyExists = 6,
+    /// A file may not be read or written.
     PermissionDenied = 7,
+    /// Memory, or one of the stated limits, ran out.
     ResourceExhausted = 8,
+    /// The state is not ready, as when a variable has no value yet.
     FailedPrecondition = 9,
+    /// The run was given up because of something that happened beside it.
     Aborted = 10,
+    /// A sequence, such as a closed queue, has ended.
     OutOfRange = 11,
+    /// The request is valid, but not supported.
     Unimplemented = 12,
+    /// A bug in anabranch.
     Internal = 13,
+    /// A device or a worker cannot be reached.
     Unavailable = 14,
+    /// A file is damaged or cut short.
     DataLoss = 15,
 }
 

@@ -1,4 +1,7 @@
 //! Dtypes, shapes, tensors and the error type: the vocabulary that every other crate shares.
+//!
+//! The `anabranch` crate exports these types, so a method that only the other crates need is marked
+//! `#[doc(hidden)]`, which keeps it out of the public interface.
 
 mod dtype;
 mod error;

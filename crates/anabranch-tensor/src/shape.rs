@@ -56,6 +56,7 @@ impl Shape {
     }
 
     /// The dimensions, if all are known.
+    #[doc(hidden)]
     pub fn to_fixed(&self) -> Option<Dims> {
         self.dims()?.iter().copied().collect()
     }
@@ -66,6 +67,7 @@ impl Shape {
     }
 
     /// Whether a tensor of this shape can have these dimensions.
+    #[doc(hidden)]
     pub fn admits(&self, dims: &[usize]) -> bool {
         self.dims().is_none_or(|ours| {
             ours.len() == dims.len()
@@ -74,6 +76,7 @@ impl Shape {
     }
 
     /// What holds of a tensor that has one of the two shapes.
+    #[doc(hidden)]
     pub fn join(&self, other: &Self) -> Self {
         match (self.dims(), other.dims()) {
             (Some(a), Some(b)) if a.len() == b.len() => {
@@ -84,6 +87,7 @@ impl Shape {
     }
 
     /// What holds of a tensor that has both shapes, or `None` if none can.
+    #[doc(hidden)]
     pub fn meet(&self, other: &Self) -> Option<Self> {
         match (self.dims(), other.dims()) {
             (None, _) => Some(other.clone()),

@@ -59,8 +59,7 @@ impl Model {
     }
 
     /// The model with its added gradients written as TensorFlow's own ops.
-    #[doc(hidden)]
-    pub fn with_gradients_exported(&self) -> Result<Cow<'_, Self>> {
+    pub(crate) fn with_gradients_exported(&self) -> Result<Cow<'_, Self>> {
         Ok(export_gradients(&self.stored().module)?.map_or(Cow::Borrowed(self), |module| {
             Cow::Owned(Self::from_stored(self.stored().with_module(module)))
         }))

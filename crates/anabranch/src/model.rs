@@ -82,19 +82,16 @@ impl Model {
         signatures.collect()
     }
 
-    #[doc(hidden)]
-    pub fn from_stored(stored: StoredModel) -> Self {
+    pub(crate) fn from_stored(stored: StoredModel) -> Self {
         Self(Arc::new(stored))
     }
 
-    #[doc(hidden)]
-    pub fn stored(&self) -> &StoredModel {
+    pub(crate) fn stored(&self) -> &StoredModel {
         &self.0
     }
 
     /// The contents for editing, which are copied first if a clone or a session shares them.
-    #[doc(hidden)]
-    pub fn stored_mut(&mut self) -> &mut StoredModel {
+    pub(crate) fn stored_mut(&mut self) -> &mut StoredModel {
         Arc::make_mut(&mut self.0)
     }
 }

@@ -9,7 +9,8 @@ use anabranch_formats::variable_name;
 use anabranch_graph::{self as graph, Keep, Module, Node};
 use anabranch_tensor::Result;
 
-use crate::{Model, OpEvaluator};
+use crate::Model;
+use crate::evaluator::OpEvaluator;
 
 /// A node, as a filter of [`OptimizeOptions`] sees it.
 #[derive(Clone, Copy, Debug)]
@@ -28,6 +29,7 @@ type Filter = Arc<dyn Fn(NodeInfo<'_>) -> bool + Send + Sync>;
 /// Limits on what [`Model::optimize_with`] does.
 #[derive(Clone)]
 #[non_exhaustive]
+#[must_use]
 pub struct OptimizeOptions {
     max_constant_bytes: usize,
     may_fold: Filter,
@@ -131,8 +133,7 @@ impl Model {
     }
 
     /// Also gives, for each variable that stays one, a node that is the reason.
-    #[doc(hidden)]
-    pub fn freeze_with_reasons(
+    pub(crate) fn freeze_with_reasons(
         &self,
         keep: Option<&[&str]>,
     ) -> Result<(Self, BTreeMap<String, String>)> {
@@ -147,8 +148,7 @@ impl Model {
     }
 
     /// The model without what `keep` does not need.
-    #[doc(hidden)]
-    pub fn prune(&self, keep: Option<&[&str]>) -> Result<Self> {
+    pub(crate) fn prune(&self, keep: Option<&[&str]>) -> Result<Self> {
         graph::keep_only(&self.stored().module, &self.keeping(keep))
             .map(|module| self.with_module(module))
     }

@@ -9,6 +9,7 @@ mod shapes;
 use std::path::PathBuf;
 
 use anabranch::Result;
+use anabranch::internal::ModelInternals;
 use anabranch_formats::files::{has_extension, write_atomically};
 use anabranch_tensor::ensure;
 

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use anabranch::{OpEvaluator, Shape};
+use anabranch::Shape;
+use anabranch::internal::OpEvaluator;
 use anabranch_graph::{Attr, Evaluator, Fact, FuncRef, Function, Module, Node, Port, TensorAttr};
 
 use crate::interface::{is_placeholder, stated_shape};

@@ -10,9 +10,7 @@ use std::ops::Range;
 
 pub use direct::{PackedFilter, conv2d, conv2d_packed};
 pub use gradient::{conv2d_filter_gradient, conv2d_input_gradient};
-pub use pool::{
-    Pool, average_pool, average_pool_gradient, max_pool, max_pool_gradient, max_pool_select,
-};
+pub use pool::{Pool, average_pool, average_pool_gradient, max_pool, max_pool_gradient};
 pub use window::Window;
 
 use crate::team::{Disjoint, part};
@@ -79,7 +77,6 @@ pub struct ConvLoops<T> {
     fold_patches: fn(&Conv, usize, Range<usize>, &[T], &mut [T]),
     max_pool: Loop<Pool, T>,
     max_pool_gradient: Loop<Pool, T>,
-    max_pool_select: Loop<Pool, T>,
     average_pool: Loop<Pool, T>,
     average_pool_gradient: Loop<Pool, T>,
 }
@@ -92,7 +89,6 @@ impl<T: Float> ConvLoops<T> {
         fold_patches: gradient::fold_patches,
         max_pool: pool::max,
         max_pool_gradient: pool::max_gradient,
-        max_pool_select: pool::select,
         average_pool: pool::average,
         average_pool_gradient: pool::average_gradient,
     };

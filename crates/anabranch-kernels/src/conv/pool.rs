@@ -74,18 +74,6 @@ pub fn max_pool_gradient<T: Float>(
     pool.backward(team, T::conv_loops().max_pool_gradient, [input, gradient], out);
 }
 
-/// Takes from `values`, which is shaped like `input`, the element at the first largest of each
-/// window: the forward derivative of [`max_pool`], and the transpose of [`max_pool_gradient`].
-pub fn max_pool_select<T: Float>(
-    team: &Team,
-    pool: &Pool,
-    input: &[T],
-    values: &[T],
-    out: &mut [T],
-) {
-    pool.forward(team, T::conv_loops().max_pool_select, [input, values], out);
-}
-
 /// The mean of each window.
 pub fn average_pool<T: Float>(team: &Team, pool: &Pool, input: &[T], out: &mut [T]) {
     pool.forward(team, T::conv_loops().average_pool, [input, &[]], out);
@@ -218,15 +206,4 @@ pub(super) fn max_gradient<T: Float>(
         let sum = &mut out[winner - origin * pool.channels];
         *sum = *sum + gradient[output];
     });
-}
-
-pub(super) fn select<T: Float>(
-    pool: &Pool,
-    pixels: Range<usize>,
-    [input, values]: [&[T]; 2],
-    out: &mut [T],
-) {
-    let origin = pixels.start * pool.channels;
-    out.fill(T::zero());
-    for_each_winner(pool, pixels, input, |output, winner| out[output - origin] = values[winner]);
 }

@@ -1,7 +1,7 @@
-//! Gather and scatter along one axis.
+//! Gather along one axis.
 
 use super::with_constant_size;
-use crate::{Axes, Number};
+use crate::Axes;
 
 /// A list of positions, of either of TensorFlow's index types.
 #[derive(Clone, Copy, Debug)]
@@ -60,33 +60,6 @@ pub fn gather(
         with_constant_size!(row => for (position, out) in out.chunks_exact_mut(row).enumerate() {
             out.copy_from_slice(&from[indices.get(position) as usize * row..][..row]);
         });
-    }
-    Ok(())
-}
-
-/// `out[o, indices[i], :] += updates[o, i, :]` in order of `i`, where `out` has the shape `axes`.
-pub fn scatter_add<T: Number>(
-    axes: Axes,
-    updates: &[T],
-    indices: Indices,
-    out: &mut [T],
-) -> Result<(), BadIndex> {
-    let (row, count) = (axes.inner, indices.len());
-    assert_eq!((out.len(), updates.len()), (axes.elements(), axes.outer * count * row));
-    indices.check(axes.len)?;
-    if updates.is_empty() {
-        return Ok(());
-    }
-    let loops = T::reduce_loops();
-    for (out, updates) in
-        out.chunks_exact_mut(axes.len * row).zip(updates.chunks_exact(count * row))
-    {
-        for (position, update) in updates.chunks_exact(row).enumerate() {
-            match (update, &mut out[indices.get(position) as usize * row..][..row]) {
-                ([update], [sum]) => *sum = sum.plus(*update),
-                (update, sums) => loops.add(update, sums),
-            }
-        }
     }
     Ok(())
 }

@@ -5,7 +5,7 @@ mod mask;
 mod strided;
 mod transpose;
 
-pub use indexed::{BadIndex, Indices, gather, scatter_add};
+pub use indexed::{BadIndex, Indices, gather};
 pub use mask::{compress, count_nonzero, nonzero};
 pub use strided::StridedCopy;
 pub(crate) use transpose::transpose;

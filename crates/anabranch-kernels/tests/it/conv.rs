@@ -120,10 +120,9 @@ fn pooling_and_gradients() {
             continue;
         }
         let (big, small) = (pool.input_len(), pool.output_len());
-        let [input, values, gradient] =
-            [big, big, small].map(|len| whole_numbers::<f64>(&mut rng, len));
-        let [mut max, mut selected, mut mean, mut by_max, mut by_mean] =
-            [small, small, small, big, big].map(|len| vec![0.0; len]);
+        let [input, gradient] = [big, small].map(|len| whole_numbers::<f64>(&mut rng, len));
+        let [mut max, mut mean, mut by_max, mut by_mean] =
+            [small, small, big, big].map(|len| vec![0.0; len]);
         for o in 0..small {
             let under: Vec<_> = taps[o / channels]
                 .iter()
@@ -134,7 +133,7 @@ fn pooling_and_gradients() {
                 .copied()
                 .reduce(|best, i| if input[i] > input[best] { i } else { best })
                 .unwrap();
-            (max[o], selected[o]) = (input[winner], values[winner]);
+            max[o] = input[winner];
             by_max[winner] += gradient[o];
             for &i in &under {
                 mean[o] += input[i] / under.len() as f64;
@@ -147,7 +146,6 @@ fn pooling_and_gradients() {
             assert!(out.iter().zip(expected).all(|(a, b)| (a - b).abs() < 1e-12), "{pool:?}");
         };
         expect(&max, &|out| max_pool(&team, &pool, &input, out));
-        expect(&selected, &|out| max_pool_select(&team, &pool, &input, &values, out));
         expect(&mean, &|out| average_pool(&team, &pool, &input, out));
         expect(&by_max, &|out| max_pool_gradient(&team, &pool, &input, &gradient, out));
         expect(&by_mean, &|out| average_pool_gradient(&team, &pool, &gradient, out));

@@ -86,25 +86,11 @@ fn masks_select_what_gather_does() {
 }
 
 #[test]
-fn scatter_adds_repeated_indices() {
-    let mut sums = [1, 1, 1, 1, 1, 1];
-    scatter_add(Axes::new(1, 3, 2), &[1, 2, 3, 4, 5, 6], Indices::I32(&[2, 0, 2]), &mut sums)
-        .unwrap();
-    assert_eq!(sums, [4, 5, 1, 1, 7, 9]);
-    scatter_add(Axes::new(2, 3, 1), &[10, 20], Indices::I32(&[1]), &mut sums).unwrap();
-    assert_eq!(sums, [4, 15, 1, 1, 27, 9]);
-}
-
-#[test]
 fn a_bad_index_is_reported_and_nothing_is_written() {
     let (axes, mut out) = (Axes::new(1, 2, 1), [7u8, 7]);
     assert_eq!(
         gather(1, axes, &[1, 2], Indices::I32(&[0, -1]), &mut out),
         Err(BadIndex { position: 1, index: -1 })
-    );
-    assert_eq!(
-        scatter_add(axes, &[1, 2], Indices::I64(&[0, 2]), &mut out),
-        Err(BadIndex { position: 1, index: 2 })
     );
     assert_eq!(out, [7, 7]);
 }

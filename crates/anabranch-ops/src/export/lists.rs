@@ -72,12 +72,7 @@ impl<'a> Lists<'a> {
                     case.branches.iter().for_each(|b| lists.unite_all(&b.results, &inst.results))
                 }
                 Op::While(repeat) => {
-                    for values in [
-                        &repeat.inits,
-                        &repeat.cond.params,
-                        &repeat.body.params,
-                        &repeat.body.results,
-                    ] {
+                    for values in repeat.carries() {
                         lists.unite_all(values, &inst.results);
                     }
                 }

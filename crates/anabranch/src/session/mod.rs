@@ -101,8 +101,7 @@ impl Session {
     }
 
     /// A session on another version of the graph that shares this one's variables and tables.
-    #[doc(hidden)]
-    pub fn with_model(&self, model: &Model) -> Self {
+    pub(crate) fn with_model(&self, model: &Model) -> Self {
         let state = Arc::new(State { model: model.clone(), ..State::clone(&self.state) });
         Self { state, backend: self.backend.clone(), calls: Mutex::default() }
     }

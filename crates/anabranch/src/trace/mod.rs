@@ -17,8 +17,7 @@
 mod array;
 mod control;
 mod operators;
-#[doc(hidden)]
-pub mod raw;
+pub(crate) mod raw;
 mod state;
 mod transforms;
 mod tree;
