@@ -12,7 +12,8 @@ type Factors = SmallVec<[usize; 2]>;
 pub struct Size(SmallVec<[(Factors, i64); 1]>);
 
 impl Size {
-    pub(super) fn unknown(number: usize) -> Self {
+    /// The unknown with this number.
+    pub fn unknown(number: usize) -> Self {
         Self::sum([(Factors::from_elem(number, 1), 1)])
     }
 
