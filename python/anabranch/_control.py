@@ -185,8 +185,11 @@ def check(pred: Any, message: str, *data: Any) -> None:
 
 @contextlib.contextmanager
 def device(name: str) -> Iterator[None]:
-    """Places the operations inside on a device, such as "/cpu:1", in an exported model."""
-    outer = Tracer.set_device(name)
+    """Places the operations inside, and the variables made there, on a device such as "/gpu:0".
+
+    What the name leaves open, such as the task, comes from the enclosing block.
+    """
+    outer = Tracer.enter_device(name)
     try:
         yield
     finally:

@@ -1,6 +1,6 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike
-from typing import Any, Literal, TypeAlias, final, overload
+from typing import Any, Literal, TypeAlias, TypedDict, final, overload
 
 from numpy.typing import ArrayLike, NDArray
 
@@ -9,6 +9,22 @@ _Names: TypeAlias = str | Iterable[str]
 _TensorInfo: TypeAlias = tuple[str, str | None, list[int | None] | None]
 
 __version__: str
+
+class _PlacedNode(TypedDict):
+    node: str
+    op: str
+    dtype: str | None
+    device: str
+
+_Transfer = TypedDict(
+    "_Transfer", {"node": str, "from": str, "to": str, "count": int, "bytes": int}
+)
+
+class _Placement(TypedDict):
+    nodes: list[_PlacedNode]
+    transfers: list[_Transfer]
+    gpu_waits: int
+    warnings: list[str]
 
 class Error(Exception):
     code: str
@@ -38,6 +54,8 @@ class Session:
         *,
         max_call_depth: int | None = None,
         profile: bool = False,
+        strict: bool = False,
+        ignore_devices: bool = False,
     ) -> Session: ...
     @overload
     def run(  # type: ignore[overload-overlap]
@@ -67,11 +85,46 @@ class Call:
     @property
     def fallbacks(self) -> list[str]: ...
     def profile(self) -> str: ...
+    def placement(self) -> _Placement: ...
     def __call__(self, *values: ArrayLike, timeout: float | None = None) -> list[NDArray[Any]]: ...
 
 @final
 class Signature:
+    def placement(self) -> _Placement: ...
     def __call__(self, /, **inputs: ArrayLike) -> dict[str, NDArray[Any]]: ...
+
+@final
+class Stop:
+    def trigger(self) -> None: ...
+
+@final
+class Task:
+    def __new__(
+        cls,
+        model: Model,
+        index: int,
+        tasks: int,
+        *,
+        engine: Literal["native", "interpreter"] = "native",
+        device: Literal["cpu", "gpu"] = "cpu",
+        threads: int | None = None,
+        max_call_depth: int | None = None,
+        profile: bool = False,
+        strict: bool = False,
+        ignore_devices: bool = False,
+    ) -> Task: ...
+    @property
+    def session(self) -> Session: ...
+    def run(
+        self,
+        fetches: _Names,
+        feeds: _Names,
+        values: Sequence[ArrayLike],
+        targets: _Names,
+        send: Callable[[int, int, bytes], object],
+        receive: Callable[[int, float], bytes | None],
+        stop: Stop,
+    ) -> list[NDArray[Any] | None]: ...
 
 def load(path: _Path, tags: _Names | None = None) -> Model: ...
 def command(arguments: list[str]) -> int: ...
@@ -96,7 +149,11 @@ class Item:
 
 @final
 class Compiled:
-    def __new__(cls, f: _Body, examples: list[Item], interpreted: bool) -> Compiled: ...
+    def __new__(
+        cls, f: _Body, examples: list[Item], interpreted: bool, strict: bool
+    ) -> Compiled: ...
+    @staticmethod
+    def placement(all: list[Compiled]) -> _Placement: ...
     def __call__(self, args: list[Item]) -> list[Item]: ...
 
 @final
@@ -112,7 +169,11 @@ class Tracer:
     @staticmethod
     def derivative_order() -> int: ...
     @staticmethod
-    def set_device(name: str) -> str: ...
+    def device() -> str: ...
+    @staticmethod
+    def enter_device(name: str) -> str: ...
+    @staticmethod
+    def set_device(name: str) -> None: ...
     @staticmethod
     def prim(name: str, args: list[Item]) -> list[Item]: ...
     @staticmethod

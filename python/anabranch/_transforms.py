@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from anabranch import _tree
+from anabranch import _control, _tree
 from anabranch import numpy as anp
 from anabranch._core import Array, Leaf, asarray, shape_tuple
 from anabranch._native import Compiled, Item, Model, Tracer
@@ -26,15 +26,24 @@ def jit(
     static_argnums: Argnums = (),
     static_argnames: str | Sequence[str] = (),
     engine: str = "native",
+    device: str = "",
+    strict: bool = False,
 ) -> Function:
     """Compiles `fun` when it is first called with each combination of dtypes and shapes.
 
     `fun` itself runs only then, so what it reads from outside, except variables, is fixed then.
     Static arguments reach it as they are, and each value of theirs is compiled for separately.
+    It runs as if inside `with device(...)`. If `strict`, it is an error that a device is missing or
+    has no kernel for an operation. The result's `placement()` reports devices and transfers.
     """
     if fun is None:
         return functools.partial(
-            jit, static_argnums=static_argnums, static_argnames=static_argnames, engine=engine
+            jit,
+            static_argnums=static_argnums,
+            static_argnames=static_argnames,
+            engine=engine,
+            device=device,
+            strict=strict,
         )
     if engine not in ("native", "interpreter"):
         raise ValueError(f"unknown engine '{engine}'; choose 'native' or 'interpreter'")
@@ -55,7 +64,7 @@ def jit(
             kwargs = {key: hidden(key, value) for key, value in kwargs.items()}
         is_nested = Tracer.is_tracing()
         given, structure = leaves((args, kwargs), borrow=not is_nested)
-        key = structure, tuple([(x._item.type, x._weak) for x in given])
+        key = structure, Tracer.device(), tuple([(x._item.type, x._weak) for x in given])
         if not is_nested and (found := known.get(key)):
             return found[1].take(found[0](items(given)))
         results = Form()
@@ -63,18 +72,23 @@ def jit(
         def body(params: list[Item]) -> list[Item]:
             args, kwargs = _tree.unflatten(structure, like(given, params))
             positional = [shown(*pair) for pair in enumerate(args)]
-            return results.flatten(
-                fun(*positional, **{key: shown(key, it) for key, it in kwargs.items()})
-            )
+            with _control.device(device):
+                return results.flatten(
+                    fun(*positional, **{key: shown(key, it) for key, it in kwargs.items()})
+                )
 
         if is_nested:
             return results.take(Tracer.nested_jit(body, items(given)))
-        code = Compiled(body, items(given), engine == "interpreter")
+        code = Compiled(body, items(given), engine == "interpreter", strict)
         for old in list(known)[: 1 - MAX_COMPILED]:
             known.pop(old, None)
         known[key] = code, results
         return results.take(code(items(given)))
 
+    def placement() -> Any:
+        return Compiled.placement([code for code, _ in known.values()])
+
+    compiled.placement = placement  # type: ignore[attr-defined]
     return compiled
 
 

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use anabranch::internal::ModelInternals;
 use anabranch::{
-    DType, Engine, GradientOptions, Model, Result, RunOptions, Session, SessionOptions, Tensor,
+    DType, Device, Engine, GradientOptions, Model, Result, RunOptions, Session, SessionOptions,
+    Tensor,
 };
 use anabranch_formats::{SignatureDef, TensorInfo, npy};
 use anabranch_tensor::{bail, ensure, err};
@@ -46,12 +47,21 @@ pub struct Options {
     /// Stops the run after this many seconds
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     timeout: Option<Duration>,
-    /// Prints time by loop and node, trip counts and fallbacks to standard error
+    /// Prints time by loop and node, trip counts, devices, transfers and fallbacks to standard error
     #[arg(long)]
     profile: bool,
     /// What runs the model: compiled code, or the slow interpreter that defines its meaning
     #[arg(long, value_parser = ["native", "interpreter"], default_value = "native")]
     engine: String,
+    /// Where the nodes that name no device run
+    #[arg(long, value_parser = ["cpu", "gpu"], default_value = "cpu")]
+    device: String,
+    /// Fails if a device is missing or has no kernel for a node, instead of using the CPU
+    #[arg(long)]
+    strict: bool,
+    /// Runs every node on --device, whatever the node names
+    #[arg(long)]
+    ignore_devices: bool,
     /// The most threads to use [default: one for each core]
     #[arg(long, value_name = "N")]
     threads: Option<std::num::NonZeroUsize>,
@@ -120,7 +130,13 @@ fn add_gradients(
 fn session_options(options: &Options) -> SessionOptions {
     let engine = if options.engine == "native" { Engine::Native } else { Engine::Interpreter };
     let threads = options.threads.map(usize::from);
-    let session = SessionOptions::default().engine(engine).profile(options.profile);
+    let session = SessionOptions::default()
+        .engine(engine)
+        .device(if options.device == "gpu" { Device::Gpu } else { Device::Cpu })
+        .strict(options.strict)
+        .ignore_devices(options.ignore_devices)
+        .on_warning(|warning| eprintln!("warning: {}", show::printable(warning)))
+        .profile(options.profile);
     threads.into_iter().fold(session, SessionOptions::threads)
 }
 

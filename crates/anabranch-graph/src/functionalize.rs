@@ -84,12 +84,13 @@ fn keeping_outside(graph: &Graph, library: &Library) -> Result<(Graph, Request)>
 }
 
 fn pruned_request(graph: &Graph, pins: Pins, feedable: Vec<NodeId>) -> (Graph, Request) {
-    let (graph, moves) = prune(graph, pins.keys().copied());
+    let (mut pruned, moves) = prune(graph, pins.keys().copied());
+    moves.settle_colocations(graph, &mut pruned);
     let request = Request {
         is_main: true,
         pins: pins.into_iter().map(|(id, ports)| (moves.node(id), ports)).collect(),
         feedable: feedable.into_iter().map(|id| moves.node(id)).collect(),
         client: Client::TensorFlow,
     };
-    (graph, request)
+    (pruned, request)
 }

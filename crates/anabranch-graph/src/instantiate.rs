@@ -70,6 +70,7 @@ pub(crate) fn instantiate(def: &FunctionDef, attrs: &Attrs, library: &Library) -
         function.control_results.push(id);
     }
     body.validate(library)?;
+    body.settle_colocations();
     Ok(function)
 }
 

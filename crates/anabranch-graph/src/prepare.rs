@@ -82,6 +82,7 @@ fn cut(
         main.signature.inputs.push(ArgDef::new(name, ty));
     }
     let moves = Moves::copy(graph, &needed, &mut main.body);
+    moves.settle_colocations(graph, &mut main.body);
     let port = |port: Port| fed.get(&port).map_or_else(|| moves.port(port), |arg| arg.out(0));
     let control = |id: NodeId| stand_in(id).unwrap_or_else(|| moves.node(id));
     for id in moves.copies() {

@@ -1,6 +1,6 @@
 //! Keeps the nodes that some roots need, in their order.
 
-use crate::{Attr, Function, Graph, Library, Node, NodeId, Port};
+use crate::{Function, Graph, Library, Node, NodeId, Port};
 
 /// Marks the roots, and every node that `predecessors` leads to from them.
 pub(crate) fn reachable<'a, I: Iterator<Item = NodeId>>(
@@ -36,6 +36,15 @@ impl Moves {
 
     pub fn port(&self, port: Port) -> Port {
         self.node(port.node).out(port.index)
+    }
+
+    /// Gives the copies in `target` the devices that colocation gave them in `source`.
+    pub fn settle_colocations(&self, source: &Graph, target: &mut Graph) {
+        for (id, device) in source.colocated_devices() {
+            if let Some(copy) = self.0[id.index()] {
+                target[copy].device = device;
+            }
+        }
     }
 
     /// The new ids.
@@ -75,26 +84,6 @@ impl Function {
             control_results: self.control_results.iter().map(|&id| moves.node(id)).collect(),
             attrs: self.attrs.clone(),
             unknown: self.unknown.clone(),
-        }
-    }
-}
-
-impl Graph {
-    /// Forgets colocation with nodes that are not in this graph, which TensorFlow would refuse.
-    pub fn drop_lost_colocations(&mut self) {
-        for id in self.ids() {
-            let Some(groups) = self[id].attrs.get("_class").map(Attr::items) else { continue };
-            let is_lost = |group: &Attr| match group {
-                Attr::String(text) => (text.strip_prefix(b"loc:@"))
-                    .is_some_and(|name| self.find(&String::from_utf8_lossy(name)).is_none()),
-                _ => false,
-            };
-            let kept: Vec<_> = groups.iter().filter(|group| !is_lost(group)).cloned().collect();
-            if kept.is_empty() {
-                self[id].attrs.remove("_class");
-            } else if kept.len() < groups.len() {
-                self[id].attrs.set("_class", Attr::List(kept));
-            }
         }
     }
 }

@@ -107,6 +107,7 @@ impl From<List> for Datum {
 #[derive(Debug)]
 pub struct Variable {
     name: String,
+    device: String,
     state: Mutex<State>,
 }
 
@@ -118,7 +119,19 @@ struct State {
 
 impl Variable {
     pub fn new(name: impl Into<String>, content: Option<Datum>) -> Self {
-        Self { name: name.into(), state: Mutex::new(State { content, version: 0 }) }
+        let state = Mutex::new(State { content, version: 0 });
+        Self { name: name.into(), device: String::new(), state }
+    }
+
+    /// The variable on the device of this name.
+    #[must_use]
+    pub fn on(self, device: String) -> Self {
+        Self { device, ..self }
+    }
+
+    /// Empty unless it was given [one](Self::on).
+    pub fn device(&self) -> &str {
+        &self.device
     }
 
     pub fn name(&self) -> &str {

@@ -39,6 +39,7 @@ pub fn detached<T: Send>(
     work: impl FnOnce() -> anabranch::Result<T> + Send,
 ) -> PyResult<T> {
     let outcome = py.detach(|| catch_unwind(AssertUnwindSafe(work)));
+    crate::placement::issue_warnings(py)?;
     outcome
         .unwrap_or_else(|panic| Err(anabranch::Error::from_panic(&*panic)))
         .map_err(|e| raise(py, e))

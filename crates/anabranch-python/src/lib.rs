@@ -4,7 +4,9 @@ mod arrays;
 mod error;
 mod interrupt;
 mod model;
+mod placement;
 mod session;
+mod task;
 mod trace;
 
 use pyo3::prelude::*;
@@ -25,6 +27,8 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<session::Session>()?;
     module.add_class::<session::Call>()?;
     module.add_class::<session::Signature>()?;
+    module.add_class::<task::Task>()?;
+    module.add_class::<task::Stop>()?;
     trace::add_to(module)?;
     #[cfg(feature = "command")]
     module.add_function(wrap_pyfunction!(command, module)?)?;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anabranch::{Device, Engine, SessionOptions};
+use anabranch::{Device, Engine, SessionOptions, Tensor};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyMapping, PyTuple};
 
@@ -10,26 +10,29 @@ use crate::arrays::{to_array, to_tensor};
 use crate::error::{detached, invalid, raise};
 use crate::interrupt::with_ctrl_c;
 use crate::model::{Model, Names};
+use crate::placement::{to_dict, warn_later};
 
 /// A model that is ready to run, with its own variables. Threads may share it.
 #[pyclass(frozen, module = "anabranch")]
 pub struct Session(anabranch::Session);
 
-#[pymethods]
-impl Session {
-    #[new]
-    #[pyo3(signature = (model, engine="native", device="cpu", threads=None, *, max_call_depth=None, profile=false))]
-    fn new(
-        py: Python<'_>,
-        model: &Model,
-        engine: &str,
-        device: &str,
-        threads: Option<i64>,
-        max_call_depth: Option<i64>,
-        profile: bool,
-    ) -> PyResult<Self> {
+/// A session's options, as Python spells them.
+pub struct Settings<'a> {
+    pub engine: &'a str,
+    pub device: &'a str,
+    pub threads: Option<i64>,
+    pub max_call_depth: Option<i64>,
+    pub profile: bool,
+    pub strict: bool,
+    pub ignore_devices: bool,
+}
+
+impl Settings<'_> {
+    pub fn options(&self, py: Python<'_>) -> PyResult<SessionOptions> {
+        let Self { engine, device, .. } = *self;
         let unknown = |what, choices| Err(invalid(py, format!("unknown {what}; choose {choices}")));
-        let mut options = SessionOptions::default().profile(profile);
+        let mut options = SessionOptions::default().profile(self.profile).on_warning(warn_later);
+        options = options.strict(self.strict).ignore_devices(self.ignore_devices);
         options = match engine {
             "native" => options.engine(Engine::Native),
             "interpreter" => options.engine(Engine::Interpreter),
@@ -44,14 +47,42 @@ impl Session {
             Ok(number @ 1..) => Ok(number),
             _ => Err(invalid(py, format!("{name} must be at least 1, not {number}"))),
         };
-        if let Some(threads) = threads {
+        if let Some(threads) = self.threads {
             options = options.threads(positive("threads", threads)?);
         }
-        if let Some(depth) = max_call_depth {
+        if let Some(depth) = self.max_call_depth {
             options = options.max_call_depth(positive("max_call_depth", depth)?);
         }
+        Ok(options)
+    }
+}
+
+impl Session {
+    pub fn open(py: Python<'_>, model: &Model, options: SessionOptions) -> PyResult<Self> {
         let model = model.snapshot();
         detached(py, || anabranch::Session::with_options(&model, options)).map(Self)
+    }
+}
+
+#[pymethods]
+impl Session {
+    #[new]
+    #[pyo3(signature = (model, engine="native", device="cpu", threads=None, *, max_call_depth=None, profile=false, strict=false, ignore_devices=false))]
+    #[allow(clippy::too_many_arguments, reason = "they are Python's keywords")]
+    fn new(
+        py: Python<'_>,
+        model: &Model,
+        engine: &str,
+        device: &str,
+        threads: Option<i64>,
+        max_call_depth: Option<i64>,
+        profile: bool,
+        strict: bool,
+        ignore_devices: bool,
+    ) -> PyResult<Self> {
+        let settings =
+            Settings { engine, device, threads, max_call_depth, profile, strict, ignore_devices };
+        Self::open(py, model, settings.options(py)?)
     }
 
     /// Computes `fetches` from `feeds` (values by tensor name), and runs the nodes in `targets`.
@@ -75,7 +106,7 @@ impl Session {
 
     /// A function from the values of `feeds`, in order, to those of `fetches`.
     #[pyo3(signature = (fetches, feeds=None, targets=None))]
-    fn compile(
+    pub fn compile(
         &self,
         py: Python<'_>,
         fetches: Names,
@@ -97,8 +128,25 @@ impl Session {
 /// A compiled function from the values of its feeds to those of its fetches.
 #[pyclass(frozen, module = "anabranch")]
 pub struct Call {
-    call: anabranch::Call,
+    pub call: anabranch::Call,
     feeds: Vec<String>,
+}
+
+impl Call {
+    pub fn inputs(&self, values: &Bound<'_, PyTuple>) -> PyResult<Vec<Tensor>> {
+        let (feeds, given) = (&self.feeds, values.len());
+        if given != feeds.len() {
+            let message = format!("the call takes values for {feeds:?}, but got {given}");
+            return Err(invalid(values.py(), message));
+        }
+        let mut inputs = Vec::with_capacity(given);
+        for ((value, &dtype), name) in
+            values.iter_borrowed().zip(self.call.input_dtypes()).zip(feeds)
+        {
+            inputs.push(to_tensor(&value, dtype, name)?);
+        }
+        Ok(inputs)
+    }
 }
 
 #[pymethods]
@@ -109,20 +157,7 @@ impl Call {
         values: &Bound<'py, PyTuple>,
         timeout: Option<f64>,
     ) -> PyResult<Bound<'py, PyList>> {
-        let (py, feeds) = (values.py(), &self.feeds);
-        if values.len() != feeds.len() {
-            let given = values.len();
-            return Err(invalid(
-                py,
-                format!("the call takes values for {feeds:?}, but got {given}"),
-            ));
-        }
-        let mut inputs = Vec::with_capacity(feeds.len());
-        for ((value, &dtype), name) in
-            values.iter_borrowed().zip(self.call.input_dtypes()).zip(feeds)
-        {
-            inputs.push(to_tensor(&value, dtype, name)?);
-        }
+        let (py, inputs) = (values.py(), self.inputs(values)?);
         let timeout = timeout.map(Duration::try_from_secs_f64).transpose();
         let timeout = timeout.map_err(|error| invalid(py, format!("timeout: {error}")))?;
         let outputs = with_ctrl_c(py, |options| {
@@ -141,6 +176,11 @@ impl Call {
         detached(py, || Ok(self.call.profile()))
     }
 
+    /// Each node's device, and every transfer, in the runs so far.
+    fn placement<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        to_dict(py, detached(py, || Ok(self.call.placement()))?)
+    }
+
     /// Each region that does not run as native code, and why.
     #[getter]
     fn fallbacks(&self, py: Python<'_>) -> PyResult<Vec<String>> {
@@ -154,6 +194,11 @@ pub struct Signature(anabranch::Signature);
 
 #[pymethods]
 impl Signature {
+    /// Each node's device, and every transfer, in the runs so far.
+    fn placement<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        to_dict(py, detached(py, || Ok(self.0.placement()))?)
+    }
+
     #[pyo3(signature = (**inputs))]
     fn __call__<'py>(
         &self,

@@ -3,14 +3,16 @@
 use std::cell::Cell;
 
 use anabranch::internal::raw::{self, Datum, Items, Mode, Type};
-use anabranch::{Code, DType, Error, Result, Tensor};
+use anabranch::{Code, DType, Engine, Error, Result, SessionOptions, Tensor};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
+use pyo3::types::PyDict;
 
 use crate::arrays::{to_array, to_tensor};
 use crate::error::{detached, invalid, raise};
 use crate::interrupt::with_ctrl_c;
 use crate::model::Model;
+use crate::placement::{issue_warnings, to_dict, warn_later};
 
 thread_local! {
     /// The exception that is passing through Rust as an error.
@@ -26,7 +28,8 @@ fn pass(exception: PyErr) -> Error {
 fn traced<T>(py: Python<'_>, work: impl FnOnce() -> Result<T>) -> PyResult<T> {
     let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
     let outcome = outcome.unwrap_or_else(|panic| Err(Error::from_panic(&*panic)));
-    outcome.map_err(|error| PASSING.take().unwrap_or_else(|| raise(py, error)))
+    let outcome = outcome.map_err(|error| PASSING.take().unwrap_or_else(|| raise(py, error)));
+    issue_warnings(py).and(outcome)
 }
 
 type Function<'a, 'py> = &'a Bound<'py, PyAny>;
@@ -110,13 +113,17 @@ pub struct Compiled(raw::Compiled);
 #[pymethods]
 impl Compiled {
     #[new]
-    fn new(f: Function, examples: Vec<Item>, interpreted: bool) -> PyResult<Self> {
-        let options = interpreted
-            .then(|| anabranch::SessionOptions::default().engine(anabranch::Engine::Interpreter));
-        traced(f.py(), || {
-            raw::Compiled::new(&types(&examples), options.as_ref(), &mut |args| call(f, args))
-        })
-        .map(Self)
+    fn new(f: Function, examples: Vec<Item>, interpreted: bool, strict: bool) -> PyResult<Self> {
+        let engine = if interpreted { Engine::Interpreter } else { Engine::Native };
+        let options = SessionOptions::default().engine(engine).strict(strict);
+        traced(f.py(), || raw::Compiled::new(&types(&examples), options, &mut |args| call(f, args)))
+            .map(Self)
+    }
+
+    /// The report on all these versions of a function.
+    #[staticmethod]
+    fn placement<'py>(py: Python<'py>, all: Vec<PyRef<'py, Self>>) -> PyResult<Bound<'py, PyDict>> {
+        to_dict(py, raw::Compiled::placement(all.iter().map(|it| &it.0)))
     }
 
     fn __call__(&self, py: Python<'_>, args: Vec<Item>) -> PyResult<Vec<Item>> {
@@ -156,8 +163,18 @@ impl Tracer {
     }
 
     #[staticmethod]
-    fn set_device(name: String) -> String {
-        raw::set_device(name)
+    fn device() -> String {
+        raw::device()
+    }
+
+    #[staticmethod]
+    fn enter_device(py: Python<'_>, name: &str) -> PyResult<String> {
+        traced(py, || raw::check_device(name)).map(|()| raw::enter_device(name))
+    }
+
+    #[staticmethod]
+    fn set_device(name: String) {
+        raw::set_device(name);
     }
 
     /// A primitive, named as in the IR's text form.
@@ -290,6 +307,7 @@ fn user_line() -> String {
 pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
     raw::embed(raw::Embedding {
         line: user_line,
+        warn: warn_later,
         run: |work| {
             Python::attach(|py| with_ctrl_c(py, |options| detached(py, || work(options))))
                 .map_err(pass)

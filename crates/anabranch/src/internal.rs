@@ -3,12 +3,14 @@
 #![allow(missing_docs)]
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use anabranch_formats::StoredModel;
-use anabranch_tensor::Result;
+use anabranch_tensor::{Result, Tensor};
 
 pub use crate::evaluator::OpEvaluator;
-use crate::{Model, Session};
+pub use crate::session::Peers;
+use crate::{Call, Model, RunOptions, Session, SessionOptions};
 
 /// The tracer on flat lists of values.
 pub mod raw {
@@ -61,4 +63,20 @@ impl SessionInternals for Session {
     fn with_model(&self, model: &Model) -> Self {
         Session::with_model(self, model)
     }
+}
+
+/// The options of a session that is task `index` among the `count` of a cluster.
+pub fn as_task(options: SessionOptions, index: usize, count: usize) -> SessionOptions {
+    options.task(index, count)
+}
+
+/// A task's share of a run that every task of its cluster is given. A fetch that another computes
+/// is `None`.
+pub fn run_task(
+    call: &Call,
+    inputs: &[Tensor],
+    peers: Arc<dyn Peers>,
+    options: &RunOptions,
+) -> Result<Vec<Option<Tensor>>> {
+    call.run_task(inputs, peers, options)
 }

@@ -52,4 +52,5 @@ pub use gradients::GradientOptions;
 pub use model::{Model, SignatureInfo, TensorInfo};
 pub use rewrite::{NodeInfo, OptimizeOptions};
 pub use session::{Call, Device, Engine, Interrupt, RunOptions, Session, SessionOptions};
+pub use session::{PlacedNode, Placement, Transfer};
 pub use signature::Signature;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anabranch_formats::SignatureDef;
 use anabranch_tensor::{DType, Error, Result, Tensor, ensure, err};
 
-use crate::{Call, RunOptions, Session};
+use crate::{Call, Placement, RunOptions, Session};
 
 /// A compiled signature, from [`Session::signature`].
 #[derive(Clone, Debug)]
@@ -63,6 +63,11 @@ impl Signature {
         });
         let outputs = self.call.run_with(&values.collect::<Result<Vec<_>>>()?, options)?;
         Ok(self.def.outputs().keys().cloned().zip(outputs).collect())
+    }
+
+    /// Each node's device, and every transfer, in the runs so far.
+    pub fn placement(&self) -> Placement {
+        self.call.placement()
     }
 
     fn mistake(&self, what: &str, key: &str) -> Error {

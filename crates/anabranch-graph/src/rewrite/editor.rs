@@ -98,7 +98,8 @@ pub(super) struct Editor {
 }
 
 impl Editor {
-    pub fn of_main(graph: Graph, keep: &Keep) -> Result<Self> {
+    pub fn of_main(mut graph: Graph, keep: &Keep) -> Result<Self> {
+        graph.settle_colocations();
         let named = keep.named(&graph)?;
         let notes = vec![Notes { is_pinned: keep.everything, ..Notes::default() }; graph.len()];
         let mut editor =

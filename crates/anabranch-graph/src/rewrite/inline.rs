@@ -1,7 +1,7 @@
 //! Copies a function's body into the graph that calls it.
 //!
 //! The copy runs just when the call would have, and runs what the call would have. Its nodes are
-//! named under the caller, and take the caller's device unless they name their own.
+//! named under the caller, and take from its device whatever their own leaves open.
 
 use anabranch_tensor::Result;
 
@@ -10,7 +10,7 @@ use super::editor::{Editor, Workshop, ancestors};
 use super::purity::Purity;
 use super::region::{self, Callee};
 use crate::callees::mentions;
-use crate::{Attr, Attrs, Function, Node, NodeId, Port};
+use crate::{Attr, Attrs, Function, Node, NodeId, Port, merge_devices};
 
 /// Where a copy of a function goes.
 #[derive(Clone, Copy)]
@@ -199,9 +199,7 @@ impl Editor {
 /// A node of a function's body as it must be in another graph, but for its edges.
 fn relocated(original: &Node, prefix: &str, device: &str) -> Node {
     let mut node = Node { name: format!("{prefix}{}", original.name), ..original.clone() };
-    if node.device.is_empty() {
-        node.device = device.into();
-    }
+    node.device = merge_devices(&original.device, device).into_owned();
     if let Ok(groups) = original.get::<Vec<&str>>("_class") {
         let groups =
             groups.iter().map(|group| group.replacen("loc:@", &format!("loc:@{prefix}"), 1));

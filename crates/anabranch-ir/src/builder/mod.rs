@@ -157,7 +157,7 @@ impl Builder {
     pub fn emit(&mut self, prim: Prim, args: &[Value]) -> Result<Values> {
         self.check_operands(args)?;
         let key = (prim, Values::from_slice(args));
-        if let Some(results) = self.computed.get(&key) {
+        if let Some(results) = self.computed.get(&key).filter(|it| self.is_computed_here(it)) {
             return Ok(results.clone());
         }
         let prim = &key.0;
@@ -179,6 +179,14 @@ impl Builder {
             self.computed.insert(key, results.clone());
         }
         Ok(results)
+    }
+
+    /// Whether reusing `results` leaves the work on the device that the current node asks for.
+    fn is_computed_here(&self, results: &[Value]) -> bool {
+        self.origin.device().is_none_or(|device| {
+            let made = results.first().and_then(|&result| self.definition(result));
+            made.is_none_or(|inst| inst.origin.device() == Some(device))
+        })
     }
 
     /// Marks `error` as the current node's, and as one that counts only if the node is reached.

@@ -34,6 +34,8 @@ pub(super) fn choose_outlined(plans: &mut [Plan], finished: &[PlanId]) {
 struct Instance {
     plan: PlanId,
     params: Vec<Type>,
+    /// Holds the device of the calls, which the body inherits.
+    origin: Origin,
     function: FunctionId,
     unfinished: bool,
 }
@@ -72,7 +74,9 @@ impl Importer<'_> {
         if let Some(earlier) = ours().rfind(|instance| instance.unfinished || crowded) {
             params = params.iter().zip(&earlier.params).map(|(a, b)| a.join(b)).collect();
         }
-        let function = match ours().find(|instance| instance.params == params) {
+        let fits =
+            |it: &&Instance| it.params == params && it.origin.device() == b.origin().device();
+        let function = match ours().find(fits) {
             Some(instance) => instance.function,
             None => self.define(b, plan, params)?,
         };
@@ -91,14 +95,21 @@ impl Importer<'_> {
         let first = if plan.recursive { Type::Never } else { Type::Any };
         let mut declared = vec![first; plan.wanted.len()];
         let position = self.instances.0.len();
+        let inner = Origin::default().on(b.origin().device().unwrap_or_default());
         loop {
             let function = b.declare(plan.function.name(), &params, &declared);
-            let params = params.clone();
-            self.instances.0.push(Instance { plan: id, params, function, unfinished: true });
+            let (params, origin) = (params.clone(), inner.clone());
+            self.instances.0.push(Instance {
+                plan: id,
+                params,
+                origin,
+                function,
+                unfinished: true,
+            });
             let mut wider = declared.clone();
             let scope = std::mem::replace(&mut self.scope, format!("{}/", plan.function.name()));
             let (hints, depth) = (std::mem::take(&mut self.hints), std::mem::take(&mut self.depth));
-            let origin = b.set_origin(Origin::default());
+            let origin = b.set_origin(inner.clone());
             let defined = b.define(function, |b, args| {
                 let results = self.trace(b, id, args)?;
                 wider = declared.iter().zip(&results).map(|(ty, &r)| ty.join(b.ty(r))).collect();

@@ -87,6 +87,9 @@ impl Importer<'_> {
         inputs: &[Value],
     ) -> Result<Values> {
         let (cond, body) = (step.callees[0], step.callees[1]);
+        if let Ok(trips) = node.get("parallel_iterations") {
+            b.set_origin(b.origin().clone().with_parallel_iterations(trips));
+        }
         let forwards = &self.source.plans[body].forwards;
         let carried: Vec<_> =
             (0..inputs.len()).filter(|&i| forwards.get(i) != Some(&Some(i))).collect();

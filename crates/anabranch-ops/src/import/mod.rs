@@ -16,7 +16,7 @@ pub(crate) mod variables;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use anabranch_graph::{Function, Library, Node};
+use anabranch_graph::{DeviceName, Function, Library, Node};
 use anabranch_ir::{Program, Type};
 use anabranch_tensor::{Result, err};
 
@@ -34,6 +34,7 @@ pub struct Source {
     plans: Vec<Plan>,
     /// A node that declares each variable, by the variable's name.
     variables: BTreeMap<String, Node>,
+    is_spread: bool,
 }
 
 /// A program, with what it needs of the session's variables.
@@ -64,7 +65,26 @@ impl Source {
         }
         calls::choose_outlined(&mut plans, &finished);
         let variables = variables::declared(&plans, &library)?;
-        Ok(Self { library, plans, variables })
+        Ok(Self { library, plans, variables, is_spread: false })
+    }
+
+    /// Says whether the variables are spread over several processes. If so, no import looks at
+    /// their contents, so that each process gets the same program.
+    #[must_use]
+    pub fn spread(self, is_spread: bool) -> Self {
+        Self { is_spread, ..self }
+    }
+
+    /// Refuses a node that may run and whose device's name is malformed.
+    pub fn check_devices(&self) -> Result<()> {
+        let mut last = "";
+        for node in self.plans.iter().flat_map(Plan::nodes) {
+            if !node.device.is_empty() && node.device != std::mem::replace(&mut last, &node.device)
+            {
+                node.device.parse::<DeviceName>().map_err(|error| error.at(&node.name))?;
+            }
+        }
+        Ok(())
     }
 
     pub fn main(&self) -> &Function {

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use anabranch_graph::{DataType, Node, Port};
+use anabranch_graph::{DataType, Node, Port, merge_devices};
 use anabranch_ir::{Builder, Host, Origin, Prim, Type, Value, Values, deeper};
-use anabranch_tensor::{Result, Tensor, ensure};
+use anabranch_tensor::{Bytes, Result, Tensor, ensure};
 use rustc_hash::FxHashMap;
 use smallvec::smallvec;
 
@@ -57,7 +57,7 @@ impl<'a> Importer<'a> {
         let params: Vec<_> = args.iter().chain(variables.iter().map(|v| &v.ty)).cloned().collect();
         let program = b.program(&params, main.results.len(), |b, params| {
             let (args, handles) = params.split_at(args.len());
-            self.variables.receive(handles);
+            self.variables.receive(self.source, handles);
             self.trace(b, 0, args)
         })?;
         Ok(Imported { program, variables, guards })
@@ -120,8 +120,9 @@ impl<'a> Importer<'a> {
         }
         for step in &plan.steps {
             let node = &graph[step.node];
-            b.set_origin(Origin::new(qualified(&node.name, owner), &node.device, caller));
             let inputs: Values = node.inputs.iter().map(|port| fetch(&outputs, port)).collect();
+            let device = merge_devices(&node.device, caller.device().unwrap_or_default());
+            b.set_origin(Origin::new(qualified(&node.name, owner), device, caller));
             let mut values = self.node(b, node, step, inputs)?;
             watch(self, b, step.node, &mut values)?;
             if step.keep {
@@ -192,8 +193,11 @@ impl<'a> Importer<'a> {
             Structure::If | Structure::Case => self.choice(b, structure, node, step, &inputs),
             Structure::While => self.while_loop(b, node, step, &inputs),
             Structure::For => self.for_loop(b, step, &inputs),
-            // A remote call's first input names a device, and every function runs here.
             Structure::Call if node.op == "RemoteCall" => {
+                let target = inputs.first().and_then(|&target| b.as_constant(target));
+                if let Some(Ok(device)) = target.map(Tensor::item::<Bytes>) {
+                    b.set_origin(b.origin().clone().on(String::from_utf8_lossy(&device)));
+                }
                 self.call_with_gradient(b, step, inputs.get(1..).unwrap_or_default())
             }
             Structure::Call => self.call_with_gradient(b, step, &inputs),
@@ -216,6 +220,9 @@ impl<'a> Importer<'a> {
             let types = self.input_types(node).map_err(|error| b.run_time_error(error))?;
             for (input, &ty) in inputs.iter_mut().zip(&types) {
                 *input = self.coerce(b, *input, ty)?;
+            }
+            if let Some(device) = self.variables.device_among(&types, &inputs) {
+                b.set_origin(b.origin().clone().on(device));
             }
             self.variables.note_use(b, node, &types, &mut inputs)?;
         }

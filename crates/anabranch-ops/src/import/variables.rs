@@ -48,6 +48,8 @@ pub struct Guard {
 enum Assumed {
     Version(u64),
     Content(Type),
+    /// That no program gives it another shape than the declared one.
+    Declared,
 }
 
 impl Guard {
@@ -56,6 +58,7 @@ impl Guard {
         let (content, version) = self.variable.snapshot();
         match &self.assumed {
             Assumed::Content(ty) => content.is_none_or(|content| content.fits(ty)),
+            Assumed::Declared => !self.history.reshaped.load(Relaxed),
             Assumed::Version(assumed) => {
                 self.history.thaws.fetch_add((version != *assumed).into(), Relaxed);
                 version == *assumed
@@ -100,7 +103,7 @@ pub(super) fn declared(plans: &[Plan], library: &Library) -> Result<BTreeMap<Str
 pub(super) fn freezable(source: &Source) -> BTreeSet<String> {
     let is = |node: &Node, kind| structure(node, &source.library) == Some(kind);
     let runs_dataflow = |plan: &Plan| plan.nodes().any(|node| is(node, Structure::Dataflow));
-    if source.variables.is_empty() || source.plans.iter().any(runs_dataflow) {
+    if source.is_spread || source.variables.is_empty() || source.plans.iter().any(runs_dataflow) {
         return BTreeSet::new();
     }
     let mut names: BTreeSet<_> = source.variables.keys().cloned().collect();
@@ -127,6 +130,8 @@ pub(super) struct Variables {
     /// Each variable's parameter or constant.
     handles: FxHashMap<String, Value>,
     histories: FxHashMap<Value, Arc<History>>,
+    /// The device that each variable names, if it names one.
+    devices: FxHashMap<Value, String>,
     parameters: Vec<(String, Arc<History>)>,
     any_frozen: bool,
     /// The values in the place of handles that something wanted to write through.
@@ -157,6 +162,7 @@ impl Variables {
                     Assumed::Version(version)
                 }
                 (content, _) => {
+                    let content = content.filter(|_| !source.is_spread);
                     let mut ty = declared_type(node).map_err(|error| error.at(&node.name))?;
                     if history.reshaped.load(Relaxed) || content.is_some_and(|c| !c.fits(&ty)) {
                         ty = widest_type(node.get("dtype")?);
@@ -164,7 +170,8 @@ impl Variables {
                     let (node, handle) = (node.clone(), Type::Variable(ty.clone().into()));
                     bindings.push(Binding { node, variable: variable.clone(), ty: handle });
                     self.parameters.push((name.clone(), history.clone()));
-                    Assumed::Content(ty)
+                    let is_declared = source.is_spread && ty.rank().is_some();
+                    if is_declared { Assumed::Declared } else { Assumed::Content(ty) }
                 }
             };
             let guard = Guard { variable, history, assumed };
@@ -176,11 +183,21 @@ impl Variables {
     }
 
     /// Takes the entry's parameters for the variables that [`bind`](Self::bind) gave.
-    pub fn receive(&mut self, handles: &[Value]) {
+    pub fn receive(&mut self, source: &Source, handles: &[Value]) {
         for ((name, history), &handle) in self.parameters.drain(..).zip(handles) {
             self.handles.insert(name, handle);
             self.histories.insert(handle, history);
         }
+        let placed = source.variables.iter().filter(|(_, node)| !node.device.is_empty());
+        self.devices =
+            placed.map(|(name, node)| (self.handles[name], node.device.clone())).collect();
+    }
+
+    /// The device of the first variable that an op takes as a handle, since the op runs there.
+    pub fn device_among(&self, types: &[DataType], inputs: &[Value]) -> Option<&str> {
+        let is_handle = |(_, ty): &(_, &DataType)| ty.is_ref() || **ty == DataType::RESOURCE;
+        let (handle, _) = inputs.iter().zip(types).find(is_handle)?;
+        self.devices.get(handle).map(String::as_str)
     }
 
     /// The output of a node that declares a variable.

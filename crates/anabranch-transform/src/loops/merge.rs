@@ -46,6 +46,11 @@ impl<'p> Pass<'p> for Merge {
     }
 }
 
+/// What the products that are merged have in common.
+fn kin<'a>(product: &'a Product) -> (Value, usize, Option<&'a str>) {
+    (product.left, product.rows, product.inst.origin.device())
+}
+
 impl Merge {
     fn join_matrices(&mut self, r: &mut Rebuilder, b: &mut Builder, repeat: &While) -> Result<()> {
         if repeat.constant_trips(&r.old.values).is_some_and(|trips| trips < MIN_TRIPS) {
@@ -55,14 +60,13 @@ impl Merge {
             repeat.body.insts.iter().filter_map(|inst| Product::of(r.old, &repeat.body, inst));
         let mut products: Vec<_> =
             products.filter(|product| product.rows * product.columns <= MAX_WEIGHTS).collect();
-        products.sort_by_key(|product| (product.left, product.rows));
-        for group in products
-            .chunk_by(|a, b| (a.left, a.rows) == (b.left, b.rows))
-            .filter(|group| group.len() > 1)
-        {
+        products.sort_by(|a, b| kin(a).cmp(&kin(b)));
+        for group in products.chunk_by(|a, b| kin(a) == kin(b)).filter(|group| group.len() > 1) {
+            let outer = b.set_origin(group[0].inst.origin.clone());
             let matrices: Vec<_> =
                 group.iter().map(|product| product.matrix(r, b)).collect::<Result<_>>()?;
             let (joined, mut start) = (b.concat(&matrices, 1)?, 0);
+            b.set_origin(outer);
             for product in group {
                 self.columns.insert(
                     InstId::of(product.inst),

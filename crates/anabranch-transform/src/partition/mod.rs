@@ -3,8 +3,9 @@
 //! Every device follows the loops and branches in which it has work, and they exchange only the
 //! predicates and the values that cross. Each part is the original order of events with the other
 //! devices' events left out, so the parts cannot deadlock, and apart from that they run freely: a
-//! sender gets ahead of its receiver by as many messages as the [`Transport`] holds.
+//! sender gets ahead of its receiver by as many messages as their [`Channel`] holds.
 
+mod homes;
 mod project;
 mod schedule;
 mod transport;
@@ -23,8 +24,8 @@ pub trait Placer {
     /// of the results which nothing inside computes.
     fn device(&mut self, inst: &Inst) -> DeviceId;
 
-    /// The only device that has an argument of the program, as with a variable. What takes a
-    /// variable runs where it is. Any other argument is handed to each part that needs it.
+    /// The only device that has an argument of the program, as with a variable. Any other
+    /// argument is handed to each part that needs it.
     fn holder(&mut self, argument: usize) -> Option<DeviceId>;
 }
 
@@ -49,6 +50,10 @@ pub struct Channel {
     pub from: DeviceId,
     pub to: DeviceId,
     pub ty: Type,
+    /// How many messages may wait in it: the `parallel_iterations` of the loop around it.
+    pub capacity: usize,
+    /// If not, it carries at most one message in a run.
+    pub is_in_loop: bool,
     /// What needs the value.
     pub origin: Origin,
 }

@@ -33,6 +33,7 @@ pub fn part<'p>(program: &'p Program, schedule: &Schedule<'p>, device: DeviceId)
     let program = anabranch_interp::builder().program(&types, results.len(), |b, args| {
         let mut projection = Projection { schedule, device, r, link: args[0], shadowed: vec![] };
         projection.r.bind(&params, &args[1..]);
+        projection.send_early(b, &params)?;
         projection.steps(b, &schedule.steps)?;
         results.iter().map(|&i| projection.r.value(b, body.results[i])).collect()
     })?;
@@ -83,6 +84,7 @@ impl<'p> Projection<'p, '_> {
                         };
                         self.r.bind(&[old], &[new]);
                     }
+                    self.send_early(b, &inst.results)?;
                 }
                 Step::Transfer { channel, value } => self.transfer(b, *channel, *value)?,
                 Step::Control { inst, devices, regions } if devices.contains(&self.device) => {
@@ -101,16 +103,31 @@ impl<'p> Projection<'p, '_> {
         results
     }
 
+    /// Sends those of `values`, which have just been made here, that leave at once.
+    fn send_early(&mut self, b: &mut Builder, values: &[Value]) -> Result<()> {
+        let early = &self.schedule.early;
+        for (&value, channels) in values.iter().filter_map(|value| early.get_key_value(value)) {
+            channels.iter().try_for_each(|&channel| self.send(b, channel, Some(value)))?;
+        }
+        Ok(())
+    }
+
+    fn send(&mut self, b: &mut Builder, channel: usize, value: Option<Value>) -> Result<()> {
+        b.set_origin(self.schedule.channels[channel].origin.clone());
+        let sent = match value {
+            Some(value) => self.r.value(b, value)?,
+            None => b.constant(Tensor::zeros(DType::Bool, &[0])?),
+        };
+        b.emit(Prim::Host(Host::new(Sending { channel })), &[self.link, sent]).map(drop)
+    }
+
     fn transfer(&mut self, b: &mut Builder, id: usize, value: Option<Value>) -> Result<()> {
         let channel = &self.schedule.channels[id];
-        b.set_origin(channel.origin.clone());
-        if channel.from == self.device {
-            let sent = match value {
-                Some(value) => self.r.value(b, value)?,
-                None => b.constant(Tensor::zeros(DType::Bool, &[0])?),
-            };
-            b.emit(Prim::Host(Host::new(Sending { channel: id })), &[self.link, sent])?;
+        let early = value.and_then(|value| self.schedule.early.get(&value));
+        if channel.from == self.device && !early.is_some_and(|early| early.contains(&id)) {
+            self.send(b, id, value)?;
         } else if channel.to == self.device {
+            b.set_origin(channel.origin.clone());
             let received = b.prim(
                 Prim::Host(Host::new(Receiving { channel: id, ty: channel.ty.clone() })),
                 &[self.link],
@@ -145,6 +162,7 @@ impl<'p> Projection<'p, '_> {
                         (&repeat.body, &regions[1])
                     };
                     self.r.bind(&ours(&region.params), carries);
+                    self.send_early(b, &ours(&region.params))?;
                     let results = if part == LoopPart::Cond {
                         region.results.clone()
                     } else {
@@ -162,6 +180,6 @@ impl<'p> Projection<'p, '_> {
             _ => unreachable!("only loops and branches are split"),
         };
         self.r.bind(&ours(&inst.results), &results);
-        Ok(())
+        self.send_early(b, &ours(&inst.results))
     }
 }

@@ -1,4 +1,4 @@
-//! Gives each value a home, and lists in one order what every device computes and sends.
+//! Lists in one order what every device computes and sends.
 
 use std::collections::BTreeSet;
 
@@ -6,7 +6,11 @@ use anabranch_ir::{Effects, Inst, Op, Origin, Program, Region, Type, Value, deep
 use anabranch_tensor::DType;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::homes::Homes;
 use super::{Channel, DeviceId, Placer};
+
+/// TensorFlow's default, for a loop that names none.
+const PARALLEL_ITERATIONS: usize = 10;
 
 pub type Devices = BTreeSet<DeviceId>;
 
@@ -29,8 +33,10 @@ pub struct Schedule<'p> {
     pub steps: Vec<Step<'p>>,
     pub devices: Devices,
     pub channels: Vec<Channel>,
-    /// The device that has each value. Constants and most arguments are everywhere.
-    homes: Vec<Option<DeviceId>>,
+    /// The channels on which a value leaves as soon as it is made, ahead of their steps. It is
+    /// sure to be wanted, and its receiver need not wait for what the sender does meanwhile.
+    pub early: FxHashMap<Value, Vec<usize>>,
+    homes: Homes,
 }
 
 /// The effects that keep their order across devices.
@@ -38,15 +44,12 @@ fn is_ordered(inst: &Inst) -> bool {
     inst.effects.intersects(Effects::READS | Effects::WRITES | Effects::KEPT)
 }
 
-struct Scheduler<'p, 'a> {
+struct Scheduler<'p> {
     program: &'p Program,
-    placer: &'a mut dyn Placer,
-    homes: Vec<Option<DeviceId>>,
-    placed: FxHashMap<*const Inst, DeviceId>,
-    /// The number of regions around each value's definition.
-    depths: Vec<usize>,
+    homes: Homes,
     open: Vec<Open<'p>>,
     channels: Vec<Channel>,
+    early: FxHashMap<Value, Vec<usize>>,
 }
 
 #[derive(Default)]
@@ -55,83 +58,33 @@ struct Open<'p> {
     devices: Devices,
     received: FxHashSet<(Value, DeviceId)>,
     is_loop: bool,
+    /// That of the innermost loop around it.
+    capacity: Option<usize>,
 }
 
 impl<'p> Schedule<'p> {
     pub fn of(program: &'p Program, placer: &mut dyn Placer) -> Self {
-        let (body, count) = (&program.main().body, program.values.len());
-        let mut homes = vec![None; count];
-        for (i, param) in body.params.iter().enumerate() {
-            homes[param.index()] = placer.holder(i);
-        }
-        let (placed, open, channels) = Default::default();
-        let mut scheduler =
-            Scheduler { program, placer, homes, placed, depths: vec![0; count], open, channels };
-        scheduler.place(body, 0);
-        scheduler.open.push(Open::default());
+        let (body, homes) = (&program.main().body, Homes::of(program, placer));
+        let (open, (channels, early)) = (vec![Open::default()], Default::default());
+        let mut scheduler = Scheduler { program, homes, open, channels, early };
         scheduler.insts(body, None);
-        let Open { steps, mut devices, .. } = scheduler.open.pop().unwrap_or_default();
-        devices
-            .extend(body.results.iter().map(|result| scheduler.homes[result.index()].unwrap_or(0)));
+        let Scheduler { homes, mut open, channels, early, .. } = scheduler;
+        let Open { steps, mut devices, .. } = open.pop().unwrap_or_default();
+        devices.extend(body.results.iter().map(|&result| homes.home(result).unwrap_or(0)));
         if devices.is_empty() {
             devices.insert(0);
         }
-        Self { steps, devices, channels: scheduler.channels, homes: scheduler.homes }
+        Self { steps, devices, channels, early, homes }
     }
 
     pub fn home(&self, value: Value) -> Option<DeviceId> {
-        self.homes[value.index()]
+        self.homes.home(value)
     }
 }
 
-impl<'p> Scheduler<'p, '_> {
+impl<'p> Scheduler<'p> {
     fn home(&self, value: Value) -> Option<DeviceId> {
-        self.homes[value.index()]
-    }
-
-    fn settle(&mut self, value: Value, device: DeviceId, depth: usize) {
-        (self.homes[value.index()], self.depths[value.index()]) = (Some(device), depth);
-    }
-
-    /// A carry or a branch's result lives where it is computed, so that only its uses elsewhere cross.
-    fn place(&mut self, region: &'p Region, depth: usize) {
-        for inst in &region.insts {
-            let variable = inst
-                .op
-                .operands()
-                .filter(|&v| matches!(self.program.ty(v), Type::Variable(_)))
-                .find_map(|v| self.home(v));
-            let device = variable
-                .filter(|_| inst.op.regions().next().is_none())
-                .unwrap_or_else(|| self.placer.device(inst));
-            self.placed.insert(inst, device);
-            if let Op::While(repeat) = &inst.op {
-                for (i, &init) in repeat.inits.iter().enumerate() {
-                    let home = self.home(init).unwrap_or(device);
-                    inst.op
-                        .regions()
-                        .for_each(|inner| self.settle(inner.params[i], home, depth + 1));
-                }
-            }
-            inst.op.regions().for_each(|inner| deeper(|| self.place(inner, depth + 1)));
-            for (i, &result) in inst.results.iter().enumerate() {
-                let home = match &inst.op {
-                    Op::While(repeat) => {
-                        let home = self.home(repeat.body.results[i]).unwrap_or(device);
-                        inst.op
-                            .regions()
-                            .for_each(|inner| self.settle(inner.params[i], home, depth + 1));
-                        home
-                    }
-                    _ => inst
-                        .op
-                        .regions()
-                        .find_map(|inner| self.home(inner.results[i]))
-                        .unwrap_or(device),
-                };
-                self.settle(result, home, depth);
-            }
-        }
+        self.homes.home(value)
     }
 
     /// The device that must have the turn when `inst`, which has ordered effects, begins and ends.
@@ -142,7 +95,7 @@ impl<'p> Scheduler<'p, '_> {
         {
             inst = inner;
         }
-        self.placed[&std::ptr::from_ref(inst)]
+        self.homes.device(inst)
     }
 
     /// Schedules a region that begins and ends with `holder` having the turn.
@@ -155,7 +108,7 @@ impl<'p> Scheduler<'p, '_> {
             if matches!(inst.op, Op::While(_) | Op::Case(_)) {
                 deeper(|| self.control(inst, needed));
             } else {
-                let device = self.placed[&std::ptr::from_ref(inst)];
+                let device = self.homes.device(inst);
                 inst.op.uses().for_each(|value| self.fetch(value, device, &inst.origin));
                 let open = self.innermost();
                 open.devices.insert(device);
@@ -174,10 +127,12 @@ impl<'p> Scheduler<'p, '_> {
             inst.results.iter().map(|&result| self.home(result).unwrap_or(0)).collect();
         let mut devices: Devices = homes.iter().copied().chain(holder).collect();
         let is_loop = matches!(inst.op, Op::While(_));
-        let mut regions = vec![];
+        let own = inst.origin.parallel_iterations().unwrap_or(PARALLEL_ITERATIONS).max(1);
+        let (capacity, mut regions) =
+            (if is_loop { Some(own) } else { self.innermost().capacity }, vec![]);
         // A loop's condition comes last, since it must reach every device that the body uses.
         for (i, region) in inst.op.regions().rev().enumerate() {
-            self.open.push(Open { is_loop, ..Open::default() });
+            self.open.push(Open { is_loop, capacity, ..Open::default() });
             self.insts(region, holder);
             if is_loop && i == 1 {
                 devices.extend(self.innermost().devices.iter().copied());
@@ -220,31 +175,35 @@ impl<'p> Scheduler<'p, '_> {
             return;
         }
         let mut depth = self.open.len() - 1;
-        while self.open[depth].is_loop && self.depths[value.index()] < depth {
+        while self.open[depth].is_loop && self.homes.depth(value) < depth {
             depth -= 1;
         }
         self.open[depth].received.insert((value, device));
-        let channel = Channel {
-            from,
-            to: device,
-            ty: self.program.ty(value).clone(),
-            origin: origin.clone(),
-        };
-        self.transfer(depth, channel, Some(value));
+        if self.homes.depth(value) == depth {
+            self.early.entry(value).or_default().push(self.channels.len());
+        }
+        self.transfer(depth, (from, device), Some(value), origin);
     }
 
     fn pass_turn(&mut self, from: Option<DeviceId>, to: Option<DeviceId>, origin: &Origin) {
-        if let Some((from, to)) = from.zip(to).filter(|(from, to)| from != to) {
-            let channel =
-                Channel { from, to, ty: Type::fixed(DType::Bool, &[0]), origin: origin.clone() };
-            self.transfer(self.open.len() - 1, channel, None);
+        if let Some(ends) = from.zip(to).filter(|(from, to)| from != to) {
+            self.transfer(self.open.len() - 1, ends, None, origin);
         }
     }
 
-    fn transfer(&mut self, depth: usize, channel: Channel, value: Option<Value>) {
-        self.open[depth].devices.extend([channel.from, channel.to]);
-        self.open[depth].steps.push(Step::Transfer { channel: self.channels.len(), value });
-        self.channels.push(channel);
+    fn transfer(
+        &mut self,
+        depth: usize,
+        (from, to): (DeviceId, DeviceId),
+        value: Option<Value>,
+        origin: &Origin,
+    ) {
+        let open = &mut self.open[depth];
+        open.devices.extend([from, to]);
+        open.steps.push(Step::Transfer { channel: self.channels.len(), value });
+        let ty = value.map_or(Type::fixed(DType::Bool, &[0]), |it| self.program.ty(it).clone());
+        let (capacity, is_in_loop) = (open.capacity.unwrap_or(1), open.capacity.is_some());
+        self.channels.push(Channel { from, to, ty, capacity, is_in_loop, origin: origin.clone() });
     }
 
     fn innermost(&mut self) -> &mut Open<'p> {

@@ -1,14 +1,15 @@
 //! How the parts of a program reach each other.
 
-use std::collections::VecDeque;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anabranch_ir::{Datum, Effects, Env, HostOp, Type};
 use anabranch_tensor::{Error, Result, bail, err};
 
-/// Carries the messages of one run. Either method may wait, but not past [`Env::check_stop`], and
-/// both fail once any part has.
+use super::{Channel, DeviceId};
+
+/// Carries the messages of one run. Either method may wait, but fails once the part at the other
+/// end has stopped.
 pub trait Transport: Send + Sync {
     fn send(&self, channel: usize, datum: Datum, env: &Env) -> Result<()>;
     fn receive(&self, channel: usize, env: &Env) -> Result<Datum>;
@@ -80,75 +81,57 @@ impl HostOp for Receiving {
 }
 
 /// The transport between threads of one process.
-pub struct Queues {
-    capacity: usize,
-    state: Mutex<State>,
-    changed: Condvar,
-}
+pub struct Queues(Vec<Queue>);
 
-struct State {
-    queues: Vec<VecDeque<Datum>>,
-    sent: Vec<u64>,
-    failure: Option<Error>,
+/// Only the thread of the device at each end takes its lock.
+struct Queue {
+    from: (DeviceId, Mutex<Option<SyncSender<Datum>>>),
+    to: (DeviceId, Mutex<Option<Receiver<Datum>>>),
 }
 
 impl Queues {
-    /// A sender waits once `capacity` of its messages on one channel are unread.
-    pub fn new(channels: usize, capacity: usize) -> Self {
-        let state = State {
-            queues: vec![VecDeque::new(); channels],
-            sent: vec![0; channels],
-            failure: None,
+    pub fn new(channels: &[Channel]) -> Self {
+        /// A queue's room is allocated at once, and more than this gains no overlap.
+        const MAX_CAPACITY: usize = 1024;
+        let queue = |channel: &Channel| {
+            let (sender, receiver) = sync_channel(channel.capacity.min(MAX_CAPACITY));
+            Queue {
+                from: (channel.from, Some(sender).into()),
+                to: (channel.to, Some(receiver).into()),
+            }
         };
-        Self { capacity: capacity.max(1), state: Mutex::new(state), changed: Condvar::new() }
+        Self(channels.iter().map(queue).collect())
     }
 
-    /// Stops the other parts, and gives the first failure of any, which is the run's.
-    pub fn fail(&self, error: Error) -> Error {
-        let first = self.lock().failure.get_or_insert(error).clone();
-        self.changed.notify_all();
-        first
-    }
-
-    /// How many messages each channel has carried.
-    pub fn sent(&self) -> Vec<u64> {
-        self.lock().sent.clone()
-    }
-
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn when(&self, env: &Env, ready: impl Fn(&State) -> bool) -> Result<MutexGuard<'_, State>> {
-        const STOP_CHECK: Duration = Duration::from_millis(20);
-        let mut state = self.lock();
-        while state.failure.is_none() && !ready(&state) {
-            env.check_stop()?;
-            state = self
-                .changed
-                .wait_timeout(state, STOP_CHECK)
-                .unwrap_or_else(PoisonError::into_inner)
-                .0;
-        }
-        self.changed.notify_all();
-        if state.failure.is_some() {
-            Err(err!(Aborted, "another device failed"))
-        } else {
-            Ok(state)
+    /// Says that a device's part has ended, so that whoever still waits for it fails.
+    pub fn close(&self, device: DeviceId) {
+        for Queue { from, to } in &self.0 {
+            if from.0 == device {
+                lock(&from.1).take();
+            } else if to.0 == device {
+                lock(&to.1).take();
+            }
         }
     }
 }
 
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn stopped() -> Error {
+    err!(Aborted, "another device failed")
+}
+
 impl Transport for Queues {
-    fn send(&self, channel: usize, datum: Datum, env: &Env) -> Result<()> {
-        let mut state = self.when(env, |state| state.queues[channel].len() < self.capacity)?;
-        state.queues[channel].push_back(datum);
-        state.sent[channel] += 1;
-        Ok(())
+    fn send(&self, channel: usize, datum: Datum, _: &Env) -> Result<()> {
+        lock(&self.0[channel].from.1)
+            .as_ref()
+            .and_then(|it| it.send(datum).ok())
+            .ok_or_else(stopped)
     }
 
-    fn receive(&self, channel: usize, env: &Env) -> Result<Datum> {
-        let mut state = self.when(env, |state| !state.queues[channel].is_empty())?;
-        state.queues[channel].pop_front().ok_or_else(|| err!(Internal, "a message was lost"))
+    fn receive(&self, channel: usize, _: &Env) -> Result<Datum> {
+        lock(&self.0[channel].to.1).as_ref().and_then(|it| it.recv().ok()).ok_or_else(stopped)
     }
 }

@@ -1,10 +1,13 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use anabranch_ir::{Datum, Env, Inst, Program, parse, verify};
 use anabranch_tensor::{Result, Tensor};
 use anabranch_testing::{Failures, Options, check_back_end};
-use anabranch_transform::partition::{DeviceId, Link, Partitioned, Placer, Queues, partition};
+use anabranch_transform::partition::{
+    DeviceId, Link, Partitioned, Placer, Queues, Transport, partition,
+};
 
 /// Places each instruction by the name of its node, and keeps every argument on device 0.
 struct ByName(fn(&str) -> DeviceId);
@@ -19,17 +22,37 @@ impl Placer for ByName {
     }
 }
 
-/// The results of running each part on a thread, and the messages that each channel carried.
+/// Counts the messages on each channel.
+struct Counting(Queues, Vec<AtomicU64>);
+
+impl Transport for Counting {
+    fn send(&self, channel: usize, datum: Datum, env: &Env) -> Result<()> {
+        self.1[channel].fetch_add(1, Relaxed);
+        self.0.send(channel, datum, env)
+    }
+
+    fn receive(&self, channel: usize, env: &Env) -> Result<Datum> {
+        self.0.receive(channel, env)
+    }
+}
+
+/// The results of running each part on a thread, with room for one message on each channel, and
+/// the messages that each carried.
 fn run(split: &Partitioned, args: &[Datum]) -> (Result<Vec<Datum>>, Vec<u64>) {
-    let queues = Arc::new(Queues::new(split.channels.len(), 1));
+    let mut channels = split.channels.clone();
+    channels.iter_mut().for_each(|channel| channel.capacity = 1);
+    let counts = channels.iter().map(|_| AtomicU64::new(0)).collect();
+    let (queues, failure) = (Arc::new(Counting(Queues::new(&channels), counts)), OnceLock::new());
     let results = std::thread::scope(|scope| {
         let threads = Vec::from_iter(split.parts.iter().map(|part| {
             verify(&part.program).unwrap();
             let own = part.arguments.iter().map(|&i| args[i].clone());
             let own = [Link(queues.clone()).into_datum()].into_iter().chain(own).collect();
             scope.spawn(|| {
-                anabranch_interp::run(&part.program, own, &Env::default())
-                    .map_err(|error| queues.fail(error))
+                let results = anabranch_interp::run(&part.program, own, &Env::default())
+                    .map_err(|error| failure.get_or_init(|| error).clone());
+                queues.0.close(part.device);
+                results
             })
         }));
         let mut results = vec![];
@@ -39,7 +62,7 @@ fn run(split: &Partitioned, args: &[Datum]) -> (Result<Vec<Datum>>, Vec<u64>) {
         results.sort_by_key(|(position, _)| **position);
         Ok(results.into_iter().map(|(_, datum)| datum).collect())
     });
-    (results, queues.sent())
+    (results, queues.1.iter().map(|count| count.load(Relaxed)).collect())
 }
 
 #[test]

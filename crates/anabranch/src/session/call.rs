@@ -7,12 +7,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anabranch_graph::{Module, Port};
 use anabranch_ir::{Datum, Env};
 use anabranch_ops::Source;
-use anabranch_tensor::{DType, Result, Shape, Tensor, ensure, err};
+use anabranch_tensor::{DType, Result, Shape, Tensor, bail, ensure, err};
 use smallvec::SmallVec;
 
-use super::engine::Backend;
-use super::specialize::Specializations;
-use super::{RunOptions, State, guarded, names};
+use super::cluster::Agenda;
+use super::engine::{Backend, Runnable};
+use super::specialize::{Specialization, Specializations};
+use super::{Peers, Placement, RunOptions, State, guarded, names};
 
 /// A run whose names have been resolved, to be made many times with new values.
 ///
@@ -53,15 +54,18 @@ impl Call {
             let dtypes = prepared.main.arg_types().into_iter().zip(feeds).map(|(ty, name)| {
                 ty.dtype().ok_or_else(|| err!("cannot feed '{name}', whose type is {ty}"))
             });
+            let dtypes = dtypes.collect::<Result<_>>()?;
+            let source = Source::new(prepared.main.into(), prepared.library.into())?;
+            if !backend.options.ignore_devices {
+                source.check_devices()?;
+            }
+            let source = source.spread(backend.options.task.is_some());
             Ok(Self(Arc::new(Inner {
                 state: state.clone(),
                 feeds: fed.iter().map(|&port| Feed::new(module, port)).collect(),
-                dtypes: dtypes.collect::<Result<_>>()?,
+                dtypes,
                 fetches: fetches.iter().map(|&name| name.into()).collect(),
-                programs: Specializations::new(
-                    Source::new(prepared.main.into(), prepared.library.into())?,
-                    backend,
-                ),
+                programs: Specializations::new(source, backend),
             })))
         })
     }
@@ -76,11 +80,16 @@ impl Call {
         self.0.programs.source.fallbacks()
     }
 
-    /// A table of where the runs so far spent their time, by loop and node, with trip counts and
-    /// fallbacks. It needs [`SessionOptions::profile`](crate::SessionOptions::profile), and is meant
+    /// A table of where the runs so far spent their time, by loop and node, with trip counts,
+    /// fallbacks, devices and transfers. It needs [`SessionOptions::profile`](crate::SessionOptions::profile), and is meant
     /// for people: its layout may change.
     pub fn profile(&self) -> String {
-        super::profile::report(&self.0.programs.timings(), &self.fallbacks())
+        super::profile::report(&self.0.programs.timings(), &self.fallbacks(), &self.placement())
+    }
+
+    /// Each node's device, and every transfer, in the runs so far.
+    pub fn placement(&self) -> Placement {
+        self.0.programs.placement()
     }
 
     /// Takes a value for each feed, and gives one for each fetch.
@@ -92,30 +101,94 @@ impl Call {
     pub fn run_with(&self, inputs: &[Tensor], options: &RunOptions) -> Result<Vec<Tensor>> {
         options.watch(|stop| guarded(|| self.0.run(inputs, stop)))
     }
+
+    pub(crate) fn run_task(
+        &self,
+        inputs: &[Tensor],
+        peers: Arc<dyn Peers>,
+        options: &RunOptions,
+    ) -> Result<Vec<Option<Tensor>>> {
+        options.watch(|stop| guarded(|| self.0.run_task(inputs, peers, stop)))
+    }
 }
 
 impl Inner {
     fn run(&self, inputs: &[Tensor], stop: &AtomicBool) -> Result<Vec<Tensor>> {
-        let (state, count) = (&*self.state, self.feeds.len());
+        self.check(inputs)?;
+        let env = Env { stop, calls_left: self.state.max_call_depth };
+        let program = self.programs.get(&self.state, inputs)?;
+        let results =
+            self.launch(&program, inputs, &env, |args| program.runnable.run(args, &env))?;
+        results.into_iter().zip(&self.fetches).map(|(result, name)| output(result, name)).collect()
+    }
+
+    fn run_task(
+        &self,
+        inputs: &[Tensor],
+        peers: Arc<dyn Peers>,
+        stop: &AtomicBool,
+    ) -> Result<Vec<Option<Tensor>>> {
+        self.check(inputs)?;
+        let (state, task) = (&*self.state, self.programs.backend.options.task);
+        let task = task.ok_or_else(|| err!(FailedPrecondition, "the session is not a task"))?;
+        let env = Env { stop, calls_left: state.max_call_depth };
+        let agenda = (task.index > 0).then(|| Agenda::receive(&*peers, &env)).transpose()?;
+        let program = match &agenda {
+            Some(agenda) => self.programs.exactly(state, inputs, agenda.shapes.clone())?,
+            None => self.programs.get(state, inputs)?,
+        };
+        let Runnable::Split(split) = &program.runnable else {
+            bail!(Internal, "a task's program was not split")
+        };
+        let ours = Agenda { shapes: program.shapes.clone(), fingerprint: split.fingerprint };
+        match agenda {
+            None => ours.announce(&*peers, task.count)?,
+            Some(theirs) => ensure!(
+                theirs.fingerprint == ours.fingerprint,
+                FailedPrecondition,
+                "tasks 0 and {} split the graph differently; do their models or versions differ?",
+                task.index
+            ),
+        }
+        let results =
+            self.launch(&program, inputs, &env, |args| split.run(args, &env, Some(peers)))?;
+        let named = results.into_iter().zip(&self.fetches);
+        named.map(|(result, name)| result.map(|it| output(it, name)).transpose()).collect()
+    }
+
+    fn check(&self, inputs: &[Tensor]) -> Result<()> {
+        let count = self.feeds.len();
         ensure!(inputs.len() == count, "the call takes {count} input(s), not {}", inputs.len());
         for ((input, feed), &dtype) in inputs.iter().zip(&self.feeds).zip(&self.dtypes) {
             feed.check(input, dtype).map_err(|error| error.at(&feed.node))?;
         }
-        let env = Env { stop, calls_left: state.max_call_depth };
-        let program = self.programs.get(state, inputs)?;
+        Ok(())
+    }
+
+    /// Calls `run` with the program's arguments, when it is its turn to change the variables.
+    fn launch<T>(
+        &self,
+        program: &Specialization,
+        inputs: &[Tensor],
+        env: &Env,
+        run: impl FnOnce(&[Datum]) -> Result<T>,
+    ) -> Result<T> {
         let fed = inputs.iter().cloned().map(Datum::Tensor);
         let args: SmallVec<[Datum; 8]> = fed.chain(program.handles.iter().cloned()).collect();
-        let _alone = program.updates.then(|| state.updating.take(&env)).transpose()?;
+        let _alone = program.updates.then(|| self.state.updating.take(env)).transpose()?;
         env.check_stop()?;
-        let results = program.runnable.run(&args, &env);
+        let results = run(&args);
         if program.writes {
-            state.epoch.fetch_add(1, Ordering::Release);
+            self.state.epoch.fetch_add(1, Ordering::Release);
         }
-        let output = |(result, name): (Datum, &String)| match result {
-            Datum::Tensor(tensor) => tensor.detached(),
-            other => Err(err!("cannot fetch '{name}': it is a {}, not a tensor", kind(&other))),
-        };
-        results?.into_iter().zip(&self.fetches).map(output).collect()
+        results
+    }
+}
+
+fn output(result: Datum, name: &str) -> Result<Tensor> {
+    match result {
+        Datum::Tensor(tensor) => tensor.detached(),
+        other => Err(err!("cannot fetch '{name}': it is a {}, not a tensor", kind(&other))),
     }
 }
 

@@ -1,64 +1,181 @@
-//! From an imported program to something that runs, on the engine that the session chose.
+//! From an imported program to something that runs, on the engine and the devices that were chosen.
 
 use std::sync::Arc;
 
 use anabranch_cpu::{Executable, Timing};
-use anabranch_ir::{Datum, Env, Program, stage};
+use anabranch_ir::{Datum, Env, Op, Origin, Prim, Program, stage};
 use anabranch_kernels::Team;
-use anabranch_tensor::{Result, ensure};
+use anabranch_tensor::{DType, Result, ensure};
+use anabranch_transform::partition::{Receiving, Sending, partition};
 
-use super::{Device, Engine, SessionOptions};
+use super::devices::{Choice, Place};
+use super::parts::Split;
+use super::placement::Survey;
+use super::{Device, Engine, SessionOptions, gpu};
 
 #[derive(Clone)]
-pub(crate) enum Backend {
-    Interpreter,
-    Native { team: Arc<Team>, profile: bool },
+pub(crate) struct Backend {
+    pub(super) options: SessionOptions,
+    team: Arc<Team>,
 }
 
 pub(crate) enum Runnable {
+    Whole(Unit),
+    Split(Split),
+}
+
+/// The code of one device.
+pub(crate) struct Unit {
+    pub place: Place,
+    code: Code,
+    /// What it computes, unless a GPU's code keeps track of that.
+    operations: Vec<(Origin, Prim, Option<DType>)>,
+}
+
+enum Code {
     Interpreted(Program),
     Native(Box<Executable>),
+    Gpu(gpu::Code),
+    /// Another task compiles and runs it.
+    Remote,
 }
 
 impl Backend {
     pub fn new(options: &SessionOptions) -> Result<Self> {
-        ensure!(options.device == Device::Cpu, Unimplemented, "this build runs only on the CPU");
         ensure!(options.threads != Some(0), "a session needs at least one thread");
         let cores = || std::thread::available_parallelism().map_or(1, usize::from);
-        Ok(match options.engine {
-            Engine::Interpreter => Self::Interpreter,
-            Engine::Native => Self::Native {
-                team: Team::new(options.threads.unwrap_or_else(cores)).into(),
-                profile: options.profile,
-            },
-        })
+        let team = Team::new(options.threads.unwrap_or_else(cores)).into();
+        Self { options: SessionOptions::default(), team }.sharing_threads(options)
     }
 
-    pub fn compile(&self, program: Program) -> Result<Runnable> {
+    /// A back end with other options, and warnings of its own.
+    pub fn sharing_threads(&self, options: &SessionOptions) -> Result<Self> {
+        let is_interpreted = options.engine == Engine::Interpreter;
+        ensure!(!is_interpreted || options.device == Device::Cpu, "the interpreter needs the CPU");
+        let options = SessionOptions { notices: options.notices.afresh(), ..options.clone() };
+        Ok(Self { options, team: self.team.clone() })
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        self.options.notices.warnings()
+    }
+
+    /// `variables` is as for [`Choice::of`].
+    pub fn compile(&self, program: Program, variables: &[Option<Origin>]) -> Result<Runnable> {
         stage("imported", &program)?;
-        let program = anabranch_ops::without_derivatives(program)?;
-        let Self::Native { team, profile } = self else {
-            return Ok(Runnable::Interpreted(program));
-        };
-        let program = anabranch_transform::optimize(&program)?;
-        stage("optimized", &program)?;
+        let mut program = anabranch_ops::without_derivatives(program)?;
+        if self.options.engine == Engine::Native {
+            program = anabranch_transform::optimize(&program)?;
+            stage("optimized", &program)?;
+        }
+        let mut choice = Choice::of(&program, variables, &self.options)?;
+        let mut place = choice.places[0];
+        if choice.places.len() > 1 || self.options.task.is_some() {
+            let split = partition(&program, &mut choice)?;
+            if split.parts.len() > 1 || self.options.task.is_some() {
+                return Split::compile(self, split, choice.places).map(Runnable::Split);
+            }
+            place = choice.places[split.parts[0].device];
+        }
+        self.unit(program, place).map(Runnable::Whole)
+    }
+
+    pub(super) fn unit(&self, program: Program, mut place: Place) -> Result<Unit> {
+        let SessionOptions { engine, task, profile, notices, .. } = &self.options;
+        let is_here = place.task == task.map(|task| task.index);
+        if place.kind == Device::Gpu && is_here {
+            match gpu::open(place.index) {
+                Ok(gpu) => {
+                    let code = gpu::Code::compile(&program, gpu)?;
+                    notices.tell(code.on_host(), "the CPU")?;
+                    return Ok(Unit { place, code: Code::Gpu(code), operations: vec![] });
+                }
+                Err(why) => {
+                    let cause = format!("there is no device '{place}', as {}", why.message());
+                    notices.tell(&[(Origin::default(), cause)], "the CPU")?;
+                    place = place.host();
+                }
+            }
+        }
+        let operations = operations(&program);
         let compile = if *profile { Executable::compile_profiled } else { Executable::compile };
-        Ok(Runnable::Native(compile(&program, team.clone())?.into()))
+        let code = match engine {
+            _ if !is_here => Code::Remote,
+            Engine::Interpreter => Code::Interpreted(program),
+            Engine::Native => Code::Native(compile(&program, self.team.clone())?.into()),
+        };
+        Ok(Unit { place, code, operations })
+    }
+}
+
+fn operations(program: &Program) -> Vec<(Origin, Prim, Option<DType>)> {
+    let operations = program.walk().filter_map(|inst| match &inst.op {
+        Op::Prim(Prim::Host(host), _)
+            if host.downcast::<Sending>().is_some() || host.downcast::<Receiving>().is_some() =>
+        {
+            None
+        }
+        Op::Prim(prim, _) => {
+            let dtype = inst.results.first().and_then(|&result| program.ty(result).dtype());
+            Some((inst.origin.clone(), prim.clone(), dtype))
+        }
+        _ => None,
+    });
+    operations.collect()
+}
+
+impl Unit {
+    pub fn is_here(&self) -> bool {
+        !matches!(self.code, Code::Remote)
+    }
+
+    pub fn run(&self, args: &[Datum], env: &Env) -> Result<Vec<Datum>> {
+        match &self.code {
+            Code::Interpreted(program) => anabranch_interp::run(program, args.to_vec(), env),
+            Code::Native(executable) => executable.run(args, env),
+            Code::Gpu(code) => code.run(args, env),
+            Code::Remote => unreachable!("a task runs only its own parts"),
+        }
+    }
+
+    fn survey(&self, survey: &mut Survey) {
+        for (origin, prim, dtype) in &self.operations {
+            survey.operation(origin, &prim.to_string(), *dtype, self.place);
+        }
+        if let Code::Gpu(code) = &self.code {
+            code.survey(self.place, survey);
+        }
     }
 }
 
 impl Runnable {
+    fn units(&self) -> impl Iterator<Item = &Unit> {
+        let (whole, parts) = match self {
+            Self::Whole(unit) => (Some(unit), None),
+            Self::Split(split) => (None, Some(split.units())),
+        };
+        whole.into_iter().chain(parts.into_iter().flatten())
+    }
+
     pub fn timings(&self) -> Vec<Timing> {
-        match self {
-            Self::Interpreted(_) => vec![],
-            Self::Native(executable) => executable.timings().collect(),
+        let native = self.units().filter_map(|unit| match &unit.code {
+            Code::Native(executable) => Some(executable.timings()),
+            _ => None,
+        });
+        native.flatten().collect()
+    }
+
+    pub fn survey(&self, survey: &mut Survey) {
+        self.units().for_each(|unit| unit.survey(survey));
+        if let Self::Split(split) = self {
+            split.survey(survey);
         }
     }
 
     pub fn run(&self, args: &[Datum], env: &Env) -> Result<Vec<Datum>> {
         match self {
-            Self::Interpreted(program) => anabranch_interp::run(program, args.to_vec(), env),
-            Self::Native(executable) => executable.run(args, env),
+            Self::Whole(unit) => unit.run(args, env),
+            Self::Split(split) => Ok(split.run(args, env, None)?.into_iter().flatten().collect()),
         }
     }
 }

@@ -1,9 +1,14 @@
 //! Running a model: names and tensors go in, tensors come out, and variables last between calls.
 
 mod call;
+mod cluster;
+mod devices;
 pub(crate) mod engine;
+mod gpu;
 pub(crate) mod names;
 mod options;
+mod parts;
+pub(crate) mod placement;
 mod profile;
 mod specialize;
 mod turn;
@@ -20,7 +25,9 @@ use anabranch_tensor::{Error, Result, Tensor};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 pub use call::Call;
+pub use cluster::Peers;
 pub use options::{Device, Engine, Interrupt, RunOptions, SessionOptions};
+pub use placement::{PlacedNode, Placement, Transfer};
 
 use self::engine::Backend;
 use crate::Model;
@@ -93,7 +100,9 @@ impl Session {
                 .map(|(name, value)| (name.as_str(), value.clone()))
                 .unzip();
             // It runs once, so compiling it would cost more than it saves.
-            let call = Call::new(&state, Backend::Interpreter, &[], &names, &[&initializer.target]);
+            let plain = SessionOptions::default().engine(Engine::Interpreter).ignore_devices(true);
+            let plain = backend.sharing_threads(&plain)?;
+            let call = Call::new(&state, plain, &[], &names, &[&initializer.target]);
             call.and_then(|call| call.run(&values))
                 .map_err(|e| e.note("while opening the session"))?;
         }

@@ -9,6 +9,8 @@ use std::time::{Duration, Instant};
 use anabranch_ir::Env;
 use anabranch_tensor::{Code, Error, Result, err};
 
+use super::devices::{Notices, Task};
+
 /// What runs a session's programs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -20,7 +22,7 @@ pub enum Engine {
     Interpreter,
 }
 
-/// Where a session's programs run.
+/// Where the nodes that name no device run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Device {
@@ -41,6 +43,9 @@ pub struct SessionOptions {
     pub(super) threads: Option<usize>,
     pub(super) max_call_depth: usize,
     pub(super) profile: bool,
+    pub(super) ignore_devices: bool,
+    pub(super) notices: Notices,
+    pub(super) task: Option<Task>,
 }
 
 impl Default for SessionOptions {
@@ -52,6 +57,9 @@ impl Default for SessionOptions {
             threads: None,
             max_call_depth,
             profile: false,
+            ignore_devices: false,
+            notices: Notices::default(),
+            task: None,
         }
     }
 }
@@ -62,9 +70,31 @@ impl SessionOptions {
         Self { engine, ..self }
     }
 
-    /// Chooses the device.
+    /// Chooses the device of the nodes that name none.
     pub fn device(self, device: Device) -> Self {
         Self { device, ..self }
+    }
+
+    /// Makes it an error that a device is missing or has no kernel for a node. By default such a
+    /// node runs on the CPU, with a warning.
+    pub fn strict(mut self, strict: bool) -> Self {
+        self.notices.strict = strict;
+        self
+    }
+
+    /// Runs every node on the session's [`device`](Self::device), whatever the node names.
+    pub fn ignore_devices(self, ignore_devices: bool) -> Self {
+        Self { ignore_devices, ..self }
+    }
+
+    /// Takes the session's warnings, which otherwise go to standard error.
+    pub fn on_warning(mut self, warn: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        self.notices.warn = Arc::new(warn);
+        self
+    }
+
+    pub(crate) fn task(self, index: usize, count: usize) -> Self {
+        Self { task: Some(Task { index, count }), ..self }
     }
 
     /// Limits the threads that one run may use. The default is one for each core.

@@ -9,13 +9,14 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
-use anabranch_ir::{Datum, Effects, Op, Prim, Program, Type};
-use anabranch_ops::{Guard, Imported, Source};
+use anabranch_ir::{Datum, Effects, Op, Origin, Prim, Program, Type};
+use anabranch_ops::{Binding, Guard, Imported, Source};
 use anabranch_tensor::{Result, Shape, Tensor};
 use rustc_hash::FxHasher;
 
 use super::engine::{Backend, Runnable};
-use super::{State, lock};
+use super::placement::Survey;
+use super::{Engine, Placement, State, lock};
 
 /// How many programs of the same ranks there are before dimensions become dynamic.
 const STATIC_SHAPES: usize = 3;
@@ -25,7 +26,7 @@ const MAX_PROGRAMS: usize = 16;
 const STREAK: usize = 256;
 
 pub(super) struct Specialization {
-    shapes: Vec<Shape>,
+    pub shapes: Vec<Shape>,
     is_dynamic: bool,
     pub runnable: Runnable,
     /// The arguments that follow the feeds.
@@ -59,7 +60,7 @@ impl Specialization {
 
 pub(super) struct Specializations {
     pub source: Source,
-    backend: Backend,
+    pub backend: Backend,
     /// Those for fixed shapes come first.
     programs: RwLock<Vec<Arc<Specialization>>>,
     compiling: Mutex<()>,
@@ -86,6 +87,23 @@ impl Specializations {
             Some(stale) => self.add(state, inputs, stale.shapes.clone()),
             None => self.add(state, inputs, self.widened(inputs)),
         }
+    }
+
+    /// The program for just these shapes, which the inputs have.
+    pub fn exactly(
+        &self,
+        state: &State,
+        inputs: &[Tensor],
+        shapes: Vec<Shape>,
+    ) -> Result<Arc<Specialization>> {
+        let found = self.programs().iter().find(|program| program.shapes == shapes).cloned();
+        found.filter(|it| it.is_current(state)).map_or_else(|| self.add(state, inputs, shapes), Ok)
+    }
+
+    pub fn placement(&self) -> Placement {
+        let mut survey = Survey::default();
+        self.programs().iter().for_each(|program| program.runnable.survey(&mut survey));
+        survey.finish(self.backend.warnings())
     }
 
     pub fn timings(&self) -> Vec<anabranch_cpu::Timing> {
@@ -139,17 +157,19 @@ impl Specializations {
         let checked = AtomicU64::new(state.epoch.load(Acquire));
         let typed = |(input, shape): (&Tensor, &Shape)| Type::Tensor(input.dtype(), shape.clone());
         let types: Vec<_> = inputs.iter().zip(&shapes).map(typed).collect();
-        let Imported { program, variables, guards } = match self.backend {
-            Backend::Interpreter => self.source.import(&types, &state.resources)?,
-            _ => self.source.specialize(&types, &state.resources)?,
+        let Imported { program, variables, guards } = match self.backend.options.engine {
+            Engine::Interpreter => self.source.import(&types, &state.resources)?,
+            Engine::Native => self.source.specialize(&types, &state.resources)?,
         };
+        let origin = |it: &Binding| Origin::new(&it.node.name, &it.node.device, &Origin::default());
+        let declared: Vec<_> = variables.iter().map(origin).map(Some).collect();
         let added = Arc::new(Specialization {
             is_dynamic: shapes.iter().any(|shape| shape.to_fixed().is_none()),
             shapes,
             handles: variables.into_iter().map(|bound| Datum::Variable(bound.variable)).collect(),
             writes: program.main().body.effects.intersects(Effects::WRITES),
             updates: updates(&program),
-            runnable: self.backend.compile(program)?,
+            runnable: self.backend.compile(program, &declared)?,
             guards,
             checked,
         });

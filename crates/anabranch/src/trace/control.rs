@@ -109,10 +109,16 @@ pub fn check<T: Tree>(condition: &Array, message: &str, data: impl Fn() -> T) ->
     raw::check(condition.leaf()?, message, &mut || flatten(&data()))
 }
 
-/// Places the operations of `f` on a device, such as `/cpu:1`, in an exported model.
+/// Places the operations of `f`, and the variables that it makes, on a device such as `/cpu:1` or
+/// `/gpu:0`. What the name leaves open comes from the enclosing call of this function.
 pub fn with_device<T>(name: &str, f: impl FnOnce() -> T) -> T {
-    let outer = raw::set_device(name.into());
-    let result = f();
-    raw::set_device(outer);
-    result
+    /// Restores the outer device however `f` ends.
+    struct Outer(String);
+    impl Drop for Outer {
+        fn drop(&mut self) {
+            raw::set_device(std::mem::take(&mut self.0));
+        }
+    }
+    let _outer = Outer(raw::enter_device(name));
+    f()
 }

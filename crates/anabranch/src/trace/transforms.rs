@@ -10,8 +10,8 @@ use anabranch_tensor::{Result, bail};
 use super::raw::{self, Compiled, Items, Pullback};
 use super::tree::{Form, flatten, take};
 use super::{Array, Tree};
-use crate::Model;
 use crate::session::lock;
+use crate::{Model, Placement, SessionOptions};
 
 /// How many combinations of dtypes and shapes a function stays compiled for.
 const MAX_COMPILED: usize = 64;
@@ -24,11 +24,13 @@ pub struct Jit<F, Y> {
 
 struct Specialized<Y> {
     params: Vec<Type>,
+    device: String,
     code: Compiled,
     form: Form<Y>,
 }
 
-/// Compiles `f` when it is first called with each combination of dtypes and shapes.
+/// Compiles `f` when it is first called with each combination of dtypes and shapes, and inside
+/// each [`with_device`](super::with_device).
 ///
 /// `f` itself runs only then, so what it reads from outside, other than a variable, is fixed then.
 pub fn jit<X: Tree, Y: Tree, F: Fn(X) -> Result<Y>>(f: F) -> Jit<F, Y> {
@@ -49,19 +51,26 @@ impl<F, Y: Tree> Jit<F, Y> {
             return form.take(&mut results);
         }
         let params: Vec<_> = args.iter().map(|arg| arg.ty().clone()).collect();
-        let known = lock(&self.compiled).iter().find(|known| known.params == params).cloned();
+        let device = raw::device();
+        let fits = |known: &&Arc<Specialized<Y>>| known.params == params && known.device == device;
+        let known = lock(&self.compiled).iter().find(fits).cloned();
         let specialized = match known {
             Some(known) => known,
             None => {
-                let code = Compiled::new(&params, None, &mut body)?;
+                let code = Compiled::new(&params, SessionOptions::default(), &mut body)?;
                 let (new, mut all) =
-                    (Arc::new(Specialized { params, code, form }), lock(&self.compiled));
+                    (Arc::new(Specialized { params, device, code, form }), lock(&self.compiled));
                 all.truncate(MAX_COMPILED - 1);
                 all.push_front(new.clone());
                 new
             }
         };
         specialized.form.take(&mut specialized.code.call(&args)?)
+    }
+
+    /// Each operation's device, and every transfer, in the calls so far.
+    pub fn placement(&self) -> Placement {
+        Compiled::placement(lock(&self.compiled).iter().map(|known| &known.code))
     }
 }
 

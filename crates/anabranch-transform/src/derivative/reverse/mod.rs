@@ -122,11 +122,11 @@ impl<'a, 'p> Sweep<'a, 'p> {
             self.add(b, y, seed)?;
         }
         self.backward(b, self.span.insts)?;
-        b.set_origin(self.span.inst.origin.clone());
         wrt.iter().map(|&x| self.cotangent_or_zeros(b, x)).collect()
     }
 
     fn backward(&mut self, b: &mut Builder, insts: &'p [Inst]) -> Result<()> {
+        let around = b.origin().clone();
         for inst in insts.iter().rev() {
             let fed = |x| self.cotangents.contains_key(x) || self.pieces.contains_key(x);
             if inst.results.iter().any(fed) {
@@ -134,6 +134,7 @@ impl<'a, 'p> Sweep<'a, 'p> {
                 self.pull_back(b, inst).map_err(|error| inst.origin.blame(error))?;
             }
         }
+        b.set_origin(around);
         Ok(())
     }
 

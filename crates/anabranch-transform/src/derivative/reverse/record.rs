@@ -89,7 +89,9 @@ impl<'a, 'p> Sweep<'a, 'p> {
     ) -> Result<(Values, Values)> {
         self.r.bind(&region.params, args);
         self.note_extents(b, &region.params)?;
+        let around = b.origin().clone();
         region.insts.iter().try_for_each(|inst| self.record(b, inst))?;
+        b.set_origin(around);
         Ok((self.r.values(b, &region.results)?, self.collect(b, layout)?))
     }
 

@@ -54,6 +54,7 @@ pub fn export(inputs: &[(String, Type)], f: Named) -> Result<Model> {
             bail!(Unimplemented, "an exported function cannot use a list made outside it")
         };
         let handle = add_variable(graph, variable.name(), &capture.ty().tangent())?;
+        graph[handle.node].device = variable.device().into();
         model.variables.insert(graph[handle.node].name.clone(), variable.read()?.into_tensor()?);
         args.push((handle, DataType::RESOURCE));
     }

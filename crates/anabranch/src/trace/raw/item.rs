@@ -27,7 +27,7 @@ pub(super) struct Staged {
 impl Item {
     pub fn variable(name: &str, initial: Tensor) -> Result<Self> {
         let ty = Type::Variable(Type::of(&initial).into());
-        let variable = Variable::new(name, Some(initial.detached()?.into()));
+        let variable = Variable::new(name, Some(initial.detached()?.into())).on(super::device());
         Ok(Self::known(Datum::Variable(Arc::new(variable)), &ty))
     }
 

@@ -21,4 +21,5 @@ pub use control::{Body, Scan, check, scan, switch, vmap, while_loop};
 pub use derive::{Pullback, custom_vjp, derive, stop_gradient};
 pub use export::export;
 pub use item::{Item, Items};
-pub use stack::{apply, assign, derivative_order, is_staging, is_tracing, op, prim, set_device};
+pub use stack::{apply, assign, derivative_order, is_staging, is_tracing, op, prim};
+pub use stack::{check_device, device, enter_device, set_device};

@@ -5,6 +5,7 @@ use std::panic::Location;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use anabranch_graph::{DeviceName, merge_devices};
 use anabranch_ir::{Builder, Datum, MAX_NESTING, Origin, Prim, Type, Value, Values, Variable};
 use anabranch_tensor::{Result, bail, ensure};
 use rustc_hash::FxHashMap;
@@ -70,9 +71,23 @@ pub(super) fn is_open(id: u64) -> bool {
     TRACES.with_borrow(|traces| traces.iter().any(|trace| trace.id == id))
 }
 
-/// Sets the device of the operations that follow on this thread, and gives the previous one.
-pub fn set_device(name: String) -> String {
-    DEVICE.replace(name)
+/// The device of the operations that follow on this thread, which may be empty.
+pub fn device() -> String {
+    DEVICE.with_borrow(String::clone)
+}
+
+pub fn set_device(name: String) {
+    DEVICE.set(name);
+}
+
+/// Sets the device, with what `name` leaves open taken from the previous one, and gives that.
+pub fn enter_device(name: &str) -> String {
+    DEVICE.replace(merge_devices(name, &device()).into_owned())
+}
+
+/// Fails if `name` is not a device's.
+pub fn check_device(name: &str) -> Result<()> {
+    name.parse::<DeviceName>().map(drop)
 }
 
 /// The line of the user's source that is running.
