@@ -1,6 +1,6 @@
 // Trigonometry. The series are in `series.rs`.
 
-const RIGHT_ANGLE_T: T = 1.5707963267948966;
+const RIGHT_ANGLE = 1.5707963267948966;
 
 // The upper word of a product.
 fn product_high_U(x: U, y: U) -> U {
@@ -28,8 +28,8 @@ fn reduce_large_T(x: T) -> vec2<T> {
     let fraction = vec2((high << 2u) | (low >> (WIDTH_U - 2u)), low << 2u);
     let past_half = fraction.x >= SIGN_T;
     let distance = select(fraction, ~fraction, past_half);
-    let place = 0.5 / T(SIGN_T);
-    let r = (T(distance.x) + T(distance.y) * place) * (place * RIGHT_ANGLE_T);
+    let place = scale_T(1.0, -i32(WIDTH_U));
+    let r = (T(distance.x) + T(distance.y) * place) * (place * RIGHT_ANGLE);
     return vec2(select(r, -r, past_half), T(u32(high >> (WIDTH_U - 2u)) + u32(past_half)));
 }
 
@@ -37,7 +37,7 @@ fn reduce_large_T(x: T) -> vec2<T> {
 // up to whole turns.
 fn reduce_angle_T(x: T) -> vec2<T> {
     if abs(x) < SMALL_ANGLE_T {
-        let n = floor(abs(x) / RIGHT_ANGLE_T + 0.5);
+        let n = floor(abs(x) / RIGHT_ANGLE + 0.5);
         let r = opaque_T(opaque_T(abs(x) - n * QUARTER_T.x) - n * QUARTER_T.y);
         return vec2(opaque_T(opaque_T(r - n * QUARTER_T.z) - n * QUARTER_T.w), n);
     }
@@ -78,9 +78,9 @@ fn atan2_T(y: T, x: T) -> T {
     let diagonal = t > 0.5;
     t = select(t, div_T(t - 1.0, t + 1.0), diagonal);
     var angle = opaque_T(t + opaque_T(t * t * t * atan_series_T(t * t)));
-    angle = opaque_T(select(angle, 0.5 * RIGHT_ANGLE_T + angle, diagonal));
-    angle = opaque_T(select(angle, RIGHT_ANGLE_T - angle, steep));
-    angle = select(angle, 2.0 * RIGHT_ANGLE_T - angle, has_sign_T(x));
+    angle = opaque_T(select(angle, 0.5 * RIGHT_ANGLE + angle, diagonal));
+    angle = opaque_T(select(angle, RIGHT_ANGLE - angle, steep));
+    angle = select(angle, 2.0 * RIGHT_ANGLE - angle, has_sign_T(x));
     return select(with_sign_T(angle, y), nan_T(), is_nan_T(x) | is_nan_T(y));
 }
 

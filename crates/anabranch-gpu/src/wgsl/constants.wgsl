@@ -8,6 +8,18 @@ const MANTISSA_f64: u32 = 52;
 const EXPONENT_f32: u32 = 8;
 const EXPONENT_f64: u32 = 11;
 
+// Bit patterns, spelt out because naga does no 64-bit arithmetic on constants.
+const SIGN_f32 = 0x80000000u;
+const SIGN_f64 = 0x8000000000000000lu;
+const INFINITY_f32 = 0x7f800000u;
+const INFINITY_f64 = 0x7ff0000000000000lu;
+const NAN_f32 = 0x7fc00000u;
+const NAN_f64 = 0x7ff8000000000000lu;
+const FRACTION_f32 = 0x007fffffu;
+const FRACTION_f64 = 0x000ffffffffffffflu;
+const UNIT_f32 = 0x00800000u;
+const UNIT_f64 = 0x0010000000000000lu;
+
 // ln 2, in a part whose product with any exponent is exact, and the rest.
 const LN2_HIGH_f32: f32 = 0.693145751953125;
 const LN2_LOW_f32: f32 = 1.428606765330187e-6;
@@ -22,6 +34,8 @@ const QUARTER_f64 = vec4<f64>(
 const SMALL_ANGLE_f32: f32 = 4096.0;
 const SMALL_ANGLE_f64: f64 = 1048576.0;
 
-// From here on, `erfc` is zero.
+// From here on, `exp` of either sign is zero or infinite, and `erfc` is zero.
+const EXP_LIMIT_f32: f32 = 110.0;
+const EXP_LIMIT_f64: f64 = 800.0;
 const ERFC_LIMIT_f32: f32 = 10.5;
 const ERFC_LIMIT_f64: f64 = 28.0;

@@ -1,8 +1,5 @@
 // Exponentials, logarithms and what follows from them. The series are in `series.rs`.
 
-// Past this, `exp` of either sign is zero or infinite.
-const EXP_LIMIT_T: T = 0.75 * T(BIAS_T + i32(MANTISSA_T));
-
 // For `high + low`, gives `p` and `n` such that its exponential is `(1 + p) 2^n`.
 fn exp_parts_T(high: T, low: T) -> vec2<T> {
     let inside = abs(high) < EXP_LIMIT_T;
@@ -36,7 +33,7 @@ fn log_parts_T(x: T) -> vec2<T> {
     let least = bitcast<U>(T(0.7071067811865476));
     let shifted = bits + (bitcast<U>(T(1)) - least);
     let n = i32(u32(shifted >> MANTISSA_T)) - BIAS_T + select(0, last_place_T(0.0), subnormal);
-    return vec2(bitcast<T>((shifted & (UNIT_T - U(1))) + least), T(n));
+    return vec2(bitcast<T>((shifted & FRACTION_T) + least), T(n));
 }
 
 fn log_T(x: T) -> T {

@@ -5,9 +5,6 @@
 
 const WIDTH_U: u32 = MANTISSA_T + EXPONENT_T + 1u;
 const BIAS_T: i32 = (1i << (EXPONENT_T - 1u)) - 1i;
-const SIGN_T: U = U(1) << (WIDTH_U - 1u);
-const UNIT_T: U = U(1) << MANTISSA_T;
-const INFINITY_T: U = SIGN_T - UNIT_T;
 
 // The float with these bits, which the compiler knows nothing about.
 fn from_bits_T(bits: U) -> T { return bitcast<T>(bits | U(hidden_zero)); }
@@ -16,7 +13,7 @@ fn opaque_T(x: T) -> T { return from_bits_T(bitcast<U>(x)); }
 
 fn infinity_T() -> T { return from_bits_T(INFINITY_T); }
 
-fn nan_T() -> T { return from_bits_T(INFINITY_T | (UNIT_T >> 1u)); }
+fn nan_T() -> T { return from_bits_T(NAN_T); }
 
 fn magnitude_T(x: T) -> U { return bitcast<U>(x) & ~SIGN_T; }
 
@@ -40,7 +37,7 @@ fn scale_T(x: T, n: i32) -> T {
 
 // A finite magnitude is its significand times two to the power of its last place.
 fn significand_T(x: T) -> U {
-    return (magnitude_T(x) & (UNIT_T - U(1))) | select(UNIT_T, U(0), magnitude_T(x) < UNIT_T);
+    return (magnitude_T(x) & FRACTION_T) | select(UNIT_T, U(0), magnitude_T(x) < UNIT_T);
 }
 
 fn last_place_T(x: T) -> i32 {
@@ -49,7 +46,7 @@ fn last_place_T(x: T) -> i32 {
 
 // Whether `fma` rounds once, which WGSL does not promise.
 fn has_fma_T() -> bool {
-    let epsilon = 1.0 / T(UNIT_T);
+    let epsilon = scale_T(1.0, -i32(MANTISSA_T));
     return fma(opaque_T(1.0 + epsilon), opaque_T(1.0 - epsilon), opaque_T(-1.0)) != 0.0;
 }
 
@@ -60,7 +57,8 @@ fn exact_sum_T(x: T, y: T) -> vec2<T> {
 }
 
 fn upper_half_T(x: T) -> T {
-    return bitcast<T>(bitcast<U>(x) & (~U(0) << (MANTISSA_T / 2u + 1u)));
+    let dropped = MANTISSA_T / 2u + 1u;
+    return bitcast<T>((bitcast<U>(x) >> dropped) << dropped);
 }
 
 // The rounded product and what it lacks.
@@ -107,7 +105,8 @@ fn floor_T(x: T) -> T { return with_sign_T(floor(x), x); }
 fn ceil_T(x: T) -> T { return with_sign_T(ceil(x), x); }
 
 fn round_T(x: T) -> T {
-    return select(x, with_sign_T(opaque_T(abs(x) + T(UNIT_T)) - T(UNIT_T), x), abs(x) < T(UNIT_T));
+    let whole = scale_T(1.0, i32(MANTISSA_T));
+    return select(x, with_sign_T(opaque_T(abs(x) + whole) - whole, x), abs(x) < whole);
 }
 
 fn max_T(x: T, y: T) -> T { return select(y, x, is_nan_T(x) | (x >= y)); }
