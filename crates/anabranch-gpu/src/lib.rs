@@ -1,7 +1,18 @@
 //! The GPU back end: shaders generated from `plan`, run through wgpu.
+//!
+//! The host walks the program and records dispatches. It knows every shape, and keeps counters and
+//! other small integers to itself, so it runs ahead of the device and waits only for a number that
+//! it cannot go on without.
 
-pub mod device;
-pub mod kernels;
+mod activity;
+mod device;
+mod executable;
+mod kernels;
+mod products;
+mod run;
+mod sites;
 mod wgsl;
 
-pub use device::Gpu;
+pub use activity::{Activity, Site};
+pub use device::{Features, Gpu, Traffic};
+pub use executable::Executable;

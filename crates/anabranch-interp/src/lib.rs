@@ -12,13 +12,14 @@ mod products;
 mod reductions;
 mod run;
 pub mod scalar;
-mod schedule;
+pub mod schedule;
 mod strided;
 
 use anabranch_ir::{Builder, Datum, Env, Prim, Type};
 use anabranch_tensor::{Result, Tensor};
 
 pub use eval::{eval, summarize};
+pub use lists::{partial_shape, unwritten_dims};
 pub use run::run;
 
 /// A builder that folds constants.

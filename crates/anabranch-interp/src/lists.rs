@@ -66,15 +66,25 @@ pub fn stack(list: &List, dtype: DType, hint: &Shape, ty: &Type) -> Result<Tenso
     Ok(result)
 }
 
-/// The dimensions of an unwritten element.
 fn element_dims(list: &List, hint: &Shape, typed: &Shape) -> Result<Dims> {
-    let mut shape = both(&list.element_shape, hint)?;
+    let mut written = list.items.iter().flatten().map(|item| Ok(item.tensor()?.shape()));
+    unwritten_dims(&list.element_shape, hint, typed, &mut written)
+}
+
+/// The dimensions of an unwritten element, from as many of these sources as it takes.
+pub fn unwritten_dims(
+    promised: &Shape,
+    hint: &Shape,
+    typed: &Shape,
+    written: &mut dyn Iterator<Item = Result<Shape>>,
+) -> Result<Dims> {
+    let mut shape = both(promised, hint)?;
     if shape.to_fixed().is_none() {
         shape = both(&shape, typed)?;
     }
     if shape.to_fixed().is_none() {
-        for item in list.items.iter().flatten() {
-            shape = both(&shape, &item.tensor()?.shape())?;
+        for item in written {
+            shape = both(&shape, &item?)?;
         }
     }
     shape.to_fixed().ok_or_else(|| {

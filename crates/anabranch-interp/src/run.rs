@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 
-use anabranch_ir::{Case, Datum, Env, FunctionId, Op, Program, Type, deeper};
+use anabranch_ir::{Case, Datum, Env, FunctionId, Inst, Op, Program, Region, Type, While, deeper};
 use anabranch_tensor::{Result, bail, ensure};
 use smallvec::SmallVec;
 
@@ -27,15 +27,15 @@ pub fn run(program: &Program, args: Vec<Datum>, env: &Env) -> Result<Vec<Datum>>
 
 struct Interpreter<'p> {
     program: &'p Program,
-    schedules: Vec<OnceCell<Schedule<'p>>>,
+    schedules: Vec<OnceCell<Schedule>>,
 }
 
 impl Interpreter<'_> {
     fn call(&self, id: FunctionId, args: Vec<Datum>, env: Env) -> Result<Vec<Datum>> {
-        let schedule = self.schedules[id.index()]
-            .get_or_init(|| Schedule::new(self.program, &self.program.function(id).body));
-        Frame { interpreter: self, slots: vec![None; schedule.slots], env }
-            .block(&schedule.body, args)
+        let body = &self.program.function(id).body;
+        let schedule = self.schedules[id.index()].get_or_init(|| Schedule::new(self.program, body));
+        let mut frame = Frame { interpreter: self, slots: vec![None; schedule.slots.len()], env };
+        frame.block(body, &schedule.body, args)
     }
 }
 
@@ -47,31 +47,31 @@ struct Frame<'a, 'p> {
 }
 
 impl Frame<'_, '_> {
-    fn block(&mut self, block: &Block, args: Vec<Datum>) -> Result<Vec<Datum>> {
+    fn block(&mut self, region: &Region, block: &Block, args: Vec<Datum>) -> Result<Vec<Datum>> {
         self.store(&block.params, args, &block.unused);
         deeper(|| {
-            for step in &block.steps {
-                let results = self.step(step).map_err(|error| step.inst.origin.blame(error))?;
+            for (inst, step) in region.insts.iter().zip(&block.steps) {
+                let results = self.step(inst, step).map_err(|error| inst.origin.blame(error))?;
                 self.store(&step.results, results, &step.dead);
             }
             Ok(self.load(&block.results))
         })
     }
 
-    fn step(&mut self, step: &Step) -> Result<Vec<Datum>> {
+    fn step(&mut self, inst: &Inst, step: &Step) -> Result<Vec<Datum>> {
         let program = self.interpreter.program;
         let mut operands = self.load(&step.operands);
-        match &step.inst.op {
+        match &inst.op {
             Op::Prim(prim, _) => {
                 let types: SmallVec<[Type; 1]> =
-                    step.inst.results.iter().map(|&result| program.ty(result).clone()).collect();
+                    inst.results.iter().map(|&result| program.ty(result).clone()).collect();
                 eval(prim, operands, &types, &self.env)
             }
-            Op::Case(_) => self.block(
-                &step.blocks[Case::taken(operands[0].tensor()?, step.blocks.len())?],
-                vec![],
-            ),
-            Op::While(_) => self.repeat(step, operands),
+            Op::Case(case) => {
+                let taken = Case::taken(operands[0].tensor()?, step.blocks.len())?;
+                self.block(&case.branches[taken], &step.blocks[taken], vec![])
+            }
+            Op::While(repeat) => self.repeat(inst, repeat, step, operands),
             Op::Call(id, _) => {
                 self.interpreter.call(*id, operands, self.env.enter(&program.function(*id).name)?)
             }
@@ -80,27 +80,35 @@ impl Frame<'_, '_> {
                 operands.truncate(custom.outputs.len());
                 Ok(operands)
             }
-            Op::Fused(_) => self.block(&step.blocks[0], vec![]),
+            Op::Fused(region) => self.block(region, &step.blocks[0], vec![]),
         }
     }
 
-    fn repeat(&mut self, step: &Step, mut carries: Vec<Datum>) -> Result<Vec<Datum>> {
+    fn repeat(
+        &mut self,
+        inst: &Inst,
+        repeat: &While,
+        step: &Step,
+        mut carries: Vec<Datum>,
+    ) -> Result<Vec<Datum>> {
         let (cond, body) = (&step.blocks[0], &step.blocks[1]);
         let mut trip = 0;
         loop {
-            let on_trip = |error| step.inst.origin.on_trip(error, trip);
+            let on_trip = |error| inst.origin.on_trip(error, trip);
             self.env.check_stop().map_err(on_trip)?;
-            if !self.block(cond, carries.clone()).map_err(on_trip)?[0].tensor()?.item::<bool>()? {
+            let goes_on = self.block(&repeat.cond, cond, carries.clone()).map_err(on_trip)?;
+            if !goes_on[0].tensor()?.item::<bool>()? {
                 return Ok(carries);
             }
-            carries = self.block(body, carries).map_err(on_trip)?;
+            carries = self.block(&repeat.body, body, carries).map_err(on_trip)?;
             trip += 1;
         }
     }
 
     fn load(&mut self, sources: &[Source]) -> Vec<Datum> {
+        let program = self.interpreter.program;
         let load = |source: &Source| match *source {
-            Source::Constant(ref datum) => Some(datum.clone()),
+            Source::Constant(value) => program.constant(value).cloned().map(Datum::from),
             Source::Copy(slot) => self.slots[slot].clone(),
             Source::Move(slot) => self.slots[slot].take(),
         };

@@ -3,45 +3,47 @@
 //! A value is moved at its last use, also into a branch or a loop's carries, so that whatever
 //! updates it finds it exclusive and need not copy it.
 
-use anabranch_ir::{Datum, Inst, Op, Program, Region, Value, deeper};
+use anabranch_ir::{Inst, Op, Program, Region, Value, deeper};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// A position in a function's frame.
 pub type Slot = usize;
 
-pub struct Schedule<'p> {
-    pub body: Block<'p>,
-    pub slots: usize,
+pub struct Schedule {
+    pub body: Block,
+    pub slots: FxHashMap<Value, Slot>,
 }
 
-pub struct Block<'p> {
+/// Goes with a region, and has a step for each of its instructions.
+pub struct Block {
     pub params: Vec<Slot>,
     /// What the block was given and does not use.
     pub unused: Vec<Slot>,
-    pub steps: Vec<Step<'p>>,
+    pub steps: Vec<Step>,
     pub results: Vec<Source>,
 }
 
-pub struct Step<'p> {
-    pub inst: &'p Inst,
+pub struct Step {
     pub operands: Vec<Source>,
-    pub blocks: Vec<Block<'p>>,
+    pub blocks: Vec<Block>,
+    /// The outer values that each of the blocks takes over and releases.
+    pub given: Vec<Slot>,
     pub results: Vec<Slot>,
     /// What is no longer needed afterwards, and was not moved.
     pub dead: Vec<Slot>,
 }
 
 pub enum Source {
-    Constant(Datum),
+    Constant(Value),
     Copy(Slot),
     Move(Slot),
 }
 
-impl<'p> Schedule<'p> {
-    pub fn new(program: &'p Program, body: &'p Region) -> Self {
+impl Schedule {
+    pub fn new(program: &Program, body: &Region) -> Self {
         let mut scheduler = Scheduler { program, slots: FxHashMap::default() };
         let body = scheduler.block(body, &[]);
-        Self { body, slots: scheduler.slots.len() }
+        Self { body, slots: scheduler.slots }
     }
 }
 
@@ -53,9 +55,9 @@ struct Scheduler<'p> {
 /// The values that a block must release and has not yet been seen to use, walking backwards.
 type Unseen = FxHashSet<Value>;
 
-impl<'p> Scheduler<'p> {
+impl Scheduler<'_> {
     /// `given` are outer values whose last use is this block.
-    fn block(&mut self, region: &'p Region, given: &[Value]) -> Block<'p> {
+    fn block(&mut self, region: &Region, given: &[Value]) -> Block {
         let defined = region.insts.iter().flat_map(|inst| &inst.results);
         let mut unseen: Unseen =
             given.iter().chain(&region.params).chain(defined).copied().collect();
@@ -71,7 +73,7 @@ impl<'p> Scheduler<'p> {
         }
     }
 
-    fn step(&mut self, inst: &'p Inst, unseen: &mut Unseen) -> Step<'p> {
+    fn step(&mut self, inst: &Inst, unseen: &mut Unseen) -> Step {
         let mut dead: Vec<_> =
             inst.results.iter().copied().filter(|result| unseen.remove(result)).collect();
         let captures = inst.op.regions().flat_map(|region| &region.captures);
@@ -81,7 +83,7 @@ impl<'p> Scheduler<'p> {
             dead.append(&mut dying);
         }
         Step {
-            inst,
+            given: self.slots(&dying),
             blocks: inst.op.regions().map(|region| deeper(|| self.block(region, &dying))).collect(),
             operands: self.sources(&Vec::from_iter(inst.op.operands()), unseen),
             results: self.slots(&inst.results),
@@ -91,7 +93,7 @@ impl<'p> Scheduler<'p> {
 
     fn sources(&mut self, values: &[Value], unseen: &mut Unseen) -> Vec<Source> {
         let source = |&value: &Value| match self.program.constant(value) {
-            Some(tensor) => Source::Constant(tensor.clone().into()),
+            Some(_) => Source::Constant(value),
             None if unseen.remove(&value) => Source::Move(self.slot(value)),
             None => Source::Copy(self.slot(value)),
         };

@@ -11,10 +11,11 @@ mod shader;
 mod stream;
 mod submission;
 
+pub(crate) use adapter::lock;
 pub use adapter::{Features, Gpu};
 pub use array::{Array, Ghost};
-pub use shader::{Access, Shader, flat_grid, wgsl_type};
-pub use stream::{Condition, Counts, Gate, Stream, Traffic, Workspace};
+pub use shader::{Shader, flat_grid, wgsl_type};
+pub use stream::{Counts, Gate, Stream, Traffic, Workspace};
 
 #[cfg(test)]
 pub(crate) mod tests;

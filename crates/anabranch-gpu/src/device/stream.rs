@@ -280,15 +280,10 @@ impl<'a> Stream<'a> {
         }
         let test = Test { at: at.word, low: *range.start(), high: *range.end() };
         let (gate, switch) =
-            (self.next_gate(), self.submission.switch(self.gates.len(), Some(test)));
+            (Gate(self.gates_made), self.submission.switch(self.gates.len(), Some(test)));
         self.gates.push((gate, Some(switch)));
         self.gates_made += 1;
         Ok(gate)
-    }
-
-    /// The gate that would be made next.
-    pub fn next_gate(&self) -> Gate {
-        Gate(self.gates_made)
     }
 
     /// Ends the reach of the innermost gate. Gives false if a wait has already found it open.
@@ -360,7 +355,7 @@ impl<'a> Stream<'a> {
         let closed = std::mem::take(&mut self.gates).get(open).map(|gate| gate.0);
         if failure != 0 {
             buffers.write(gpu, STATUS.plus(FAILURE), &[0; 4]);
-            self.failed = Some(failure as u32);
+            (self.failed, self.codes_cleared) = (Some(failure as u32), self.codes_made);
             bail!(Internal, "a check failed on the GPU");
         }
         self.codes_cleared = self.codes_made;

@@ -1,7 +1,62 @@
 //! The GPU back end as a session uses it, and its absence from a build without the `gpu` feature.
 
+#[cfg(feature = "gpu")]
+pub(super) use present::{Code, open};
+
+#[cfg(not(feature = "gpu"))]
 pub(super) use absent::{Code, open};
 
+#[cfg(feature = "gpu")]
+mod present {
+    use std::sync::Arc;
+
+    use anabranch_gpu::{Executable, Gpu};
+    use anabranch_ir::{Datum, Env, Origin, Program};
+    use anabranch_tensor::Result;
+
+    use crate::session::devices::Place;
+    use crate::session::placement::Survey;
+
+    pub fn open(index: usize) -> Result<Arc<Gpu>> {
+        Gpu::open(index)
+    }
+
+    pub struct Code(Box<Executable>);
+
+    impl Code {
+        pub fn compile(program: &Program, gpu: Arc<Gpu>) -> Result<Self> {
+            Executable::compile(program, gpu).map(|executable| Self(executable.into()))
+        }
+
+        /// The nodes that have no GPU kernel, and why.
+        pub fn on_host(&self) -> &[(Origin, String)] {
+            self.0.on_host()
+        }
+
+        pub fn run(&self, args: &[Datum], env: &Env) -> Result<Vec<Datum>> {
+            self.0.run(args, env)
+        }
+
+        pub fn survey(&self, gpu: Place, survey: &mut Survey) {
+            let (activity, host) = (self.0.activity(), gpu.host());
+            survey.gpu_waits += activity.waits;
+            for site in &activity.sites {
+                let is_link = matches!(&*site.op, "send" | "receive");
+                for (runs, place) in [(site.on_gpu, gpu), (site.on_host, host)] {
+                    if runs > 0 && !is_link && !site.op.is_empty() {
+                        survey.operation(&site.origin, &site.op, site.dtype, place);
+                    }
+                }
+                for (moved, ends) in [(&site.uploads, (host, gpu)), (&site.downloads, (gpu, host))]
+                {
+                    survey.transfer(&site.origin, ends, moved.count, moved.bytes);
+                }
+            }
+        }
+    }
+}
+
+#[cfg(not(feature = "gpu"))]
 mod absent {
     use anabranch_ir::{Datum, Env, Origin, Program};
     use anabranch_tensor::{Result, bail};

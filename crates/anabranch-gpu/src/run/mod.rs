@@ -1,0 +1,209 @@
+//! One run: the host walks the program, and records what the device is to do.
+
+mod branches;
+mod checks;
+mod frame;
+mod host;
+mod lists;
+mod loops;
+mod tensors;
+#[cfg(test)]
+mod tests;
+mod value;
+mod variables;
+
+use anabranch_interp::schedule::Step;
+use anabranch_ir::{Datum, Env, FunctionId, Inst, Op, Origin, Prim, Value};
+use anabranch_tensor::{Result, bail};
+use rustc_hash::FxHashMap;
+use smallvec::smallvec;
+
+use crate::Executable;
+use crate::activity::Tally;
+use crate::device::{Array, Counts, Stream};
+use crate::kernels::Fused;
+use crate::sites::Method;
+use checks::Check;
+use frame::Frame;
+use value::{Val, Vals};
+use variables::Variables;
+
+// The host waits once it is this far ahead, so that a run can be stopped and memory stays bounded.
+const MAX_DISPATCHES_AHEAD: u64 = 1 << 15;
+const MAX_WORKGROUPS_AHEAD: u64 = 1 << 23;
+// These apply only while it is guessing: a loop that it would never leave may not run at all.
+const MAX_TRIPS_GUESSED: u64 = 1 << 14;
+const MAX_BYTES_GUESSED: usize = 1 << 28;
+
+/// What stays on the device from one run to the next. Nothing that was fed does.
+#[derive(Default)]
+pub struct Resident {
+    constants: FxHashMap<Value, Array>,
+    variables: Variables,
+}
+
+pub struct Machine<'a> {
+    pub stream: Stream<'a>,
+    pub tallies: FxHashMap<usize, Tally>,
+    executable: &'a Executable,
+    resident: &'a mut Resident,
+    /// The loops that are running, outermost first, and the trip of each.
+    trips: Vec<(&'a Origin, u64)>,
+    checks: Vec<Check<'a>>,
+    /// The counts that have been put down to some site.
+    accounted: Counts,
+    last_wait: Milestone,
+}
+
+#[derive(Default)]
+struct Milestone {
+    counts: Counts,
+    bytes: usize,
+    trips_since: u64,
+}
+
+impl<'a> Machine<'a> {
+    pub fn new(executable: &'a Executable, stream: Stream<'a>, resident: &'a mut Resident) -> Self {
+        let (tallies, trips, checks, accounted) = Default::default();
+        let last_wait = Milestone { bytes: stream.bytes_in_use(), ..Milestone::default() };
+        Self { stream, tallies, executable, resident, trips, checks, accounted, last_wait }
+    }
+
+    pub fn run(&mut self, args: &[Datum], env: Env<'a>) -> Result<Vec<Datum>> {
+        let args = args.iter().cloned().map(Val::from).collect();
+        let results = self.call(self.executable.program.entry, args, env);
+        let results = results.and_then(|results| self.fetch(&results));
+        let results = results.map_err(|error| self.first_failure(error, env));
+        // A run that failed keeps what it wrote until then.
+        let stored = self.store_variables();
+        self.stream.is_broken |= stored.is_err();
+        results.and_then(|results| stored.map(|()| results))
+    }
+
+    fn fetch(&mut self, results: &[Val]) -> Result<Vec<Datum>> {
+        let remote = results.iter().map(Val::remote_traffic);
+        for (position, traffic) in remote.enumerate() {
+            self.tally(self.executable.sites.of_result(position)).downloads += traffic;
+        }
+        let data = self.download(results)?;
+        self.stream.settle()?;
+        self.accounted = self.stream.counts;
+        data.into_iter().map(Datum::detached).collect()
+    }
+
+    fn call(&mut self, id: FunctionId, args: Vals, env: Env<'a>) -> Result<Vals> {
+        let schedule = self.executable.schedule(id);
+        let body = &self.executable.program.function(id).body;
+        self.block(&mut Frame::new(schedule, env), body, &schedule.body, args)
+    }
+
+    fn step(&mut self, frame: &mut Frame<'a>, inst: &'a Inst, step: &'a Step) -> Result<Vals> {
+        let (sites, mut operands) = (&self.executable.sites, self.load(frame, &step.operands));
+        let site = sites.number(inst);
+        let results = match (&inst.op, sites.method(site)) {
+            (Op::Prim(prim, _), Method::Host) => self.on_host(inst, prim, operands, &frame.env),
+            (Op::Prim(prim, _), _) => self.primitive(inst, prim, operands, &frame.env),
+            (Op::Case(case), _) => self.case(frame, inst, case, step, operands[0].array()?),
+            (Op::While(repeat), _) => self.repeat(frame, inst, repeat, step, operands),
+            (Op::Call(id, _), _) => {
+                let env = frame.env.enter(&self.executable.program.function(*id).name)?;
+                self.pace().and_then(|()| self.call(*id, operands, env))
+            }
+            (Op::Fused(_), Method::Fused(fused))
+                if let Some(results) = self.fused(frame, fused, step)? =>
+            {
+                self.ran_on_gpu(site);
+                Ok(results)
+            }
+            (Op::Fused(region), _) => self.block(frame, region, &step.blocks[0], smallvec![]),
+            (Op::CustomGradient(custom), _) => {
+                operands.truncate(custom.outputs.len());
+                Ok(operands)
+            }
+            (Op::Derivative(_), _) => {
+                bail!(Internal, "a derivative was not expanded before it ran")
+            }
+        };
+        self.account(site);
+        results
+    }
+
+    fn primitive(&mut self, inst: &'a Inst, prim: &Prim, args: Vals, env: &Env) -> Result<Vals> {
+        let outcome = match prim {
+            Prim::Read => self.read_variable(inst, args),
+            Prim::Write => self.write_variable(args)?,
+            Prim::Keep => Ok(smallvec![]),
+            Prim::StopGradient | Prim::Watch => Ok(args),
+            Prim::Refine(ty) if args[0].fits(ty) => Ok(args),
+            Prim::Refine(_) | Prim::Fail { .. } => Err(args),
+            Prim::ZerosLike | Prim::Accumulate => self.tangent(prim, args)?,
+            _ if lists::takes_or_gives_a_list(prim) => self.list(inst, prim, args)?,
+            _ => self.tensor(inst, prim, args)?,
+        };
+        match outcome {
+            Ok(results) => {
+                self.ran_on_gpu(self.executable.sites.number(inst));
+                Ok(results)
+            }
+            Err(args) => self.on_host(inst, prim, args, env),
+        }
+    }
+
+    /// Runs a region as one kernel, unless a guard of its nest fails.
+    fn fused(&mut self, frame: &mut Frame, fused: &Fused, step: &Step) -> Result<Option<Vals>> {
+        let inputs = fused.inputs().iter().map(|&value| self.value(frame, value).array().cloned());
+        let inputs = inputs.collect::<Result<_>>()?;
+        let given = frame.haunt(&step.given);
+        Ok(match fused.run(&mut self.stream, inputs)? {
+            Ok(results) => Some(results.into_iter().map(Val::Array).collect()),
+            Err(_) => {
+                frame.restore(&step.given, &given);
+                None
+            }
+        })
+    }
+
+    /// Called on each trip and call.
+    fn pace(&mut self) -> Result<()> {
+        let (now, bytes) = (self.stream.counts, self.stream.bytes_in_use());
+        if now.waits != self.last_wait.counts.waits {
+            self.last_wait = Milestone { counts: now, bytes, trips_since: 0 };
+            self.forget_passed_checks();
+        }
+        let last = &mut self.last_wait;
+        last.trips_since += 1;
+        if now.dispatches - last.counts.dispatches > MAX_DISPATCHES_AHEAD
+            || now.workgroups - last.counts.workgroups > MAX_WORKGROUPS_AHEAD
+        {
+            self.stream.wait()
+        } else if last.trips_since > MAX_TRIPS_GUESSED || bytes > last.bytes + MAX_BYTES_GUESSED {
+            self.stream.settle()
+        } else {
+            Ok(())
+        }
+    }
+
+    fn tally(&mut self, site: usize) -> &mut Tally {
+        self.tallies.entry(site).or_default()
+    }
+
+    /// Counts a run of this site, and of all inside it.
+    fn ran_on_gpu(&mut self, site: usize) {
+        self.executable.sites.within(site).for_each(|site| self.tally(site).on_gpu += 1);
+    }
+
+    /// Puts the copies that no site has answered for down to this one.
+    fn account(&mut self, site: usize) {
+        let (now, before) = (self.stream.counts, self.accounted);
+        if (now.uploads, now.downloads) != (before.uploads, before.downloads) {
+            self.accounted = now;
+            let tally = self.tally(site);
+            tally.uploads += now.uploads - before.uploads;
+            tally.downloads += now.downloads - before.downloads;
+        }
+    }
+}
+
+/// The results of a primitive, or its operands back if the interpreter is to run it. That is also
+/// how every error gets its words.
+type Attempt = Result<Vals, Vals>;
