@@ -24,9 +24,9 @@ result."""
 
 
 class _Function:
-    def __init__(self, flat: _Flat, original: Callable[..., Any]) -> None:
+    def __init__(self, flat: _Flat, original: Callable[..., Any], **options: Any) -> None:
         functools.update_wrapper(self, original, updated=())
-        self.flat, self._compiled = flat, ab.jit(flat)
+        self.flat, self._compiled = flat, ab.jit(flat, **options)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         leaves, tree = jax.tree.flatten((args, kwargs))
@@ -51,9 +51,12 @@ def _flat(fun: Callable[..., Any]) -> _Flat:
     return translated
 
 
-def jit(fun: Callable[..., Any]) -> Callable[..., Any]:
-    """Compiles a JAX function, or one that this module made, for each type of its arguments."""
-    return _Function(_flat(fun), fun)
+def jit(fun: Callable[..., Any], *, device: str = "", strict: bool = False) -> Callable[..., Any]:
+    """Compiles a JAX function, or one that this module made, for each type of its arguments.
+
+    `device` and `strict` are those of `anabranch.jit`.
+    """
+    return _Function(_flat(fun), fun, device=device, strict=strict)
 
 
 def value_and_grad(
