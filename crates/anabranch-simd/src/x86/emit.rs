@@ -126,7 +126,8 @@ impl Emitter<'_> {
         self.immediate(ARGUMENTS[0], function as i64);
         self.out.legacy(true, &[0x8D], ARGUMENTS[1], Rm::frame(FRAME_WORK[0]));
         self.immediate(ARGUMENTS[2], self.function.vector_bytes() as i64);
-        self.immediate(RAX, super::apply as *const u8 as i64);
+        // In plain sight, the test of this number's range becomes a relocation that may not link.
+        self.immediate(RAX, std::hint::black_box(super::apply as *const u8 as i64));
         self.out.raw(&[0xFF, 0xD0]); // call rax
         for &(class, register, slot) in live {
             self.copy(class, Rm::Register(register), Rm::frame(slot));
