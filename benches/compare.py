@@ -78,6 +78,15 @@ def anabranch_call(workload: Workload, values: list[Any], path: Path) -> Call:
     return partial(ab.Session(model).compile(["y:0", *gradients], feeds), *values)
 
 
+def least_seconds(call: Callable[[], Any], duration: float) -> float:
+    """The time of the best call among those that start within `duration`."""
+    least, end = math.inf, perf_counter() + duration
+    while (start := perf_counter()) < end:
+        call()
+        least = min(least, perf_counter() - start)
+    return least
+
+
 def measure(engine: str, names: list[str], seed: int, folder: Path) -> dict[str, Measurement]:
     """Leaves out the workloads that a peer cannot compile."""
     __import__("tensorflow" if engine == "xla" else engine)
@@ -95,11 +104,8 @@ def measure(engine: str, names: list[str], seed: int, folder: Path) -> dict[str,
             if engine in ("tensorflow", "anabranch"):
                 raise
             continue
-        first, steady, end = perf_counter() - start, math.inf, perf_counter() + 0.5
-        while (start := perf_counter()) < end:
-            call()
-            steady = min(steady, perf_counter() - start)
-        measurements[name] = Measurement(first, steady, results)
+        first = perf_counter() - start
+        measurements[name] = Measurement(first, least_seconds(call, 0.5), results)
     return measurements
 
 
@@ -108,7 +114,7 @@ def check(name: str, engine: str, got: list[Any], expected: list[Any]) -> None:
         # A point on the very edge of a fractal may escape a step later if a product is fused.
         agree = np.abs(a - b) <= (1e-3 * np.abs(b).max() if b.dtype.kind == "f" else 0)
         if agree.mean() < (0.999 if name == "julia" else 1):
-            raise SystemExit(f"{name}: {engine} differs from TensorFlow")
+            raise SystemExit(f"{name}: {engine} gives a different result")
 
 
 def chart(speedups: dict[str, float]) -> str:

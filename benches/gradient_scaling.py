@@ -9,15 +9,18 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from compare import least_seconds
 
 import anabranch as ab
+import anabranch.numpy as anp
 
-STATE, CHECKPOINTS = 4096, 100
+STATE, CHECKPOINTS, SCALARS = 4096, 100, 60
 
 
 def write_graphs(folder: Path) -> None:
@@ -81,6 +84,35 @@ def bounded_memory(folder: Path, trips: int) -> str:
     )
 
 
+def slowdown(loss: Callable[..., Any], trips: int) -> str:
+    args = np.linspace(0.1, 0.6, SCALARS), np.sin(np.arange(trips))
+    calls = [partial(ab.jit(f), *args) for f in (loss, ab.grad(loss))]
+    rounds = [[least_seconds(call, 0.1) for call in calls] for _ in range(4)]
+    forward, backward = map(min, zip(*rounds, strict=True))
+    return f"the gradient takes {backward / forward:.1f} times the forward run's {forward:.2g} s"
+
+
+def many_scalars(activation: Callable[[Any], Any], rates: Any, inputs: Any) -> Any:
+    def step(state: list[Any], x: Any) -> tuple[list[Any], None]:
+        return [
+            activation(rates[i] * y + 0.3 * state[i - 1] + x) for i, y in enumerate(state)
+        ], None
+
+    return sum(ab.scan(step, list(rates), inputs)[0])
+
+
+def nested_loops(rates: Any, inputs: Any) -> Any:
+    def step(y: Any, x: Any) -> tuple[Any, None]:
+        target = 2 + x + rates[0] * y
+        return ab.while_loop(
+            lambda root: abs(root * root - target) > 1e-9,
+            lambda root: (root + target / root) / 2,
+            y,
+        ), None
+
+    return ab.scan(step, rates[1], inputs)[0]
+
+
 def in_new_process(function: Callable[..., Any], *args: Any) -> Any:
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         return pool.submit(function, *args).result()
@@ -90,6 +122,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trips", type=int, default=100_000)
     trips = parser.parse_args().trips
+    for name, activation in (("tanh", anp.tanh), ("linear", lambda y: 0.5 * y)):
+        for count in (trips // 100, trips // 5):
+            cost = slowdown(partial(many_scalars, activation), count)
+            print(f"{SCALARS} separate scalars, a {name} body, {count} trips: {cost}")
+    print(f"Newton's method on each of {trips // 5} trips: {slowdown(nested_loops, trips // 5)}")
     with tempfile.TemporaryDirectory() as folder:
         in_new_process(write_graphs, Path(folder))
         for measure in (linear_time, bounded_memory):

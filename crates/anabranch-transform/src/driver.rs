@@ -20,6 +20,8 @@ pub const PASSES: &[(&str, Transform)] = &[
     ("project", loops::project),
     ("merge_products", loops::merge_products),
     ("batch_sums", loops::batch_sums),
+    ("flatten_tapes", loops::flatten_tapes),
+    ("join_tapes", loops::join_tapes),
     ("optimize", optimize),
 ];
 
@@ -37,10 +39,10 @@ pub fn optimize(program: &Program) -> Result<Program> {
     // Hoisting shows trip counts, which settle more sizes, which make more hoisting safe.
     let program = run_passes(&program, "hoist simplify prune hoist")?;
     let multiplies = has(&program, |op| matches!(op, Op::Prim(Prim::MatMul { .. }, _)));
-    run_passes(
-        &program,
-        if multiplies { "project prune merge_products batch_sums simplify prune" } else { "prune" },
-    )
+    let products = if multiplies { "project prune merge_products batch_sums simplify" } else { "" };
+    let pushes = has(&program, |op| matches!(op, Op::Prim(Prim::ListPush, _)));
+    let tapes = if pushes { "prune flatten_tapes join_tapes" } else { "" };
+    run_passes(&program, &format!("{products} {tapes} prune"))
 }
 
 /// Applies the passes that `names` lists, with spaces between.

@@ -4,11 +4,13 @@ mod hoist;
 mod merge;
 mod project;
 mod sums;
+mod tapes;
 
 pub use hoist::hoist;
 pub use merge::merge_products;
 pub use project::project;
 pub use sums::batch_sums;
+pub use tapes::{flatten_tapes, join_tapes};
 
 use anabranch_ir::{Builder, Inst, Op, Prim, Program, Rebuilder, Region, Value};
 use anabranch_tensor::Result;
@@ -18,7 +20,7 @@ use crate::regions::comes_from_outside;
 /// A loop of fewer trips does not repay work done to prepare for it.
 const MIN_TRIPS: u64 = 4;
 /// A product by a matrix of up to this many elements is unrolled in registers, and is best left so.
-const UNROLLED_WEIGHTS: usize = 64;
+pub const UNROLLED_WEIGHTS: usize = 64;
 
 /// The product of a matrix by one of known size that the loop around it does not change.
 struct Product<'p> {
