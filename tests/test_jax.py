@@ -59,6 +59,28 @@ FUNCTIONS = {
     "linalg": lambda x: (
         jnp.linalg.solve(x, x[0]) + jnp.linalg.cholesky(x @ x.T) + jnp.linalg.det(x)
     ),
+    "factors": lambda x: jnp.linalg.qr(x)[0] + jnp.linalg.pinv(x) + jnp.linalg.eigvalsh(x),
+    "triangles": lambda x: (
+        lax.linalg.triangular_solve(x, x**2, transpose_a=True, unit_diagonal=True)
+        + lax.linalg.tridiagonal_solve(x[0].at[0].set(0), x[1], x[2].at[3].set(0), x)
+    ),
+    "fft": lambda x: jnp.fft.irfft2(jnp.fft.rfft2(x) ** 2) + abs(jnp.fft.fftn(x)),
+    "special": lambda x: lax.igamma(x**2 + 1, abs(x)) + lax.bessel_i0e(x) + lax.cumlogsumexp(x),
+    "reduce": lambda x: lax.reduce(x, 0.0, lambda a, b: a + b + a * b, [0]) + jnp.clip(x, x[0], 9),
+    "bits": lambda x: (
+        (x * lax.clz(jnp.gcd(picks(x), 6)) + jnp.bitwise_xor.reduce(picks(x)) / 9)
+        + lax.reduce_precision(lax.stop_gradient(x) * 200, 4, 3).clip(-300, 300)
+    ),
+    "inner_gradient": jax.grad(
+        lambda x: (
+            (lax.reduce_window(x, -jnp.inf, lax.max, (2, 3), (1, 2), "SAME") ** 3).sum()
+            + lax.conv_general_dilated(
+                x[None], x[:, None, :2], (1,), "SAME", feature_group_count=4
+            ).var()
+            + lax.cond(x[0, 0] > 0, lambda: jnp.sin(x).prod(), lambda: x.sum())
+        )
+    ),
+    "conv3d": lambda x: jax.scipy.signal.convolve(x.reshape(2, 2, 4), x[:2].reshape(2, 2, 2)),
     "random": lambda x: (
         x
         * jax.vmap(
@@ -91,6 +113,27 @@ def test_reverse_mode_goes_through_while_loop():
     assert_same(abj.jit(jax.vmap(power))(np.array([5.0, 11.0])), np.array([125.0, 121.0]))
 
 
+def test_our_functions_nest_inside_jax_ones():
+    @abj.jit(static_argnames="steps")
+    def descend(x, limit, steps):
+        slope = abj.grad(lambda x: lax.while_loop(lambda y: y < limit, lambda y: y * x, x))
+        for _ in range(steps):
+            x = x - jax.vmap(slope)(x) / 1000
+        return x
+
+    assert_same(descend(np.array([5.0, 11.0]), 100, 1), np.array([4.925, 10.978]))
+    assert_same(descend(np.array([5.0]), 20, steps=2), np.array([4.99 - 0.00998]))
+
+
+def test_rejection_samplers_draw_what_jax_draws():
+    def draw(key, rate):
+        return jax.random.gamma(key, rate), jax.random.poisson(key, rate)
+
+    assert_same(
+        abj.jit(draw)(jax.random.key(1), X[0] ** 2), jax.jit(draw)(jax.random.key(1), X[0] ** 2)
+    )
+
+
 def test_keys_pass_in_and_out_and_match_our_own():
     key = jax.random.key(7)
     assert_same(
@@ -105,8 +148,8 @@ def test_keys_pass_in_and_out_and_match_our_own():
 
 
 def test_an_unsupported_primitive_is_named():
-    with pytest.raises(ab.Error, match="'eigh'"):
-        abj.jit(jnp.linalg.eigh)(X)
+    with pytest.raises(ab.Error, match="'eig'"):
+        abj.jit(jnp.linalg.eig)(X)
 
 
 def random_function(rng, depth):

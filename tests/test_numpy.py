@@ -38,7 +38,27 @@ np.tensordot(x, m, (1, 0)); np.cross(x[0, :, :3], v[:3]); np.einsum("abc,bd,d->c
 np.einsum("ii", m); np.einsum("...j,...j->...", x, x); np.einsum("bii->bi", big)
 np.linalg.solve(m, v); np.linalg.inv(big); np.linalg.det(big); np.linalg.det(m * 0)
 np.linalg.slogdet(m)[1]; np.linalg.cholesky(m @ m.T); np.linalg.norm(x, axis=1)
-np.linalg.norm(v, 1); np.linalg.norm(v, np.inf)
+np.linalg.norm(v, 1); np.linalg.norm(v, np.inf); np.linalg.norm(m, 2)
+np.linalg.norm(x, -1, (2, 0), True); np.linalg.norm(m, "nuc"); np.linalg.norm(m, np.inf)
+np.linalg.qr(x)[0]; np.linalg.qr(x[0].T, "complete")[1]; np.linalg.qr(x, "r"); np.linalg.pinv(x)
+np.linalg.eigvalsh(m + m.T); abs(np.linalg.eigh(m + m.T)[1]); abs(np.linalg.svd(x, False)[2])
+np.linalg.lstsq(x[0].T, x[1, 0])[0]; np.linalg.lstsq(x[0].T, x[1].T)[1]
+np.linalg.matrix_power(m, -3); np.linalg.matrix_power(big, 0); np.fft.fft(x, 6, 1); np.fft.ifft(h)
+np.fft.rfft(x); np.fft.irfft(x + 1j, axis=0); np.fft.irfft(v, 9); np.fft.fftfreq(5, 0.1)
+np.fft.rfftfreq(6); np.median(x, 1); np.median(i); np.percentile(x, [5, 50], (0, 2))
+np.average(x, 1, v); np.average(v, weights=v); np.ptp(x, 0); np.nansum(np.log(x), 1)
+np.nanmean(np.log(x)); np.nanmax(np.log(x), 0); np.nanmin(i); np.cov(m); np.cov(v, v**2)
+np.corrcoef(x[0], rowvar=False); np.trapezoid(x, v, axis=1); np.bincount(i + 1, minlength=2)
+np.bincount(i + 1, v, 7); np.histogram(x, 4)[0]; np.histogram(x, np.sort(v), weights=x)[0]
+np.histogram(i, 3, (0, 2))[1]; np.isin(i, [0, 2]); np.unique(np.log(v)); np.unique(i[:0])
+np.unique(i, return_inverse=True)[1]; np.unique(i, return_counts=True)[1]; np.kron(m, v)
+np.polyval(v, m); np.convolve(v, x[0, 0]); np.convolve(x[0, 0], v, "same"); np.convolve(i, i)
+np.correlate(v[:3], x[0, 0], "same"); np.correlate(x[0, 0], v, "same"); np.correlate(v, x[0, 0])
+np.correlate(v, x[0, 0], "same"); np.block([[m, m[:, :1]], [v, 1]]); np.column_stack([v, m])
+np.array_split(x, 3, 2)[1]; np.argwhere(m > 0); np.unravel_index(m.argmax(), m.shape)[1]
+np.repeat(m, i + 1, 1); np.fliplr(m); np.tri(2, 3, 1); np.logspace(0, 1, 3); np.sinc(i / 2)
+np.cbrt(v); np.copysign(i, -v); np.heaviside(i, 0.5); np.fmax(np.log(v), m); np.angle(v + 1j)
+np.select([v > 0, i > 0], [v, i], 9); divmod(i, 3)[1]; np.array_equal(i, v); np.deg2rad(i)
 """
 UPDATES = "k; 1:; :, ::-2; i; :, i, i; k, 1:3; 1:, k, ::2; i, :, i; x > 0; ..., None; :, v > 0, 0"
 
@@ -48,11 +68,11 @@ def agree(f, expected):
     for actual in (f(operands), ab.jit(f)(OPERANDS)):
         assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
         np.testing.assert_allclose(
-            actual, expected, rtol=1e-6 if expected.dtype == np.float32 else 1e-9
+            actual, expected, rtol=1e-6 if expected.dtype.char in "fF" else 1e-9, atol=1e-12
         )
 
 
-@pytest.mark.filterwarnings("ignore:divide by zero")
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("text", EXPRESSIONS.strip().replace("\n", "; ").split("; "))
 def test_an_expression(text):
     agree(
@@ -72,6 +92,18 @@ def test_an_update(index):
 def test_an_index_out_of_range_is_an_error(index):
     with pytest.raises(ab.Error, match=r"out of range|mask"):
         ab.jit(lambda operands: eval(f"x[{index}]", dict(operands)))(OPERANDS)
+
+
+def test_weighted_and_correlated_draws():
+    key, p, cov = anp.random.key(0), np.array([0.0, 0.25, 0.75]), np.array([[1, 0.5], [0.5, 2]])
+    for draws in (
+        anp.random.choice(key, 3, 2000, p=p),
+        anp.random.categorical(key, anp.log(p), shape=2000),
+    ):
+        np.testing.assert_allclose(np.bincount(draws) / 2000, p, rtol=0.1)
+    assert sorted(anp.random.choice(key, 3, 2, replace=False, p=p).tolist()) == [1, 2]
+    points = anp.random.multivariate_normal(key, np.zeros(2), cov, 2000)
+    np.testing.assert_allclose(np.cov(points, rowvar=False), cov, atol=0.15)
 
 
 def test_random_numbers_follow_their_distributions_and_their_keys():

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 import runpy
 
 import numpy as np
@@ -144,7 +145,7 @@ def test_effects_happen_once_and_in_order(mode):
     v = ab.Variable(1.0)
 
     def f(x):
-        v.assign(v.value * x)
+        v.assign(v.value * ab.stop_gradient(x))
         ab.cond(x > 0, lambda: v.assign_add(1), lambda: None)
         return v.value * x
 
@@ -152,6 +153,87 @@ def test_effects_happen_once_and_in_order(mode):
     assert float(v.value) == 4
     pull_back = ab.vjp(f, 1.0)[1]
     assert (float(pull_back(1.0)[0]), float(v.value)) == (5, 5)
+
+
+def test_a_derivative_through_a_variable_is_an_error(mode):
+    v = ab.Variable(1.0)
+
+    def logs(x):
+        y = v.value * x
+        v.assign(y)
+        return y
+
+    assert float(mode(ab.grad(logs))(3.0)) == 1
+    with pytest.raises(ab.Error, match="assigned to a variable and read back"):
+        mode(ab.grad(lambda x: ab.fori_loop(0, 2, lambda i, y: y + logs(x), 0.0)))(3.0)
+    with pytest.raises(ab.Error, match="assigned to a variable and read back"):
+        mode(lambda x: ab.vjp(lambda x: logs(x) + v.value, x)[1](1.0))(3.0)
+    with pytest.raises(ab.Error, match="by a variable"):
+        mode(lambda x: ab.jvp(lambda v: v.value * x, (v,), (x,)))(3.0)
+
+
+def test_a_custom_vjp_may_close_only_over_what_is_not_differentiated(mode):
+    def f(x, scale):
+        scaled = ab.custom_vjp(lambda y: y * scale)
+        scaled.defvjp(lambda y: (y * scale, None), lambda _, g: (g * scale,))
+        return scaled(-x)
+
+    assert float(mode(ab.grad(f))(2.0, 3.0)) == -3
+    for wrong in (ab.grad(f, 1), ab.grad(lambda x, _: f(x, x))):
+        with pytest.raises(ab.Error, match="not among its arguments"):
+            mode(wrong)(2.0, 3.0)
+
+
+def test_derivatives_take_and_give_lists(mode):
+    def f(x):
+        (kept,) = ab.vjp(lambda xs: xs.stack().prod(), ab.List([x, 3.0]))[1](1.0)
+        return kept.stack(), ab.jvp(lambda y: ab.List([y, y * y]), (x,), (1.0,))[1].stack()
+
+    assert_array_equal(mode(f)(2.0), [[3, 2], [1, 4]])
+
+
+def test_a_compiled_pullback_does_not_run_its_function_again(tmp_path):
+    def f(x):
+        y, pull_back = ab.vjp(power, x)
+        return y + pull_back(y)[0]
+
+    assert float(ab.jit(ab.grad(f))(5.0)) == 75 + 15 * 5**4
+    ab.export(f, 5.0).save(tmp_path / "model.pbtxt")
+    assert len(re.findall(r'op: "\w*While"', (tmp_path / "model.pbtxt").read_text())) == 2
+
+
+def test_tapes_of_many_scalars_and_of_nested_loops():
+    def f(x):
+        def step(state, row):
+            grown = ab.while_loop(lambda y: y < 3, lambda y: y * (1.2 + row**2), state[0] ** 2 + 1)
+            more = ab.fori_loop(0, 3, lambda i, y: anp.sin(y * grown), state[1])
+            return [anp.sin(state[i] * state[i - 1] + row) for i in range(7)] + [more], None
+
+        return sum(ab.scan(step, list(x), x)[0])
+
+    x = np.linspace(0.1, 1.7, 8)
+    for derivative in (ab.grad(f), ab.grad(lambda x: ab.grad(f)(x).sum())):
+        assert_allclose(ab.jit(derivative)(x), ab.jit(derivative, engine="interpreter")(x))
+
+
+def test_vmap_batches_a_loop_whose_examples_share_weights(tmp_path):
+    rng = np.random.default_rng(0)
+    w, xs = rng.normal(size=(9, 9)) / 3, rng.normal(size=(5, 4, 9))
+
+    def f(w, rows):
+        def step(h, x):
+            h = ab.cond(w[0, 0] > 0, lambda: anp.tanh(h @ w + x), lambda: w[0])
+            return h, anp.convolve(h, w[1, :2]) * x[0]
+
+        return (ab.scan(step, anp.zeros(9), rows)[1] ** 2).sum()
+
+    for g in (f, ab.grad(f, 1)):
+        batched = ab.vmap(g, in_axes=(None, 0))
+        assert_allclose(ab.jit(batched)(w, xs), [ab.jit(g)(w, rows) for rows in xs])
+    total = ab.jit(ab.grad(lambda w: ab.vmap(lambda rows: f(w, rows))(xs).sum()))(w)
+    assert_allclose(total, sum(ab.jit(ab.grad(f))(w, rows) for rows in xs))
+    ab.export(ab.vmap(f, in_axes=(None, 0)), w, xs).save(tmp_path / "model.pbtxt")
+    assert len(re.findall(r'op: "\w*While"', (tmp_path / "model.pbtxt").read_text())) == 1
 
 
 def test_check_fails_with_its_data_and_only_then_computes_it(mode):

@@ -183,6 +183,7 @@ class Array(Leaf):
     __truediv__, __rtruediv__ = _forward("divide"), _forward("divide", True)
     __floordiv__, __rfloordiv__ = _forward("floor_divide"), _forward("floor_divide", True)
     __mod__, __rmod__ = _forward("mod"), _forward("mod", True)
+    __divmod__, __rdivmod__ = _forward("divmod"), _forward("divmod", True)
     __pow__, __rpow__ = _forward("power"), _forward("power", True)
     __matmul__, __rmatmul__ = _forward("matmul"), _forward("matmul", True)
     __and__, __rand__ = _forward("bitwise_and"), _forward("bitwise_and", True)
@@ -205,6 +206,8 @@ class Array(Leaf):
     max, min, argmax, argmin = map(_forward, ("max", "min", "argmax", "argmin"))
     any, all, cumsum, cumprod = map(_forward, ("any", "all", "cumsum", "cumprod"))
     dot, clip, conj, round, take = map(_forward, ("dot", "clip", "conj", "round", "take"))
+    sort, argsort, nonzero, repeat = map(_forward, ("sort", "argsort", "nonzero", "repeat"))
+    trace, diagonal, copy = map(_forward, ("trace", "diagonal", "copy"))
     ravel, flatten, squeeze, swapaxes = map(_forward, ("ravel", "ravel", "squeeze", "swapaxes"))
 
 
@@ -248,6 +251,12 @@ def prim(name: str, *args: Any, weak: bool = False) -> Array:
     """A primitive of the IR that gives one array."""
     items = [(arg if isinstance(arg, Leaf) else asarray(arg))._item for arg in args]
     return Array._of(Tracer.prim(name, items)[0], weak)
+
+
+def op(name: str, *args: Any, **attrs: bool | str) -> list[Array]:
+    """A TensorFlow op. An attr is a flag, or the name of a dtype."""
+    results = Tracer.op(name, [asarray(arg)._item for arg in args], list(attrs.items()))
+    return [Array._of(result) for result in results]
 
 
 def result_type(*values: Any) -> DType:

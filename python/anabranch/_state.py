@@ -77,8 +77,8 @@ class List(Leaf):
 class Variable(Leaf):
     """An array that can be replaced by another of its dtype and shape.
 
-    Reads and writes happen in program order, compiled or not, and no derivative passes through
-    them. An exported model uses the name.
+    Reads and writes happen in program order, compiled or not. No derivative passes through them,
+    and taking one that would have to is an error. An exported model uses the name.
     """
 
     __slots__ = ()

@@ -47,7 +47,7 @@ def jit(
         )
     if engine not in ("native", "interpreter"):
         raise ValueError(f"unknown engine '{engine}'; choose 'native' or 'interpreter'")
-    statics = _static_keys(fun, static_argnums, static_argnames)
+    statics = static_keys(fun, static_argnums, static_argnames)
     known: dict[Any, tuple[Compiled, Form]] = {}
 
     def hidden(key: int | str, value: Any) -> Any:
@@ -92,7 +92,7 @@ def jit(
     return compiled
 
 
-def _static_keys(fun: Function, numbers: Argnums, names: str | Sequence[str]) -> set[int | str]:
+def static_keys(fun: Function, numbers: Argnums, names: str | Sequence[str]) -> set[int | str]:
     """An argument is static whether it is given by position or by name."""
     keys: set[int | str] = {*shape_tuple(numbers), *([names] if isinstance(names, str) else names)}
     for pair in enumerate(inspect.signature(fun).parameters if keys else ()):
@@ -100,7 +100,9 @@ def _static_keys(fun: Function, numbers: Argnums, names: str | Sequence[str]) ->
     return keys
 
 
-def _by(fun: Function, argnums: Argnums, args: Sequence[Any], kwargs: Any) -> tuple[Function, Any]:
+def by_arguments(
+    fun: Function, argnums: Argnums, args: Sequence[Any], kwargs: Any
+) -> tuple[Function, Any]:
     """`fun` as a function of one tree, that of the chosen arguments, and that tree."""
     positions = shape_tuple(argnums)
     if not all(-len(args) <= position < len(args) for position in positions):
@@ -115,13 +117,18 @@ def _by(fun: Function, argnums: Argnums, args: Sequence[Any], kwargs: Any) -> tu
         return fun(*full, **kwargs)
 
     chosen = args[argnums] if isinstance(argnums, int) else tuple(args[i] for i in positions)
+    return partial, chosen
+
+
+def _by(fun: Function, argnums: Argnums, args: Sequence[Any], kwargs: Any) -> tuple[Function, Any]:
+    partial, chosen = by_arguments(fun, argnums, args, kwargs)
     for x in leaves(chosen)[0]:
-        if not isinstance(x, Array) or x.dtype.kind in "biu":
+        if isinstance(x, Array) and x.dtype.kind in "biu":
             raise TypeError(f"cannot differentiate by a {x._item.type}; pass an array of floats")
     return partial, chosen
 
 
-def _with_aux(result: Any, has_aux: bool) -> Any:
+def split_aux(result: Any, has_aux: bool) -> Any:
     if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
         raise TypeError("with has_aux, the function must return a pair: (value, aux)")
     return result if has_aux else (result, None)
@@ -136,7 +143,7 @@ def value_and_grad(fun: Function, argnums: Argnums = 0, has_aux: bool = False) -
         xs, y, aux = Form(chosen), Form(), Form()
 
         def body(params: list[Item]) -> tuple[list[Item], list[Item]]:
-            value, extra = _with_aux(partial(xs.take(params)), has_aux)
+            value, extra = split_aux(partial(xs.take(params)), has_aux)
             return y.flatten(value), aux.flatten(extra)
 
         results = Tracer.derive(body, items(xs.leaves), None, False)
@@ -178,7 +185,7 @@ def jvp(
     xs, ys, aux = Form(tuple(primals)), Form(), Form()
 
     def body(params: list[Item]) -> tuple[list[Item], list[Item]]:
-        value, extra = _with_aux(fun(*xs.take(params)), has_aux)
+        value, extra = split_aux(fun(*xs.take(params)), has_aux)
         return ys.flatten(value), aux.flatten(extra)
 
     results = Tracer.derive(
@@ -191,12 +198,13 @@ def jvp(
 def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> Any:
     """The result of `fun`, and the map from its cotangent to those of `primals`.
 
-    The map computes `fun` again each time. `value_and_grad` does not.
+    Under `jit`, in the same branch or body, the map reverses that run of `fun`. Elsewhere it
+    computes `fun` again, without repeating its effects.
     """
     xs, ys, aux = Form(primals), Form(), Form()
 
     def body(params: list[Item]) -> list[Item]:
-        value, extra = _with_aux(fun(*xs.take(params)), has_aux)
+        value, extra = split_aux(fun(*xs.take(params)), has_aux)
         return ys.flatten(value) + aux.flatten(extra)
 
     def pull_back(cotangent: Any) -> Any:
@@ -240,7 +248,10 @@ def stop_gradient(x: Any) -> Any:
 
 
 class custom_vjp:
-    """A function whose derivative `defvjp` gives. What it uses from outside counts as constant."""
+    """A function whose derivative `defvjp` gives.
+
+    It is an error if its result depends on a differentiated value that is not an argument.
+    """
 
     def __init__(self, fun: Function, nondiff_argnums: Sequence[int] = ()) -> None:
         functools.update_wrapper(self, fun)
@@ -271,19 +282,26 @@ class custom_vjp:
             self._calls.depth = depth
 
     def _with_rules(self, fwd: Function, bwd: Function, args: Sequence[Any]) -> Any:
-        free = [arg for i, arg in enumerate(args) if i not in self._fixed]
-        value, saved = fwd(*args)
+        xs = Form([arg for i, arg in enumerate(args) if i not in self._fixed])
+        inputs = Tracer.custom_inputs(items(xs.leaves))
+        free = xs.take(list(inputs))
+        fixed = {
+            i: stop_gradient(args[i]) if isinstance(args[i], Array) else args[i]
+            for i in self._fixed
+        }
+        rest = iter(free)
+        value, saved = fwd(*(fixed[i] if i in fixed else next(rest) for i in range(len(args))))
         ys = Form(value)
 
         def backward(cotangents: list[Item]) -> list[Item]:
-            given = bwd(*(args[i] for i in self._fixed), saved, ys.take(cotangents))
+            given = bwd(*fixed.values(), saved, ys.take(cotangents))
             if not isinstance(given, tuple | list) or len(given) != len(free):
                 raise TypeError(f"the backward function must return a tuple of {len(free)} values")
             pairs = zip(free, given, strict=True)
             full = [_tree.tree_map(anp.zeros_like, x) if dx is None else dx for x, dx in pairs]
-            return _tangents(Form(free), full, "the arguments")
+            return _tangents(xs, full, "the arguments")
 
-        return ys.take(Tracer.custom_vjp(items(ys.leaves), items(leaves(free)[0]), backward))
+        return ys.take(Tracer.custom_vjp(items(ys.leaves), inputs, backward))
 
 
 def vmap(fun: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:

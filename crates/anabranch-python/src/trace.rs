@@ -46,6 +46,10 @@ fn unwrap(items: Vec<Item>) -> Items {
     items.into_iter().map(|item| item.0).collect()
 }
 
+fn dtype_named(py: Python<'_>, name: &str) -> PyResult<DType> {
+    DType::from_name(name).ok_or_else(|| invalid(py, format!("arrays cannot hold {name}")))
+}
+
 /// An array, a list or a variable.
 #[pyclass(frozen, from_py_object, module = "anabranch._native")]
 #[derive(Clone)]
@@ -56,8 +60,7 @@ impl Item {
     /// Unless `borrow` is set, the elements are copied.
     #[new]
     fn new(value: &Bound<'_, PyAny>, dtype: &str, borrow: bool) -> PyResult<Self> {
-        let unknown = || invalid(value.py(), format!("arrays cannot hold {dtype}"));
-        let tensor = to_tensor(value, DType::from_name(dtype).ok_or_else(unknown)?, "an array")?;
+        let tensor = to_tensor(value, dtype_named(value.py(), dtype)?, "an array")?;
         let tensor = if borrow { tensor } else { traced(value.py(), || tensor.detached())? };
         Ok(Self(tensor.into()))
     }
@@ -183,9 +186,20 @@ impl Tracer {
         traced(py, || raw::prim(&name.parse()?, &unwrap(args))).map(wrap)
     }
 
+    /// An attr is a flag, or the name of a dtype.
     #[staticmethod]
-    fn op(py: Python<'_>, name: &str, args: Vec<Item>) -> PyResult<Vec<Item>> {
-        traced(py, || raw::op(name, &unwrap(args))).map(wrap)
+    fn op(
+        py: Python<'_>,
+        name: &str,
+        args: Vec<Item>,
+        attrs: Vec<(String, Bound<'_, PyAny>)>,
+    ) -> PyResult<Vec<Item>> {
+        let attrs = attrs.iter().map(|(key, value)| match value.extract::<bool>() {
+            Ok(flag) => Ok((key.as_str(), flag.into())),
+            Err(_) => Ok((key.as_str(), dtype_named(py, &value.extract::<String>()?)?.into())),
+        });
+        let attrs: Vec<_> = attrs.collect::<PyResult<_>>()?;
+        traced(py, || raw::op(name, &attrs, &unwrap(args))).map(wrap)
     }
 
     #[staticmethod]
@@ -261,6 +275,11 @@ impl Tracer {
         let (results, pullback) =
             traced(f.py(), || raw::Pullback::new(&unwrap(xs), &mut |args| call(f, args)))?;
         Ok((wrap(results), Pullback(pullback)))
+    }
+
+    #[staticmethod]
+    fn custom_inputs(py: Python<'_>, args: Vec<Item>) -> PyResult<Vec<Item>> {
+        traced(py, || raw::custom_inputs(&unwrap(args))).map(wrap)
     }
 
     #[staticmethod]

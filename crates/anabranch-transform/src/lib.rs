@@ -12,7 +12,7 @@ use anabranch_ir::Program;
 use anabranch_tensor::Result;
 
 pub use batch::batch;
-pub use derivative::{expand_derivatives, expand_keeping_markers};
+pub use derivative::{check_derivative, expand_derivatives, expand_keeping_markers};
 pub use driver::{PASSES, optimize, run_passes};
 
 /// What runs before and after each round of differentiation.

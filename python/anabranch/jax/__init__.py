@@ -1,110 +1,120 @@
 """Runs unmodified JAX functions here, by translating their jaxprs.
 
 Arguments and results are JAX's pytrees, and results hold NumPy arrays. Unlike in JAX, reverse mode
-works through `lax.while_loop`, and integer division by zero is an error.
+works through `lax.while_loop`. A function made here may be called by a JAX function that is itself
+run here.
 """
 
 import functools
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 
 import anabranch as ab
-from anabranch import numpy as anp
+from anabranch._transforms import static_keys
 from anabranch._tree import Static
-from anabranch.jax import _arithmetic, _movement, _random  # noqa: F401 (they add their rules)
+
+# Importing them adds their rules.
+from anabranch.jax import _arithmetic, _linalg, _movement, _random, _windows  # noqa: F401
+from anabranch.jax._gradient import staged_value_and_grad
 from anabranch.jax._translate import evaluate, from_jax, to_jax
 
 __all__ = ["grad", "jit", "value_and_grad"]
 
-_Flat = Callable[[Static, list[ab.Array]], tuple[Static, list[ab.Array]]]
-"""A function from the tree and the types of its arguments, and their leaves, to the same of its
-result."""
+_tracing = threading.local()
+
+
+@jax.tree_util.register_static
+class _Fixed(Static):
+    """A static argument, which JAX takes as part of the tree."""
 
 
 class _Function:
-    def __init__(self, flat: _Flat, original: Callable[..., Any], **options: Any) -> None:
-        functools.update_wrapper(self, original, updated=())
-        self.flat, self._compiled = flat, ab.jit(flat, **options)
+    def __init__(self, fun: Callable[..., Any], statics: set[int | str], options: Any) -> None:
+        functools.update_wrapper(self, fun, updated=())
+        self._fun, self._statics, self._options = fun, statics, options
+        self._compiled = ab.jit(self._translate, **options)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        leaves, tree = jax.tree.flatten((args, kwargs))
+        given: Any = args, kwargs
+        if self._statics:
+            given = self._on_statics(lambda value: _Fixed((value, type(value))), *given)
+        leaves, tree = jax.tree.flatten(given)
+        if getattr(_tracing, "active", False) or any(
+            isinstance(x, jax.core.Tracer) for x in leaves
+        ):
+            return self._fun(*args, **kwargs)
         avals = tuple([jax.typeof(leaf) for leaf in leaves])
         form, results = self._compiled(Static((tree, avals)), list(map(from_jax, leaves, avals)))
         return jax.tree.unflatten(form.value[0], map(to_jax, results, form.value[1]))
 
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else functools.partial(self, instance)
 
-def _flat(fun: Callable[..., Any]) -> _Flat:
-    if isinstance(fun, _Function):
-        return fun.flat
+    def __reduce__(self) -> Any:
+        return _Function, (self._fun, self._statics, self._options)
 
-    def translated(form: Static, leaves: list[ab.Array]) -> tuple[Static, list[ab.Array]]:
-        tree, avals = form.value
-        examples = [jax.ShapeDtypeStruct(a.shape, a.dtype, weak_type=a.weak_type) for a in avals]
-        trace = jax.make_jaxpr(lambda args, kwargs: fun(*args, **kwargs), return_shape=True)
-        jaxpr, results = trace(*jax.tree.unflatten(tree, examples))
-        return Static((jax.tree.structure(results), tuple(jaxpr.out_avals))), evaluate(
-            jaxpr, leaves
+    def _on_statics(self, f: Callable[[Any], Any], args: Any, kwargs: Any) -> Any:
+        return (
+            tuple(f(arg) if i in self._statics else arg for i, arg in enumerate(args)),
+            {key: f(arg) if key in self._statics else arg for key, arg in kwargs.items()},
         )
 
-    return translated
+    def _translate(self, form: Static, leaves: list[ab.Array]) -> tuple[Static, list[ab.Array]]:
+        """From the tree, the types and the leaves of the arguments to those of the result."""
+
+        def call(*given: Any) -> Any:
+            args, kwargs = self._on_statics(lambda fixed: fixed.value[0], *given)
+            return self._fun(*args, **kwargs)
+
+        tree, avals = form.value
+        examples = [jax.ShapeDtypeStruct(a.shape, a.dtype, weak_type=a.weak_type) for a in avals]
+        _tracing.active = True
+        try:
+            jaxpr, shapes = jax.make_jaxpr(call, return_shape=True)(*tree.unflatten(examples))
+        finally:
+            _tracing.active = False
+        return Static((jax.tree.structure(shapes), tuple(jaxpr.out_avals))), evaluate(jaxpr, leaves)
 
 
-def jit(fun: Callable[..., Any], *, device: str = "", strict: bool = False) -> Callable[..., Any]:
-    """Compiles a JAX function, or one that this module made, for each type of its arguments.
+def jit(
+    fun: Callable[..., Any] | None = None,
+    *,
+    static_argnums: int | Sequence[int] = (),
+    static_argnames: str | Sequence[str] = (),
+    device: str = "",
+    strict: bool = False,
+) -> Callable[..., Any]:
+    """Compiles a JAX function for each type of its arguments, and each value of the static ones.
 
     `device` and `strict` are those of `anabranch.jit`.
     """
-    return _Function(_flat(fun), fun, device=device, strict=strict)
+
+    def compiled(fun: Callable[..., Any]) -> _Function:
+        statics = static_keys(fun, static_argnums, static_argnames)
+        return _Function(fun, statics, {"device": device, "strict": strict})
+
+    return compiled if fun is None else compiled(fun)
 
 
 def value_and_grad(
     fun: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
 ) -> Callable[..., Any]:
     """Like `jax.value_and_grad`, and compiled."""
-    return _derivative(fun, argnums, has_aux, lambda value, gradient: (value, gradient))
+    return jit(staged_value_and_grad(fun, argnums, has_aux))
 
 
 def grad(
     fun: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
 ) -> Callable[..., Any]:
     """Like `jax.grad`, and compiled."""
-    return _derivative(
-        fun, argnums, has_aux, lambda value, gradient: (gradient, value[1]) if has_aux else gradient
-    )
+    both = staged_value_and_grad(fun, argnums, has_aux)
 
+    @functools.wraps(fun)
+    def gradient(*args: Any, **kwargs: Any) -> Any:
+        value, result = both(*args, **kwargs)
+        return (result, value[1]) if has_aux else result
 
-def _derivative(
-    fun: Callable[..., Any], argnums: Any, has_aux: bool, arrange: Callable[[Any, Any], Any]
-) -> _Function:
-    flat = _flat(fun)
-
-    def derived(form: Static, leaves: list[ab.Array]) -> tuple[Static, list[ab.Array]]:
-        tree, avals = form.value
-        args = jax.tree.unflatten(tree, range(len(leaves)))[0]
-        chosen, by = jax.tree.flatten(
-            args[argnums] if isinstance(argnums, int) else tuple(args[i] for i in argnums)
-        )
-
-        def scalar(xs: list[ab.Array]) -> Any:
-            varied = dict(zip(chosen, xs, strict=True))
-            of, results = flat(form, [varied.get(*pair) for pair in enumerate(leaves)])
-            whole = jax.tree.unflatten(of.value[0], results)
-            if has_aux and not (isinstance(whole, tuple | list) and len(whole) == 2):
-                raise TypeError("with has_aux, the function must return a pair: (value, aux)")
-            return whole[0] if has_aux else whole, (of, results)
-
-        (_, (of, results)), gradients = ab.value_and_grad(scalar, has_aux=True)(
-            [leaves[i] for i in chosen]
-        )
-        # JAX's cotangent of a complex number is the conjugate of ours.
-        outputs = results + [anp.conj(gradient) for gradient in gradients]
-        types = [*of.value[1], *(avals[i] for i in chosen)]
-        value = jax.tree.unflatten(of.value[0], range(len(results)))
-        order, shape = jax.tree.flatten(
-            arrange(value, jax.tree.unflatten(by, range(len(results), len(outputs))))
-        )
-        return Static((shape, tuple(types[i] for i in order))), [outputs[i] for i in order]
-
-    return _Function(derived, fun)
+    return jit(gradient)

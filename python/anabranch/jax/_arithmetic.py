@@ -5,14 +5,14 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import numpy as np
 
 import anabranch as ab
 from anabranch import numpy as anp
-from anabranch._core import prim
+from anabranch._core import op, prim
 from anabranch._native import Tracer
-from anabranch.jax._movement import pad
-from anabranch.jax._translate import RULES, rule, unsupported
+from anabranch.jax._translate import RULES, elementwise, in_jax, rule
 from anabranch.numpy._products import _contract
 
 
@@ -21,7 +21,7 @@ def _plain(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _tensorflow(name: str) -> Callable[..., Any]:
-    return lambda *args: ab.Array._of(Tracer.op(name, [arg._item for arg in args])[0])
+    return lambda *args: op(name, *args)[0]
 
 
 def _sharing_ties(choose: Callable[..., Any]) -> Callable[..., Any]:
@@ -73,26 +73,68 @@ def _erf_inv(y: Any) -> Any:
     return sign * anp.where(size == 1, np.inf, x)
 
 
+def _dividing(name: str) -> Callable[..., Any]:
+    """JAX's own functions divide integers by zero and then discard what that gives."""
+
+    def function(x: Any, y: Any) -> Any:
+        if x.dtype.kind not in "iu" or (y._item.is_known and y._item.numpy().all()):
+            return prim(name, x, y)
+        by_zero = x if name == "rem" else ~anp.zeros((), x.dtype)
+        return anp.where(y == 0, by_zero, prim(name, x, anp.where(y == 0, 1, y)))
+
+    return function
+
+
+def _clamp(low: Any, x: Any, high: Any) -> Any:
+    """At a bound JAX's derivative is zero."""
+    clamped = anp.clip(x, low, high)
+    if Tracer.derivative_order() == 0:
+        return clamped
+    return anp.where((x == low) | (x == high), ab.stop_gradient(clamped), clamped)
+
+
+def _leading_zeros(x: Any) -> Any:
+    bits = 8 * x.dtype.itemsize
+    for step in range(bits.bit_length() - 1):
+        x = x | (x >> (1 << step))
+    return bits - op("PopulationCount", x)[0]
+
+
+_TENSORFLOW = {
+    "bessel_i0e": "BesselI0e",
+    "bessel_i1e": "BesselI1e",
+    "digamma": "Digamma",
+    "igamma": "Igamma",
+    "igamma_grad_a": "IgammaGradA",
+    "igammac": "Igammac",
+    "lgamma": "Lgamma",
+    "nextafter": "NextAfter",
+    "polygamma": "Polygamma",
+    "population_count": "PopulationCount",
+    "regularized_incomplete_beta": "Betainc",
+    "zeta": "Zeta",
+}
 _SAME_NAME = """neg sign floor ceil exp expm1 log log1p sqrt rsqrt sin cos tan asin acos atan sinh
-    cosh tanh asinh acosh atanh erf erfc real imag conj complex not and or xor add sub mul div rem
+    cosh tanh asinh acosh atanh erf erfc real imag conj complex not and or xor add sub mul
     atan2 eq ne lt le gt ge stop_gradient"""
 _OTHERS: dict[str, Callable[..., Any]] = {
     "abs": _abs,
     "add_any": anp.add,
-    "cbrt": lambda x: anp.sign(x) * abs(x) ** (1 / 3),
-    "clamp": lambda low, x, high: anp.clip(x, low, high),
-    "digamma": _tensorflow("Digamma"),
+    "cbrt": anp.cbrt,
+    "clamp": _clamp,
+    "clz": _leading_zeros,
+    "div": _dividing("div"),
     "eq_to": lambda x, y: (x == y) | (anp.isnan(x) & anp.isnan(y)),
     "erf_inv": _erf_inv,
     "exp2": anp.exp2,
     "is_finite": anp.isfinite,
     "le_to": lambda x, y: (x <= y) | anp.isnan(y),
-    "lgamma": _tensorflow("Lgamma"),
     "logistic": anp.sigmoid,
     "lt_to": lambda x, y: ~((x >= y) | anp.isnan(x)),
     "max": _sharing_ties(anp.maximum),
     "min": _sharing_ties(anp.minimum),
     "pow": anp.power,
+    "rem": _dividing("rem"),
     "shift_left": _shift("shl", "int"),
     "shift_right_arithmetic": _shift("shr", "int"),
     "shift_right_logical": _shift("shr", "uint"),
@@ -100,17 +142,34 @@ _OTHERS: dict[str, Callable[..., Any]] = {
 }
 RULES.update({name: _plain(functools.partial(prim, name)) for name in _SAME_NAME.split()})
 RULES.update({name: _plain(function) for name, function in _OTHERS.items()})
+RULES.update({name: _plain(_tensorflow(theirs)) for name, theirs in _TENSORFLOW.items()})
 # The result of every rule is converted to the dtype that JAX expects of it.
-_IDENTITIES = "convert_element_type copy name sharding_constraint random_clone"
+_IDENTITIES = "convert_element_type copy name reshard sharding_constraint random_clone"
 RULES.update(dict.fromkeys(_IDENTITIES.split(), _plain(lambda x: x)))
 RULES.update(dict.fromkeys(["device_put", "optimization_barrier"], _plain(lambda *xs: xs)))
 
 
 @rule("bitcast_convert_type")
 def _bitcast(x: Any, *, new_dtype: Any, **_: Any) -> Any:
-    if np.dtype(new_dtype).itemsize != x.dtype.itemsize:
-        raise unsupported("bitcast_convert_type between different widths")
-    return prim(f"bitcast<{np.dtype(new_dtype)}>", x)
+    if np.dtype(new_dtype).itemsize == x.dtype.itemsize:
+        return prim(f"bitcast<{np.dtype(new_dtype)}>", x)
+    return op("Bitcast", x, type=np.dtype(new_dtype).name)[0]
+
+
+@rule("reduce_precision")
+def _reduce_precision(x: Any, *, exponent_bits: int, mantissa_bits: int, **_: Any) -> Any:
+    info, exact = jax.numpy.finfo(x.dtype), ab.stop_gradient(x)
+    if mantissa_bits >= info.nmant and exponent_bits >= info.nexp:
+        return x
+    bits = prim(f"bitcast<int{info.bits}>", exact)
+    if (dropped := info.nmant - mantissa_bits) > 0:
+        bits = (bits + ((1 << dropped - 1) - 1) + ((bits >> dropped) & 1)) >> dropped << dropped
+    rounded = prim(f"bitcast<{x.dtype}>", bits)
+    if exponent_bits < info.nexp:
+        top = 2.0 ** (2 ** (exponent_bits - 1))
+        rounded = anp.where(abs(rounded) >= top, rounded * np.inf, rounded)
+        rounded = anp.where(abs(rounded) < 4 / top, rounded * 0, rounded)
+    return anp.where(anp.isfinite(x), rounded + (x - exact), x)
 
 
 @rule("integer_pow")
@@ -133,24 +192,57 @@ def _select(which: Any, *cases: Any, **_: Any) -> Any:
     return result
 
 
-@rule("reduce_sum", "reduce_prod", "reduce_max", "reduce_min", "reduce_or", "reduce_and")
+@rule("reduce_sum", "reduce_prod", "reduce_max", "reduce_min")
 def _reduce(x: Any, *, eqn: Any, axes: Any, **_: Any) -> Any:
-    op = eqn.primitive.name.removeprefix("reduce_")
-    if op in ("or", "and") and x.dtype != bool:
-        raise unsupported(f"reduce_{op} of integers")
-    return prim(
-        f"reduce<{ {'or': 'max', 'and': 'min'}.get(op, op) }, axes={sorted(map(int, axes))}>", x
+    kind = eqn.primitive.name.removeprefix("reduce_")
+    return prim(f"reduce<{kind}, axes={sorted(map(int, axes))}>", x)
+
+
+@rule("reduce_or", "reduce_and", "reduce_xor")
+def _reduce_bits(x: Any, *, eqn: Any, axes: Any, **_: Any) -> Any:
+    kind = eqn.primitive.name.removeprefix("reduce_")
+    if x.dtype == bool and kind != "xor":
+        return (anp.any if kind == "or" else anp.all)(x, axes)
+    identity = ~anp.zeros((), x.dtype) if kind == "and" else anp.zeros((), x.dtype)
+    return _by_halves(lambda pair: [prim(kind, *pair)], [x], [identity], axes)[0]
+
+
+@rule("reduce")
+def _reduce_by(*args: Any, jaxpr: Any, dimensions: Any, **_: Any) -> Any:
+    count = len(args) // 2
+    return _by_halves(functools.partial(elementwise, jaxpr), args[:count], args[count:], dimensions)
+
+
+def _by_halves(combine: Callable[[list[Any]], Any], xs: Any, identities: Any, axes: Any) -> Any:
+    """`combine` takes the left operands and then the right ones."""
+    xs = [anp.moveaxis(x, sorted(axes), range(len(axes))) for x in xs]
+    count, rest = math.prod(xs[0].shape[: len(axes)]), xs[0].shape[len(axes) :]
+    total = 1 << count.bit_length()
+    xs = [
+        anp.concatenate([x.reshape(count, *rest), anp.full((total - count, *rest), identity)])
+        for x, identity in zip(xs, identities, strict=True)
+    ]
+    while len(xs[0]) > 1:
+        xs = combine([x[start::2] for start in (0, 1) for x in xs])
+    return [x[0] for x in xs]
+
+
+@rule("cumlogsumexp")
+def _cumlogsumexp(x: Any, *, eqn: Any, axis: int, reverse: bool, **_: Any) -> Any:
+    scan = functools.partial(
+        jax.lax.associative_scan, jax.numpy.logaddexp, reverse=reverse, axis=axis
     )
+    return in_jax(scan, eqn, [x])[0]
 
 
 @rule("argmax", "argmin")
 def _position(x: Any, *, eqn: Any, axes: Any, index_dtype: Any, **_: Any) -> Any:
-    op, rest = eqn.primitive.name[3:], f"axis={axes[0]}, {np.dtype(index_dtype)}"
-    best = prim(f"arg_reduce<{op}, {rest}>", x)
+    kind, rest = eqn.primitive.name[3:], f"axis={axes[0]}, {np.dtype(index_dtype)}"
+    best = prim(f"arg_reduce<{kind}, {rest}>", x)
     if x.dtype.kind != "f":
         return best
     # In JAX a NaN wins.
-    spoilt = anp.isnan(getattr(anp, op)(x, axes))
+    spoilt = anp.isnan(getattr(anp, kind)(x, axes))
     return ab.cond(
         spoilt.any(),
         lambda: anp.where(spoilt, prim(f"arg_reduce<max, {rest}>", anp.isnan(x)), best),
@@ -171,59 +263,6 @@ def _dot(a: Any, b: Any, *, eqn: Any, dimension_numbers: Any, **_: Any) -> Any:
     return _contract(a.astype(dtype), b.astype(dtype), summed, shared)
 
 
-@rule("conv_general_dilated")
-def _conv(image: Any, kernel: Any, *, eqn: Any, dimension_numbers: Any, **params: Any) -> Any:
-    spatial = image.ndim - 2
-    if not 1 <= spatial <= 2 or params["batch_group_count"] != 1:
-        raise unsupported("a convolution with batch groups, or with neither 1 nor 2 spatial axes,")
-    (n, c, *axes), (o, i, *taps), (batch, channels, *positions) = dimension_numbers
-    dtype, missing = eqn.outvars[0].aval.dtype, 2 - spatial
-    image = anp.expand_dims(image.astype(dtype).transpose([n, *axes, c]), range(1, 1 + missing))
-    kernel = anp.expand_dims(kernel.astype(dtype).transpose([*taps, i, o]), range(missing))
-    strides, dilations, spread = (
-        [1] * missing + [int(n) for n in params[key]]
-        for key in ("window_strides", "rhs_dilation", "lhs_dilation")
-    )
-    padding = [(0, 0)] * missing + [(int(low), int(high)) for low, high in params["padding"]]
-    cuts = [
-        (min(low, 0), min(high, 0), gap - 1)
-        for (low, high), gap in zip(padding, spread, strict=True)
-    ]
-    image = pad(image, anp.zeros((), dtype), padding_config=[(0, 0, 0), *cuts, (0, 0, 0)])
-    margins = [max(n, 0) for pair in padding for n in pair]
-    result = prim(
-        f"conv<strides={strides}, dilations={dilations}, padding={margins}>", image, kernel
-    )
-    return anp.moveaxis(
-        anp.squeeze(result, range(1, 1 + missing)),
-        range(spatial + 2),
-        [batch, *positions, channels],
-    )
-
-
-@rule("reduce_window_sum", "reduce_window_max", "reduce_window_min")
-def _reduce_window(x: Any, *, eqn: Any, **params: Any) -> Any:
-    op = eqn.primitive.name.removeprefix("reduce_window_")
-    margins = [
-        (*edges, gap - 1)
-        for edges, gap in zip(params["padding"], params["base_dilation"], strict=True)
-    ]
-    x = pad(x, prim(f"reduce<{op}, axes=[0]>", anp.zeros(0, x.dtype)), padding_config=margins)
-    windows = zip(
-        params["window_dimensions"],
-        params["window_dilation"],
-        params["window_strides"],
-        eqn.outvars[0].aval.shape,
-        strict=True,
-    )
-    for axis, (size, gap, stride, count) in enumerate(windows):
-        parts = (
-            prim(f"slice<axis={axis}, stride={stride}>", x, tap * gap, count) for tap in range(size)
-        )
-        x = functools.reduce(functools.partial(prim, "add" if op == "sum" else op), list(parts))
-    return x
-
-
 @rule("sort")
 def _sort(*operands: Any, dimension: int, num_keys: int, **_: Any) -> Any:
     lines = [anp.moveaxis(x, dimension, -1) for x in operands]
@@ -239,39 +278,8 @@ def _top_k(x: Any, *, k: int, axis: int = -1, **_: Any) -> Any:
     return [anp.moveaxis(part, -1, axis) for part in anp.top_k(anp.moveaxis(x, axis, -1), k)]
 
 
-@rule("cholesky")
-def _cholesky(a: Any, **_: Any) -> Any:
-    return anp.linalg.cholesky(a)
-
-
-@rule("triangular_solve")
-def _triangular_solve(a: Any, b: Any, *, left_side: bool, lower: bool, **params: Any) -> Any:
-    unit = int(params["unit_diagonal"])
-    a = (anp.tril(a, -unit) if lower else anp.triu(a, unit)) + unit * anp.eye(
-        a.shape[-1], dtype=a.dtype
-    )
-    a = anp.conj(a) if params["conjugate_a"] else a
-    a = a.mT if params["transpose_a"] else a
-    return anp.linalg.solve(a, b) if left_side else anp.linalg.solve(a.mT, b.mT).mT
-
-
-@rule("lu")
-def _lu(a: Any, **_: Any) -> Any:
-    if a.ndim > 2:
-        return ab.map(_lu, a)
-    rows, columns = anp.arange(a.shape[0]), anp.arange(a.shape[1])
-
-    def step(state: Any, k: Any) -> Any:
-        best = anp.maximum(anp.argmax(anp.where(rows >= k, abs(state[0][:, k]), -1)), k)
-        exchanged = anp.where(rows == k, best, anp.where(rows == best, k, rows))
-        m, order = state[0][exchanged], state[1][exchanged]
-        factors = anp.where(rows > k, m[:, k] / anp.where(m[k, k] == 0, 1, m[k, k]), 0)[:, None]
-        m = anp.where(
-            (columns == k) & (rows > k)[:, None],
-            factors,
-            m - factors * anp.where(columns > k, m[k], 0),
-        )
-        return (m, order), best
-
-    (factored, order), pivots = ab.scan(step, (a, rows), anp.arange(min(a.shape)))
-    return factored, pivots, order
+@rule("approx_top_k")
+def _approx_top_k(x: Any, *, eqn: Any, reduction_dimension: int, is_max_k: bool, **_: Any) -> Any:
+    k, axis = eqn.outvars[0].aval.shape[reduction_dimension], reduction_dimension
+    values, positions = _top_k(x if is_max_k else -x, k=k, axis=axis)
+    return values if is_max_k else -values, positions

@@ -30,9 +30,9 @@ def _iota(*, shape: Any, dimension: int, dtype: Any, **_: Any) -> Any:
     return _broadcast(line, shape=shape, broadcast_dimensions=[dimension])
 
 
-@rule("empty")
-def _empty(*, shape: Any, dtype: Any, **_: Any) -> Any:
-    return anp.zeros(shape, dtype)
+@rule("empty", "empty2")
+def _empty(*, eqn: Any, **_: Any) -> Any:
+    return anp.zeros(eqn.outvars[0].aval.shape, bool)
 
 
 @rule("transpose")

@@ -1,11 +1,12 @@
 """Rules for JAX's default random generator. A key is one uint64, its first word high."""
 
+import functools
 from typing import Any
 
 import numpy as np
 
 from anabranch import numpy as anp
-from anabranch.jax._translate import require_threefry, rule
+from anabranch.jax._translate import in_jax, require_threefry, rule, with_jax_derivative
 from anabranch.numpy.random import _counters, _threefry, _words
 
 
@@ -54,3 +55,10 @@ def _fold_in(keys: Any, data: Any, **_: Any) -> Any:
 def _bits(keys: Any, *, shape: Any, bit_width: int, **_: Any) -> Any:
     high, low = _draw(keys, shape)
     return _joined(high, low) if bit_width == 64 else high ^ low
+
+
+@rule("random_gamma")
+def _gamma(*args: Any, eqn: Any, **params: Any) -> Any:
+    """JAX's own sampler is a loop of ordinary primitives."""
+    sample = functools.partial(in_jax, functools.partial(eqn.primitive.impl, **params), eqn)
+    return with_jax_derivative(eqn, args, sample, 0)[0]

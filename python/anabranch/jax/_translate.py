@@ -88,7 +88,23 @@ def evaluate(jaxpr: Any, args: Sequence[ab.Array]) -> list[ab.Array]:
     return [read(var) for var in jaxpr.outvars]
 
 
-@rule("jit", "pjit", "remat2", "checkpoint", "composite")
+def in_jax(f: Rule, eqn: Any, args: Sequence[ab.Array]) -> list[ab.Array]:
+    """The results of the JAX function `f` on the operands of `eqn`."""
+    return evaluate(jax.make_jaxpr(f)(*_examples(eqn.invars)), args)
+
+
+def _examples(variables: Sequence[Any]) -> list[Any]:
+    return [jax.ShapeDtypeStruct(var.aval.shape, var.aval.dtype) for var in variables]
+
+
+def elementwise(jaxpr: Any, args: Sequence[ab.Array], consts: Any = ()) -> list[ab.Array]:
+    """The results of a jaxpr on scalars, for each element of arrays of one shape."""
+    closed = jaxpr if isinstance(jaxpr, core.ClosedJaxpr) else core.ClosedJaxpr(jaxpr, consts)
+    results = ab.vmap(functools.partial(evaluate, closed))([x.ravel() for x in args])
+    return [result.reshape(args[0].shape) for result in results]
+
+
+@rule("jit", "pjit", "remat2", "checkpoint", "composite", "eval_jaxpr")
 def _call(*args: Any, jaxpr: Any, **_: Any) -> Any:
     return evaluate(jaxpr, args)
 
@@ -96,6 +112,16 @@ def _call(*args: Any, jaxpr: Any, **_: Any) -> Any:
 @rule("closed_call", "core_call")
 def _closed_call(*args: Any, call_jaxpr: Any, **_: Any) -> Any:
     return evaluate(call_jaxpr, args)
+
+
+@rule("custom_vmap_call")
+def _custom_vmap_call(*args: Any, call: Any, **_: Any) -> Any:
+    return evaluate(call, args)
+
+
+@rule("linear_call")
+def _linear_call(*args: Any, eqn: Any, callee: Any, num_callee_consts: int, **_: Any) -> Any:
+    return with_jax_derivative(eqn, args, functools.partial(evaluate, callee), num_callee_consts)
 
 
 @rule("cond")
@@ -153,18 +179,22 @@ def _scan(
 
 @rule("custom_jvp_call", "custom_vjp_call")
 def _custom_call(*args: Any, eqn: Any, call_jaxpr: Any, num_consts: int, **_: Any) -> Any:
-    return _with_jax_derivative(eqn, args, evaluate(call_jaxpr, args), num_consts)
+    return with_jax_derivative(eqn, args, functools.partial(evaluate, call_jaxpr), num_consts)
 
 
 @rule("custom_linear_solve")
 def _custom_linear_solve(*args: Any, eqn: Any, const_lengths: Any, jaxprs: Any, **_: Any) -> Any:
     start = const_lengths.matvec + const_lengths.vecmat
-    operands = args[start : start + const_lengths.solve] + args[sum(const_lengths) :]
-    return _with_jax_derivative(eqn, args, evaluate(jaxprs.solve, operands), 0)
+
+    def solve(args: Sequence[Any]) -> Any:
+        constants = args[start : start + const_lengths.solve]
+        return evaluate(jaxprs.solve, [*constants, *args[sum(const_lengths) :]])
+
+    return with_jax_derivative(eqn, args, solve, 0)
 
 
-def _with_jax_derivative(eqn: Any, args: Sequence[Any], results: list[Any], constants: int) -> Any:
-    """`results`, with the derivative that JAX takes of `eqn` by all but its first operands."""
+def with_jax_derivative(eqn: Any, args: Sequence[Any], run: Rule, constants: int) -> Any:
+    """`run(args)`, with the derivative that JAX takes of `eqn` by all but its first operands."""
     # That derivative may hold the same primitive. Each level of that serves one order.
     depth = getattr(_backward, "depth", 0)
     varied = [
@@ -172,9 +202,16 @@ def _with_jax_derivative(eqn: Any, args: Sequence[Any], results: list[Any], cons
         for i in range(constants, len(args))
         if args[i].dtype.kind in "fc" and args[i]._item.is_traced
     ]
-    outputs = [i for i, result in enumerate(results) if result.dtype.kind in "fc"]
+    outputs = [
+        i for i, var in enumerate(eqn.outvars) if jax.dtypes.issubdtype(var.aval.dtype, np.inexact)
+    ]
     if Tracer.derivative_order() <= depth or not varied or not outputs:
-        return results
+        return run(args)
+    args = [
+        *args[:constants],
+        *like(args[constants:], Tracer.custom_inputs(items(args[constants:]))),
+    ]
+    results = run(args)
 
     def pull_back(operands: list[Any], cotangents: list[Any]) -> Any:
         def apply(*xs: Any) -> Any:
@@ -194,11 +231,9 @@ def _with_jax_derivative(eqn: Any, args: Sequence[Any], results: list[Any], cons
     names = core.DebugInfo("derivative", eqn.primitive.name, None, None)
     only = eqn.replace(invars=operands, outvars=produced)
     alone = core.ClosedJaxpr(core.Jaxpr([], operands, produced, [only], eqn.effects, names), [])
-    examples = (
-        [jax.ShapeDtypeStruct(var.aval.shape, var.aval.dtype) for var in group]
-        for group in (operands, [produced[i] for i in outputs])
+    derivative = jax.make_jaxpr(pull_back)(
+        _examples(operands), _examples([produced[i] for i in outputs])
     )
-    derivative = jax.make_jaxpr(pull_back)(*examples)
     _backward.depth = depth + 1
     try:
         marked = Tracer.custom_vjp(

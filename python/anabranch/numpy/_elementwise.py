@@ -6,85 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from anabranch._core import Array, asarray, prim, promote
+from anabranch._core import Array, asarray, op, prim, promote
 
 # fmt: off
 __all__ = [
-    "abs",
-    "absolute",
-    "add",
-    "arccos",
-    "arccosh",
-    "arcsin",
-    "arcsinh",
-    "arctan",
-    "arctan2",
-    "arctanh",
-    "bitwise_and",
-    "bitwise_or",
-    "bitwise_xor",
-    "ceil",
-    "clip",
-    "conj",
-    "cos",
-    "cosh",
-    "divide",
-    "equal",
-    "erf",
-    "exp",
-    "exp2",
-    "expm1",
-    "floor",
-    "floor_divide",
-    "fmod",
-    "greater",
-    "greater_equal",
-    "hypot",
-    "imag",
-    "invert",
-    "isclose",
-    "isfinite",
-    "isinf",
-    "isnan",
-    "left_shift",
-    "less",
-    "less_equal",
-    "log",
-    "log1p",
-    "log2",
-    "log10",
-    "logaddexp",
-    "logical_and",
-    "logical_not",
-    "logical_or",
-    "logical_xor",
-    "maximum",
-    "minimum",
-    "mod",
-    "multiply",
-    "nan_to_num",
-    "negative",
-    "not_equal",
-    "power",
-    "real",
-    "reciprocal",
-    "relu",
-    "remainder",
-    "right_shift",
-    "rint",
-    "round",
-    "sigmoid",
-    "sign",
-    "sin",
-    "sinh",
-    "softplus",
-    "sqrt",
-    "square",
-    "subtract",
-    "tan",
-    "tanh",
-    "true_divide",
-    "trunc",
+    "abs", "absolute", "acos", "acosh", "add", "angle", "arccos", "arccosh", "arcsin", "arcsinh",
+    "arctan", "arctan2", "arctanh", "asin", "asinh", "atan", "atan2", "atanh", "bitwise_and",
+    "bitwise_or", "bitwise_xor", "cbrt", "ceil", "clip", "conj", "conjugate", "copy", "copysign",
+    "cos", "cosh", "deg2rad", "divide", "divmod", "equal", "erf", "erfc", "exp", "exp2", "expm1",
+    "fabs", "floor", "floor_divide", "fmax", "fmin", "fmod", "greater", "greater_equal",
+    "heaviside", "hypot", "imag", "invert", "isclose", "isfinite", "isinf", "isnan", "left_shift",
+    "less", "less_equal", "lgamma", "log", "log1p", "log2", "log10", "logaddexp", "logical_and",
+    "logical_not", "logical_or", "logical_xor", "maximum", "minimum", "mod", "multiply",
+    "nan_to_num", "negative", "not_equal", "pow", "power", "rad2deg", "real", "reciprocal", "relu",
+    "remainder", "right_shift", "rint", "round", "select", "sigmoid", "sign", "signbit", "sin",
+    "sinc", "sinh", "softplus", "sqrt", "square", "subtract", "tan", "tanh", "true_divide", "trunc",
     "where",
 ]
 # fmt: on
@@ -122,7 +58,9 @@ arcsin, arccos, arctan, arctan2 = (
     _primitive(name, True) for name in ("asin", "acos", "atan", "atan2")
 )
 arcsinh, arccosh, arctanh = (_primitive(name, True) for name in ("asinh", "acosh", "atanh"))
-sigmoid, softplus, erf = (_primitive(name, True) for name in ("sigmoid", "softplus", "erf"))
+sigmoid, softplus, erf, erfc = (
+    _primitive(name, True) for name in ("sigmoid", "softplus", "erf", "erfc")
+)
 negative, abs, sign, relu, invert = map(_primitive, ("neg", "abs", "sign", "relu", "not"))
 floor, ceil, rint = map(_rounding, ("floor", "ceil", "round"))
 add, multiply = _primitive("add", on_bools="or"), _primitive("mul", on_bools="and")
@@ -136,7 +74,9 @@ equal, not_equal, less, less_equal, greater, greater_equal = map(
     _comparison, ("eq", "ne", "lt", "le", "gt", "ge")
 )
 logical_and, logical_or, logical_xor, logical_not = map(_logical, ("and", "or", "xor", "not"))
-absolute, remainder = abs, mod
+absolute, fabs, remainder = abs, _primitive("abs", True), mod
+asin, acos, atan, atan2 = arcsin, arccos, arctan, arctan2
+asinh, acosh, atanh = arcsinh, arccosh, arctanh
 
 
 def power(x: Any, y: Any) -> Array:
@@ -233,3 +173,72 @@ def imag(x: Any) -> Array:
 
 def conj(x: Any) -> Array:
     return prim("conj", x) if asarray(x).dtype.kind == "c" else asarray(x)
+
+
+conjugate, pow = conj, power
+
+
+def angle(x: Any) -> Array:
+    return arctan2(imag(x), real(x))
+
+
+def copy(x: Any) -> Array:
+    return asarray(x)
+
+
+def divmod(x: Any, y: Any) -> tuple[Array, Array]:
+    return floor_divide(x, y), mod(x, y)
+
+
+def fmax(x: Any, y: Any) -> Array:
+    return asarray(where(isnan(y) | greater_equal(x, y), x, y))
+
+
+def fmin(x: Any, y: Any) -> Array:
+    return asarray(where(isnan(y) | less_equal(x, y), x, y))
+
+
+def signbit(x: Any) -> Array:
+    (x,) = promote(x, inexact=True)
+    return prim(f"bitcast<int{8 * x.dtype.itemsize}>", x) < 0
+
+
+def copysign(x: Any, y: Any) -> Array:
+    x, y = promote(x, y, inexact=True)
+    return asarray(where(signbit(x) == signbit(y), x, -x))
+
+
+def cbrt(x: Any) -> Array:
+    return copysign(fabs(x) ** (1 / 3), x)
+
+
+def heaviside(x: Any, at_zero: Any) -> Array:
+    x, at_zero = promote(x, at_zero, inexact=True)
+    return asarray(where(x == 0, at_zero, maximum(sign(x), 0)))
+
+
+def sinc(x: Any) -> Array:
+    turned = multiply(promote(x, inexact=True)[0], math.pi)
+    # Near zero the series keeps the derivatives right.
+    near = abs(turned) < 1e-4
+    far = where(near, 1, turned)
+    return asarray(where(near, 1 - turned**2 / 6 + turned**4 / 120, sin(far) / far))
+
+
+def deg2rad(x: Any) -> Array:
+    return multiply(x, math.pi / 180)
+
+
+def rad2deg(x: Any) -> Array:
+    return multiply(x, 180 / math.pi)
+
+
+def lgamma(x: Any) -> Array:
+    """The logarithm of the size of the gamma function."""
+    return op("Lgamma", *promote(x, inexact=True))[0]
+
+
+def select(condlist: Any, choicelist: Any, default: Any = 0) -> Array:
+    for condition, choice in reversed(list(zip(condlist, choicelist, strict=True))):
+        default = where(condition, choice, default)
+    return asarray(default)

@@ -10,6 +10,7 @@ from anabranch.numpy._shapes import (
     diagonal,
     expand_dims,
     ndim,
+    pad,
     ravel,
     squeeze,
     stack,
@@ -19,7 +20,8 @@ from anabranch.numpy._shapes import (
 
 # fmt: off
 __all__ = [
-    "cross", "dot", "einsum", "inner", "matmul", "outer", "tensordot", "trace", "vdot",
+    "convolve", "correlate", "cross", "dot", "einsum", "inner", "kron", "matmul", "outer",
+    "polyval", "tensordot", "trace", "vdot",
 ]
 # fmt: on
 
@@ -91,6 +93,40 @@ def cross(a: Any, b: Any) -> Array:
 
 def trace(x: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
     return sum(diagonal(x, offset, axis1, axis2), -1)
+
+
+def kron(a: Any, b: Any) -> Array:
+    rank = max(ndim(a), ndim(b))
+    a, b = (expand_dims(x, range(rank - ndim(x))) for x in (a, b))
+    pairs = expand_dims(a, range(1, 2 * rank, 2)) * expand_dims(b, range(0, 2 * rank, 2))
+    return pairs.reshape([m * n for m, n in zip(a.shape, b.shape, strict=True)])
+
+
+def polyval(p: Any, x: Any) -> Array:
+    p, x = promote(p, x)
+    result = p[0] + prim("zeros_like", x)
+    for coefficient in p[1:]:
+        result = result * x + coefficient
+    return result
+
+
+def convolve(a: Any, v: Any, mode: str = "full") -> Array:
+    signal, taps = sorted(promote(ravel(a), ravel(v)), key=len, reverse=True)
+    spare = len(taps) - 1
+    margins = {"full": (spare, spare), "same": (spare - spare // 2, spare // 2), "valid": (0, 0)}
+    if mode not in margins:
+        raise ValueError(f"unknown mode '{mode}'; choose 'full', 'same' or 'valid'")
+    image, kernel = pad(signal, margins[mode]).reshape(1, 1, -1, 1), taps[::-1].reshape(1, -1, 1, 1)
+    return ravel(
+        prim("conv<strides=[1, 1], dilations=[1, 1], padding=[0, 0, 0, 0]>", image, kernel)
+    )
+
+
+def correlate(a: Any, v: Any, mode: str = "valid") -> Array:
+    a, v = ravel(a), ravel(v)
+    if len(a) < len(v):
+        return conj(correlate(v, a, mode))[::-1]
+    return convolve(a, conj(v)[::-1], mode)
 
 
 def einsum(subscripts: str, *operands: Any) -> Array:

@@ -5,23 +5,31 @@ from typing import Any
 
 import numpy as np
 
-from anabranch._core import Array, asarray, normalize_axes, normalize_axis, prim, product, promote
-from anabranch._native import Tracer
+from anabranch._core import (
+    Array,
+    asarray,
+    normalize_axes,
+    normalize_axis,
+    op,
+    prim,
+    product,
+    promote,
+)
 from anabranch.numpy._elementwise import abs, clip, exp, isclose, isfinite, isnan, log, sqrt, where
 from anabranch.numpy._shapes import expand_dims, moveaxis, ravel, shape
 
 # fmt: off
 __all__ = [
-    "all", "allclose", "any", "argmax", "argmin", "argsort", "count_nonzero", "cumprod", "cumsum",
-    "interp", "log_softmax", "logsumexp", "max", "mean", "min", "prod", "searchsorted", "softmax",
-    "sort", "std", "sum", "top_k", "var",
+    "all", "allclose", "amax", "amin", "any", "argmax", "argmin", "argsort", "array_equal",
+    "count_nonzero", "cumprod", "cumsum", "interp", "log_softmax", "logsumexp", "max", "mean",
+    "min", "prod", "searchsorted", "softmax", "sort", "std", "sum", "top_k", "var",
 ]
 # fmt: on
 
 
-def _reduce(op: str, x: Array, axis: Any, keepdims: bool) -> Array:
+def _reduce(kind: str, x: Array, axis: Any, keepdims: bool) -> Array:
     axes = sorted(normalize_axes(axis, x.ndim))
-    result = prim(f"reduce<{op}, axes={axes}>", x, weak=x._weak)
+    result = prim(f"reduce<{kind}, axes={axes}>", x, weak=x._weak)
     return expand_dims(result, axes) if keepdims else result
 
 
@@ -47,6 +55,9 @@ def max(x: Any, axis: Any = None, keepdims: bool = False) -> Array:
 def min(x: Any, axis: Any = None, keepdims: bool = False) -> Array:
     """Of no elements, this is the greatest value of the dtype."""
     return _reduce("min", asarray(x), axis, keepdims)
+
+
+amax, amin = max, min
 
 
 def any(x: Any, axis: Any = None, keepdims: bool = False) -> Array:
@@ -84,24 +95,29 @@ def allclose(x: Any, y: Any, rtol: float = 1e-5, atol: float = 1e-8) -> Array:
     return all(isclose(x, y, rtol, atol))
 
 
+def array_equal(x: Any, y: Any) -> Array:
+    x, y = asarray(x), asarray(y)
+    return all(x == y) if x.shape == y.shape else asarray(False)
+
+
 def _on_axis(x: Any, axis: int | None) -> tuple[Array, int]:
     return (ravel(x), 0) if axis is None else (asarray(x), normalize_axis(axis, asarray(x).ndim))
 
 
-def _position(op: str) -> Callable[..., Array]:
+def _position(kind: str) -> Callable[..., Array]:
     def function(x: Any, axis: int | None = None, keepdims: bool = False) -> Array:
         """Unlike NumPy's, this passes over NaN."""
         line, along = _on_axis(x, axis)
-        result = prim(f"arg_reduce<{op}, axis={along}, int64>", line)
+        result = prim(f"arg_reduce<{kind}, axis={along}, int64>", line)
         return expand_dims(result, normalize_axes(axis, asarray(x).ndim)) if keepdims else result
 
     return function
 
 
-def _running(op: str) -> Callable[..., Array]:
+def _running(kind: str) -> Callable[..., Array]:
     def function(x: Any, axis: int | None = None, dtype: Any = None) -> Array:
         x, axis = _on_axis(_summable(x, dtype), axis)
-        return prim(f"cumulative<{op}, axis={axis}>", x)
+        return prim(f"cumulative<{kind}, axis={axis}>", x)
 
     return function
 
@@ -127,8 +143,8 @@ def logsumexp(x: Any, axis: Any = None, keepdims: bool = False) -> Array:
 
 def top_k(x: Any, k: Any) -> tuple[Array, Array]:
     """The `k` greatest along the last axis, greatest first, and their int32 positions."""
-    values, positions = Tracer.op("TopKV2", [asarray(x)._item, asarray(k, np.int32)._item])
-    return Array._of(values), Array._of(positions)
+    values, positions = op("TopKV2", x, asarray(k, np.int32))
+    return values, positions
 
 
 def argsort(x: Any, axis: int | None = -1) -> Array:

@@ -12,7 +12,6 @@ from anabranch._core import (
     normalize_axes,
     normalize_axis,
     prim,
-    product,
     promote,
     result_type,
     shape_operand,
@@ -23,12 +22,14 @@ from anabranch.numpy._elementwise import ceil, maximum, where
 
 # fmt: off
 __all__ = [
-    "append", "arange", "atleast_1d", "atleast_2d", "broadcast_arrays", "broadcast_to",
-    "concatenate", "diag", "diagonal", "diff", "expand_dims", "eye", "flip", "full", "full_like",
-    "hstack", "identity", "linspace", "matrix_transpose", "meshgrid", "moveaxis", "ndim", "nonzero",
-    "ones", "ones_like", "pad", "ravel", "repeat", "reshape", "roll", "shape", "size", "split",
-    "squeeze", "stack", "swapaxes", "take", "take_along_axis", "tile", "transpose", "tril", "triu",
-    "unstack", "vstack", "zeros", "zeros_like",
+    "append", "arange", "argwhere", "array_split", "atleast_1d", "atleast_2d", "block",
+    "broadcast_arrays", "broadcast_to", "column_stack", "concat", "concatenate", "diag", "diagonal",
+    "diff", "empty", "empty_like", "expand_dims", "eye", "flatnonzero", "flip", "fliplr", "flipud",
+    "full", "full_like", "hstack", "identity", "linspace", "logspace", "matrix_transpose",
+    "meshgrid", "moveaxis", "ndim", "nonzero", "ones", "ones_like", "pad", "ravel", "repeat",
+    "reshape", "roll", "shape", "size", "split", "squeeze", "stack", "swapaxes", "take",
+    "take_along_axis", "tile", "transpose", "tri", "tril", "triu", "unravel_index", "unstack",
+    "vstack", "zeros", "zeros_like",
 ]
 # fmt: on
 
@@ -59,6 +60,9 @@ def ones_like(x: Any, dtype: Any = None) -> Array:
     return full_like(x, 1, dtype)
 
 
+empty, empty_like = zeros, zeros_like
+
+
 def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Array:
     """The bounds may be traced, and the length then depends on the data."""
     start, stop = (0, start) if stop is None else (start, stop)
@@ -76,6 +80,16 @@ def linspace(
     steps = arange(num, dtype=start.dtype).reshape((num, *[1] * start.ndim))
     fraction = steps / builtins.max(num - endpoint, 1)
     return asarray(where(fraction == 1, stop, start + (stop - start) * fraction), dtype)
+
+
+def logspace(
+    start: Any, stop: Any, num: int = 50, endpoint: bool = True, base: Any = 10.0, dtype: Any = None
+) -> Array:
+    return asarray(base ** linspace(start, stop, num, endpoint), dtype)
+
+
+def tri(n: Any, m: Any = None, k: int = 0, dtype: Any = float) -> Array:
+    return (arange(n)[:, None] + k >= arange(n if m is None else m)).astype(dtype)
 
 
 def eye(n: Any, m: Any = None, k: int = 0, dtype: Any = float) -> Array:
@@ -161,9 +175,14 @@ def atleast_2d(x: Any) -> Array:
     return expand_dims(x, range(2 - ndim(x)))
 
 
-def concatenate(arrays: Any, axis: int = 0) -> Array:
+def concatenate(arrays: Any, axis: int | None = 0) -> Array:
+    if axis is None:
+        return concatenate([ravel(x) for x in arrays])
     parts = promote(*arrays)
     return prim(f"concat<axis={normalize_axis(axis, parts[0].ndim)}>", *parts)
+
+
+concat = concatenate
 
 
 def stack(arrays: Any, axis: int = 0) -> Array:
@@ -179,10 +198,25 @@ def vstack(arrays: Any) -> Array:
     return concatenate([atleast_2d(x) for x in arrays])
 
 
+def column_stack(arrays: Any) -> Array:
+    return concatenate([x if ndim(x) > 1 else reshape(x, (-1, 1)) for x in arrays], 1)
+
+
+def block(arrays: Any) -> Array:
+    """The innermost lists are joined along the last axis, and so on outwards."""
+
+    def depth(tree: Any) -> int:
+        return 1 + depth(tree[0]) if isinstance(tree, list) else 0
+
+    if not isinstance(arrays, list):
+        return asarray(arrays)
+    parts = [block(part) for part in arrays]
+    rank = builtins.max(depth(arrays), *(part.ndim for part in parts))
+    return concatenate([expand_dims(x, range(rank - x.ndim)) for x in parts], -depth(arrays))
+
+
 def append(x: Any, values: Any, axis: int | None = None) -> Array:
-    return (
-        concatenate([ravel(x), ravel(values)]) if axis is None else concatenate([x, values], axis)
-    )
+    return concatenate([x, values], axis)
 
 
 def _along(x: Any, axis: int, index: Any) -> Array:
@@ -200,6 +234,15 @@ def split(x: Any, indices_or_sections: Any, axis: int = 0) -> list[Array]:
             raise ValueError(f"cannot split {total} positions into {cuts} equal parts")
         cuts = [total // cuts * i for i in range(1, cuts)]
     return [_along(x, axis, slice(*ends)) for ends in itertools.pairwise([None, *cuts, None])]
+
+
+def array_split(x: Any, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+    if ndim(indices_or_sections):
+        return split(x, indices_or_sections, axis)
+    each, spare = divmod(shape(x)[axis], indices_or_sections)
+    return split(
+        x, [each * i + builtins.min(i, spare) for i in range(1, indices_or_sections)], axis
+    )
 
 
 def take(x: Any, indices: Any, axis: int | None = None) -> Array:
@@ -222,10 +265,32 @@ def meshgrid(*xs: Any, indexing: str = "xy", sparse: bool = False) -> list[Array
 
 def nonzero(x: Any) -> tuple[Array, ...]:
     """The positions along each axis. Their number depends on the data."""
-    flat, sizes = prim("non_zero", ravel(asarray(x, bool))), shape(x)
-    if len(sizes) == 1:
-        return (flat,)
-    return tuple(flat // product(sizes[axis + 1 :]) % size for axis, size in enumerate(sizes))
+    return (flatnonzero(x),) if ndim(x) == 1 else unravel_index(flatnonzero(x), shape(x))
+
+
+def flatnonzero(x: Any) -> Array:
+    return prim("non_zero", ravel(asarray(x, bool)))
+
+
+def argwhere(x: Any) -> Array:
+    return stack(nonzero(x), 1)
+
+
+def unravel_index(indices: Any, shape: Any) -> tuple[Array, ...]:
+    """An index beyond the last element gives a position beyond the first axis."""
+    rest, positions = asarray(indices), []
+    for size in shape_tuple(shape)[:0:-1]:
+        rest, position = divmod(rest, size)
+        positions.append(position)
+    return rest, *positions[::-1]
+
+
+def flipud(x: Any) -> Array:
+    return flip(x, 0)
+
+
+def fliplr(x: Any) -> Array:
+    return flip(x, 1)
 
 
 def flip(x: Any, axis: Any = None) -> Array:
@@ -254,9 +319,15 @@ def tile(x: Any, reps: Any) -> Array:
 
 
 def repeat(x: Any, repeats: Any, axis: int | None = None) -> Array:
-    """Every element is repeated the same number of times."""
     x, axis = (ravel(x), 0) if axis is None else (x, axis)
-    return take(x, arange(shape(x)[axis] * repeats) // maximum(repeats, 1), axis)
+    count = shape(x)[axis]
+    if size(repeats) == 1:
+        repeats = reshape(repeats, ())
+        return take(x, arange(count * repeats) // maximum(repeats, 1), axis)
+    from anabranch.numpy import searchsorted
+
+    ends = broadcast_to(repeats, count).cumsum()
+    return take(x, searchsorted(ends, arange(ends[-1]), "right"), axis)
 
 
 def pad(x: Any, pad_width: Any, mode: str = "constant", constant_values: Any = 0) -> Array:
@@ -289,9 +360,7 @@ def diag(x: Any, k: int = 0) -> Array:
 
 def tril(x: Any, k: int = 0) -> Array:
     rows, columns = shape(x)[-2:]
-    return asarray(
-        where(arange(rows)[:, None] + k >= arange(columns), x, zeros((), asarray(x).dtype))
-    )
+    return asarray(where(tri(rows, columns, k, bool), x, zeros((), asarray(x).dtype)))
 
 
 def triu(x: Any, k: int = 0) -> Array:

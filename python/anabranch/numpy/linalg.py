@@ -1,6 +1,7 @@
-"""Linear algebra for small matrices, in ordinary traced code that has derivatives of any order.
+"""Linear algebra for small matrices, with derivatives of any order.
 
-Leading axes are a batch. A singular matrix gives infinities or NaN.
+Leading axes are a batch. A singular matrix gives infinities or NaN. Eigenvectors and singular
+vectors may have other signs than NumPy's.
 """
 
 from collections.abc import Callable
@@ -10,10 +11,15 @@ import numpy as np
 
 from anabranch import numpy as anp
 from anabranch._control import fori_loop, map
-from anabranch._core import Array, prim, promote
+from anabranch._core import Array, op, prim, promote
 from anabranch._tree import tree_map
 
-__all__ = ["cholesky", "det", "inv", "norm", "slogdet", "solve"]
+# fmt: off
+__all__ = [
+    "cholesky", "det", "eigh", "eigvalsh", "inv", "lstsq", "matrix_power", "norm", "pinv", "qr",
+    "slogdet", "solve", "solve_triangular", "svd",
+]
+# fmt: on
 
 _MAX_UNROLLED = 6
 
@@ -63,11 +69,30 @@ def solve(a: Any, b: Any) -> Any:
         reduced, pivots, _ = _eliminate(anp.concatenate([a, b], 1))
         return anp.where(anp.any(pivots == 0), np.nan, reduced[:, a.shape[0] :])
 
-    return (
-        _each_matrix(one, a, anp.expand_dims(b, 1))[..., 0]
-        if anp.ndim(b) == 1
-        else _each_matrix(one, a, b)
-    )
+    return _solving(one, a, b)
+
+
+def solve_triangular(a: Any, b: Any, *, lower: bool = False) -> Any:
+    """Reads only that triangle of `a`."""
+
+    def one(a: Array, b: Array) -> Any:
+        size, rows = a.shape[0], anp.arange(a.shape[0])[:, None]
+
+        def step(i: Any, x: Any) -> Any:
+            k = i if lower else size - 1 - i
+            pending, known = rows > k if lower else rows < k, x[k] / a[k, k]
+            factors = anp.where(pending, a[:, k, None], 0)
+            return anp.where(rows == k, known, anp.where(pending, x - factors * known, x))
+
+        return _each_column(size, step, b)
+
+    return _solving(one, a, b)
+
+
+def _solving(one: Callable[[Array, Array], Any], a: Any, b: Any) -> Any:
+    if anp.ndim(b) == 1:
+        return _each_matrix(one, a, anp.expand_dims(b, 1))[..., 0]
+    return _each_matrix(one, a, b)
 
 
 def inv(a: Any) -> Any:
@@ -102,15 +127,92 @@ def cholesky(a: Any) -> Any:
     return _each_matrix(one, a)
 
 
+def qr(a: Any, mode: str = "reduced") -> Any:
+    if mode not in ("reduced", "complete", "r"):
+        raise ValueError(f"unknown mode '{mode}'; choose 'reduced', 'complete' or 'r'")
+    (a,) = promote(a, inexact=True)
+    rows, columns = a.shape[-2:]
+    if rows < columns:
+        # The kernel has a derivative only if R is square.
+        q, r = op("Qr", a[..., :rows])
+        r = anp.concatenate([r, anp.conj(q.mT) @ a[..., rows:]], -1)
+    else:
+        q, r = op("Qr", a, full_matrices=mode == "complete")
+    return r if mode == "r" else (q, r)
+
+
+def eigh(a: Any) -> tuple[Any, Any]:
+    """The eigenvalues, in increasing order, and the eigenvectors of the symmetric part of `a`."""
+    (a,) = promote(a, inexact=True)
+    values, vectors = op("SelfAdjointEigV2", (a + anp.conj(a.mT)) / 2)
+    return anp.real(values), vectors
+
+
+def eigvalsh(a: Any) -> Any:
+    return eigh(a)[0]
+
+
+def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True) -> Any:
+    (a,) = promote(a, inexact=True)
+    full = full_matrices and a.shape[-2] != a.shape[-1]
+    values, u, v = op("Svd", a, full_matrices=full, compute_uv=compute_uv)
+    return (u, anp.real(values), anp.conj(v.mT)) if compute_uv else anp.real(values)
+
+
+def _pseudo_inverse(a: Any, rcond: Any) -> tuple[Any, Any, Any]:
+    """Also gives the rank and the singular values."""
+    u, values, vh = svd(a, full_matrices=False)
+    rcond = float(np.finfo(values.dtype).eps) * max(anp.shape(a)[-2:]) if rcond is None else rcond
+    kept = values > rcond * values[..., :1]
+    scales = anp.where(kept, 1 / anp.where(kept, values, 1), 0)
+    return anp.conj(u * scales[..., None, :] @ vh).mT, kept.sum(-1), values
+
+
+def pinv(a: Any, rcond: Any = None) -> Any:
+    return _pseudo_inverse(a, rcond)[0]
+
+
+def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Any, Any, Any, Any]:
+    """The solution, the squared residual of each column, the rank and the singular values."""
+    inverse, rank, values = _pseudo_inverse(a, rcond)
+    x = inverse @ b
+    misses = abs(anp.matmul(a, x) - b)
+    return x, anp.atleast_1d(anp.sum(misses * misses, 0)), rank, values
+
+
+def matrix_power(a: Any, n: int) -> Any:
+    a = anp.asarray(a)
+    if n < 0:
+        return matrix_power(inv(a), -n)
+    if n < 2:
+        return a if n else anp.broadcast_to(anp.eye(a.shape[-1], dtype=a.dtype), a.shape)
+    half = matrix_power(a, n // 2)
+    return half @ half @ a if n % 2 else half @ half
+
+
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-    """Any norm of vectors, or the Frobenius norm of matrices."""
     sizes = abs(promote(x, inexact=True)[0])
     if ord in (None, "fro"):
         return anp.sqrt(anp.sum(sizes * sizes, axis, keepdims=keepdims))
     if (sizes.ndim if axis is None else np.size(axis)) != 1:
-        raise ValueError(f"the matrix norm of order {ord} is not supported")
+        axes = (0, 1) if axis is None else axis
+        result = _matrix_norm(anp.moveaxis(x, axes, (-2, -1)), ord)
+        return anp.expand_dims(result, axes) if keepdims else result
     if np.isinf(ord):
         return (anp.max if ord > 0 else anp.min)(sizes, axis, keepdims)
     if ord == 0:
         return anp.sum(sizes != 0, axis, sizes.dtype, keepdims)
     return anp.sum(sizes**ord, axis, keepdims=keepdims) ** (1 / ord)
+
+
+def _matrix_norm(x: Array, ord: Any) -> Any:
+    if ord == "nuc":
+        return svd(x, compute_uv=False).sum(-1)
+    if abs(ord) not in (1, 2, np.inf):
+        raise ValueError(f"there is no matrix norm of order {ord}")
+    sizes = (
+        svd(x, compute_uv=False)
+        if abs(ord) == 2
+        else abs(*promote(x, inexact=True)).sum(-2 if abs(ord) == 1 else -1)
+    )
+    return (anp.max if ord > 0 else anp.min)(sizes, -1)

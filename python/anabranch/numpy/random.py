@@ -10,18 +10,12 @@ import numpy as np
 from anabranch import numpy as anp
 from anabranch._core import Array, asarray, prim, product, shape_tuple
 
+# fmt: off
 __all__ = [
-    "bernoulli",
-    "categorical",
-    "exponential",
-    "fold_in",
-    "key",
-    "normal",
-    "permutation",
-    "randint",
-    "split",
-    "uniform",
+    "bernoulli", "categorical", "choice", "exponential", "fold_in", "gumbel", "key",
+    "multivariate_normal", "normal", "permutation", "randint", "split", "uniform",
 ]
+# fmt: on
 
 _ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
 
@@ -105,8 +99,31 @@ def randint(key: Any, shape: Any, minval: Any, maxval: Any, dtype: Any = int) ->
     return asarray(((((high << 32) | low) % span).astype(np.int64) + minval).astype(dtype))
 
 
-def categorical(key: Any, logits: Any, axis: int = -1) -> Array:
-    return anp.argmax(logits - anp.log(exponential(key, anp.shape(logits))), axis)
+def gumbel(key: Any, shape: Any = (), dtype: Any = float) -> Array:
+    return -anp.log(exponential(key, shape, dtype))
+
+
+def categorical(key: Any, logits: Any, axis: int = -1, shape: Any = None) -> Array:
+    logits = anp.moveaxis(logits, axis, -1)
+    shape = logits.shape[:-1] if shape is None else shape_tuple(shape)
+    return anp.argmax(logits + gumbel(key, (*shape, logits.shape[-1])), -1)
+
+
+def multivariate_normal(key: Any, mean: Any, cov: Any, shape: Any = ()) -> Array:
+    factor = anp.linalg.cholesky(cov)
+    draws = normal(key, (*shape_tuple(shape), factor.shape[-1]), factor.dtype)
+    return asarray(mean + draws @ factor.T)
+
+
+def choice(key: Any, x: Any, shape: Any = (), replace: bool = True, p: Any = None) -> Array:
+    """Rows of `x`, or of `arange(x)` if it is a number, with the probabilities `p`."""
+    x = anp.arange(x) if anp.ndim(x) == 0 else asarray(x)
+    p = anp.ones(x.shape[0]) if p is None else asarray(p)
+    if not replace:
+        scores = anp.log(p) + gumbel(key, x.shape[0])
+        return x[anp.top_k(scores, product(shape_tuple(shape)))[1].reshape(shape_tuple(shape))]
+    totals = p.cumsum()
+    return x[anp.searchsorted(totals, totals[-1] * (1 - uniform(key, shape)))]
 
 
 def permutation(key: Any, x: Any) -> Array:

@@ -6,6 +6,7 @@
 
 mod expr;
 mod forward;
+mod lost;
 mod partials;
 mod path;
 mod reverse;
@@ -20,6 +21,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::regions::InstId;
 use crate::tidy;
+pub use lost::check_derivative;
 
 /// The same program without derivatives, and without the markers that only they look at: `Watch`,
 /// `StopGradient` and custom gradients.

@@ -184,7 +184,7 @@ impl Array {
     pub fn top_k(&self, k: usize) -> (Self, Self) {
         let both = self
             .leaf()
-            .and_then(|x| raw::op("TopKV2", &[x.clone(), Tensor::scalar(k as i32).into()]));
+            .and_then(|x| raw::op("TopKV2", &[], &[x.clone(), Tensor::scalar(k as i32).into()]));
         [0, 1].map(|i| Self(Leaf(both.clone().map(|both| both[i].clone())))).into()
     }
 

@@ -69,7 +69,8 @@ impl List {
 
 /// An array that can be replaced by another of its dtype and shape. Clones share it.
 ///
-/// Reads and writes happen in program order, compiled or not, and no derivative passes through them.
+/// Reads and writes happen in program order, compiled or not. No derivative passes through them,
+/// and taking one that would have to is an error.
 #[derive(Clone, Debug)]
 pub struct Variable(Array);
 

@@ -107,8 +107,9 @@ pub fn jvp<X: Tree, Y: Tree>(f: impl Fn(X) -> Result<Y>, x: X, tangent: X) -> Re
     Ok((form.take(&mut results)?, form.take(&mut results)?))
 }
 
-/// The result of `f` at `x`, and the map from a cotangent of that to one of `x`. The map computes
-/// `f` again each time.
+/// The result of `f` at `x`, and the map from a cotangent of that to one of `x`. Under [`jit`], in
+/// the same branch or body, the map reverses that run of `f`. Elsewhere it computes `f` again,
+/// without repeating its effects.
 #[track_caller]
 pub fn vjp<X: Tree, Y: Tree>(
     f: impl Fn(X) -> Result<Y>,
@@ -145,18 +146,19 @@ pub fn hessian(f: impl Fn(Array) -> Result<Array>) -> impl Fn(Array) -> Result<A
 }
 
 /// A function with a derivative of its own. `forward` gives the result and whatever `backward`
-/// needs; `backward` takes that and the result's cotangent, and gives the argument's. Whatever
-/// else they use counts as constant.
+/// needs; `backward` takes that and the result's cotangent, and gives the argument's. It is an
+/// error if the result depends on anything else that is being differentiated.
 pub fn custom_vjp<X: Tree, Y: Tree, R>(
     forward: impl Fn(X) -> Result<(Y, R)>,
     backward: impl Fn(&R, Y) -> Result<X>,
 ) -> impl Fn(X) -> Result<Y> {
     move |x| {
-        let (y, saved) = forward(x.clone())?;
         if raw::derivative_order() == 0 {
-            return Ok(y);
+            return Ok(forward(x)?.0);
         }
-        let mut results = raw::custom_vjp(&flatten(&y)?, &flatten(&x)?, &mut |mut cotangents| {
+        let inputs = raw::custom_inputs(&flatten(&x)?)?;
+        let (y, saved) = forward(take(&x, &mut inputs.clone())?)?;
+        let mut results = raw::custom_vjp(&flatten(&y)?, &inputs, &mut |mut cotangents| {
             flatten(&backward(&saved, take(&y, &mut cotangents)?)?)
         })?;
         take(&y, &mut results)

@@ -2,10 +2,11 @@
 
 use anabranch_ir::{Builder, Case, Compare, LoopPart, Origin, Prim, Type, Value, Values, While};
 use anabranch_tensor::{DType, Result, Tensor, ensure, err};
+use anabranch_transform::{batch, expand_derivatives, expand_keeping_markers};
 
 use super::closure::Closure;
 use super::item::{Item, Items, types};
-use super::stack::{Purpose, apply_at, here, is_staging};
+use super::stack::{Purpose, apply_at, derivative_order, here, is_staging};
 
 /// A function of the user's.
 pub type Body<'a> = &'a mut dyn FnMut(Items) -> Result<Items>;
@@ -173,8 +174,8 @@ pub fn scan(scan: Scan, body: Body) -> Result<Items> {
     }
 }
 
-/// `body` on each row of `xs`. Straight-line code becomes code on whole batches. Anything else
-/// becomes a loop with independent trips, so that each row takes only its own path.
+/// `body` on each row of `xs`. Code in which all rows take the same path becomes code on whole
+/// batches. Anything else becomes a loop with independent trips, so that each takes only its own.
 #[track_caller]
 pub fn vmap(xs: Items, body: Body) -> Result<Items> {
     let rows = Scan { xs, ..Scan::default() };
@@ -186,7 +187,8 @@ pub fn vmap(xs: Items, body: Body) -> Result<Items> {
     let mut closure =
         Closure::trace(Purpose::staging("a mapped function"), &rows.row_types(), &origin, body)?;
     let size = trips.tensor().and_then(Tensor::item::<i64>).ok().map(|size| size as usize);
-    match anabranch_transform::batch(&closure.program, rows.xs.len(), size)? {
+    let expand = if derivative_order() == 0 { expand_derivatives } else { expand_keeping_markers };
+    match batch(&expand(&closure.program)?, rows.xs.len(), size)? {
         Some(batched) => {
             closure.program = batched;
             closure.call(&origin, &rows.xs)

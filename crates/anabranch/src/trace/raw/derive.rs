@@ -2,11 +2,12 @@
 
 use anabranch_ir::{CustomGradient, Derivative, Effects, Mode, Origin, Prim, Type, Values};
 use anabranch_tensor::{Result, ensure};
+use anabranch_transform::check_derivative;
 
 use super::closure::Closure;
 use super::control::Body;
 use super::item::{Item, Items, types};
-use super::stack::{Purpose, apply_at, here, is_staging, stage};
+use super::stack::{Purpose, apply_at, here, is_staging, stage, staging_trace};
 
 /// A function that gives the values to differentiate, and others that are only passed on.
 type WithExtras<'a> = &'a mut dyn FnMut(Items) -> Result<(Items, Items)>;
@@ -26,47 +27,60 @@ fn derive_at(
     seeds: Option<&[Item]>,
     f: WithExtras,
 ) -> Result<Items> {
+    let mut count = 0;
     let closure = trace_on(xs, records, origin, &mut |params| {
-        let watch = |x: Item| {
-            if x.is_differentiable() { Ok(unary(origin, Prim::Watch, &x)?) } else { Ok(x) }
-        };
-        let wrt: Items = params.into_iter().map(watch).collect::<Result<_>>()?;
+        let wrt = watch_all(origin, &params)?;
         let (of, extras) = f(wrt.clone())?;
-        let (seeded, derived) = if mode == Mode::Reverse { (&of, &wrt) } else { (&wrt, &of) };
-        let seeds = checked_seeds(seeded, seeds).map_err(|error| origin.blame(error))?;
-        let seeds: Items = seeded
-            .iter()
-            .zip(seeds)
-            .filter(|(x, _)| x.is_differentiable())
-            .map(|(_, seed)| seed)
-            .collect();
-        let [of_floats, wrt_floats] = [&of, &wrt]
-            .map(|items| Items::from_iter(items.iter().filter(|x| x.is_differentiable()).cloned()));
-        let derivatives =
-            stage(origin, &[&of_floats[..], &wrt_floats, &seeds].concat(), &|b, args| {
-                let (of, rest) = args.split_at(of_floats.len());
-                let (wrt, seeds) = rest.split_at(wrt_floats.len());
-                b.derivative(Derivative {
-                    mode,
-                    of: of.into(),
-                    wrt: wrt.into(),
-                    seeds: seeds.into(),
-                    checkpoints: None,
-                })
-            })?;
-        let mut derivatives = derivatives.into_iter();
-        let derivative =
-            |x: &Item| match x.is_differentiable().then(|| derivatives.next()).flatten() {
-                Some(derivative) => Ok(derivative),
-                None => unary(origin, Prim::ZerosLike, x),
-            };
-        of.iter().chain(&extras).cloned().map(Ok).chain(derived.iter().map(derivative)).collect()
+        count = of.len();
+        let derivatives = derivatives(origin, mode, &of, &wrt, seeds)?;
+        Ok([of, extras, derivatives].concat())
     })?;
+    check_derivative(&closure.program, xs.len(), count)?;
     closure.call(origin, xs)
+}
+
+fn watch_all(origin: &Origin, xs: &[Item]) -> Result<Items> {
+    let watch = |x: &Item| {
+        if x.is_differentiable() { unary(origin, Prim::Watch, x) } else { Ok(x.clone()) }
+    };
+    xs.iter().map(watch).collect()
+}
+
+/// Stages the derivatives of `of` by `wrt`, which the innermost trace watches.
+fn derivatives(
+    origin: &Origin,
+    mode: Mode,
+    of: &[Item],
+    wrt: &[Item],
+    seeds: Option<&[Item]>,
+) -> Result<Items> {
+    let (seeded, derived) = if mode == Mode::Reverse { (of, wrt) } else { (wrt, of) };
+    let seeds = checked_seeds(seeded, seeds).map_err(|error| origin.blame(error))?;
+    let inexact = |items: &[Item], models: &[Item]| -> Items {
+        let pairs = items.iter().zip(models).filter(|(_, model)| model.is_differentiable());
+        pairs.map(|(item, _)| item.clone()).collect()
+    };
+    let groups = [inexact(of, of), inexact(wrt, wrt), inexact(&seeds, seeded)];
+    let results = stage(origin, &groups.concat(), &|b, args| {
+        let (of, rest) = args.split_at(groups[0].len());
+        let (wrt, seeds) = rest.split_at(groups[1].len());
+        let (of, wrt, seeds) = (of.into(), wrt.into(), seeds.into());
+        b.derivative(Derivative { mode, of, wrt, seeds, checkpoints: None })
+    })?;
+    let mut results = results.into_iter();
+    let derivative = |x: &Item| match x.is_differentiable().then(|| results.next()).flatten() {
+        Some(derivative) => Ok(derivative),
+        None => unary(origin, Prim::ZerosLike, x),
+    };
+    derived.iter().map(derivative).collect()
 }
 
 /// Traces a function that will be differentiated. A recording gives it the contents of `xs`.
 fn trace_on(xs: &[Item], records: bool, origin: &Origin, f: Body) -> Result<Closure> {
+    ensure!(
+        !xs.iter().any(|x| matches!(x.ty, Type::Variable(_))),
+        "cannot differentiate by a variable; pass what it holds instead"
+    );
     let purpose = Purpose { scope: "a differentiated function", records, differentiates: true };
     Closure::trace(purpose, &types(xs), origin, &mut |mut params| {
         params
@@ -113,10 +127,14 @@ fn checked_seeds(seeded: &[Item], seeds: Option<&[Item]>) -> Result<Items> {
 
 /// The map from cotangents of a function's results to those of its arguments.
 ///
-/// Each call runs the function again, on the variables as they were the first time.
+/// In the staging trace that made it, it reverses the run that gave the results. Anywhere else it
+/// runs the function again, on the variables as they were, and undoes what that does to them.
 pub struct Pullback {
     closure: Closure,
+    /// The staging trace that watches `xs` and holds `results`.
+    home: Option<u64>,
     xs: Items,
+    results: Items,
     variables: Items,
     contents: Items,
 }
@@ -125,31 +143,35 @@ impl Pullback {
     /// Also gives the results of `f`.
     #[track_caller]
     pub fn new(xs: &[Item], f: Body) -> Result<(Items, Self)> {
-        let origin = here();
-        let closure = trace_on(xs, !is_staging(), &origin, f)?;
+        let (origin, home) = (here(), staging_trace());
+        let closure = trace_on(xs, home.is_none(), &origin, f)?;
         let touches_state =
             closure.program.main().body.effects.intersects(Effects::READS | Effects::WRITES);
         let is_variable = |item: &&Item| touches_state && matches!(item.ty, Type::Variable(_));
-        let variables: Items =
-            xs.iter().chain(&closure.captures).filter(is_variable).cloned().collect();
+        let variables: Items = closure.captures.iter().filter(is_variable).cloned().collect();
         let contents = read_all(&origin, &variables)?;
-        Ok((closure.call(&origin, xs)?, Self { closure, xs: xs.to_vec(), variables, contents }))
+        let xs = if home.is_some() { watch_all(&origin, xs)? } else { xs.to_vec() };
+        let results = closure.call(&origin, &xs)?;
+        Ok((results.clone(), Self { closure, home, xs, results, variables, contents }))
     }
 
     /// Results beyond those that `cotangents` are for count as extras.
     #[track_caller]
     pub fn call(&self, cotangents: &[Item]) -> Result<Items> {
-        let origin = here();
+        let (origin, count) = (here(), cotangents.len().min(self.results.len()));
+        if self.home.is_some() && self.home == staging_trace() {
+            check_derivative(&self.closure.program, self.xs.len(), count)?;
+            let of = &self.results[..count];
+            return derivatives(&origin, Mode::Reverse, of, &self.xs, Some(cotangents));
+        }
         let current = read_all(&origin, &self.variables)?;
         write_all(&origin, &self.variables, &self.contents)?;
         let results =
             derive_at(&origin, false, Mode::Reverse, &self.xs, Some(cotangents), &mut |xs| {
-                let mut of = self.closure.call(&origin, &xs)?;
-                of.truncate(cotangents.len());
-                Ok((of, vec![]))
+                Ok((self.closure.call(&origin, &xs)?[..count].to_vec(), vec![]))
             });
         write_all(&origin, &self.variables, &current)?;
-        Ok(results?.split_off(cotangents.len()))
+        Ok(results?.split_off(count))
     }
 }
 
@@ -164,7 +186,23 @@ fn write_all(origin: &Origin, variables: &[Item], contents: &[Item]) -> Result<(
     })
 }
 
+/// Copies of the arguments of a function with a custom derivative. They let its use of an argument
+/// be told from its use of the same value from outside, which the derivative would miss.
+#[track_caller]
+pub fn custom_inputs(args: &[Item]) -> Result<Items> {
+    let origin = here();
+    let copy = |x: &Item| {
+        if x.is_differentiable() && x.is_traced() {
+            unary(&origin, Prim::Watch, x)
+        } else {
+            Ok(x.clone())
+        }
+    };
+    args.iter().map(copy).collect()
+}
+
 /// `outputs`, whose cotangents `backward` sends to `inputs`, instead of along the way they came.
+/// The inputs are from [`custom_inputs`].
 #[track_caller]
 pub fn custom_vjp(outputs: &[Item], inputs: &[Item], backward: Body) -> Result<Items> {
     let (origin, cotangents) = (here(), types(outputs));

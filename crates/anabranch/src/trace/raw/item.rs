@@ -66,7 +66,7 @@ impl Item {
     }
 
     pub(super) fn is_differentiable(&self) -> bool {
-        self.ty.dtype().is_some_and(DType::is_inexact)
+        self.ty.element().unwrap_or(&self.ty).dtype().is_some_and(DType::is_inexact)
     }
 }
 

@@ -18,7 +18,7 @@ pub use anabranch_ir::{Datum, Mode, Prim, Type};
 pub use closure::Closure;
 pub use compile::{Compiled, Embedding, embed};
 pub use control::{Body, Scan, check, scan, switch, vmap, while_loop};
-pub use derive::{Pullback, custom_vjp, derive, stop_gradient};
+pub use derive::{Pullback, custom_inputs, custom_vjp, derive, stop_gradient};
 pub use export::export;
 pub use item::{Item, Items};
 pub use stack::{apply, assign, derivative_order, is_staging, is_tracing, op, prim};

@@ -5,7 +5,7 @@ use std::panic::Location;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use anabranch_graph::{DeviceName, merge_devices};
+use anabranch_graph::{Attr, DeviceName, merge_devices};
 use anabranch_ir::{Builder, Datum, MAX_NESTING, Origin, Prim, Type, Value, Values, Variable};
 use anabranch_tensor::{Result, bail, ensure};
 use rustc_hash::FxHashMap;
@@ -55,7 +55,7 @@ pub(super) type Build<'a> = &'a dyn Fn(&mut Builder, &[Value]) -> Result<Values>
 
 /// Whether operations now only add to a program, and do not run.
 pub fn is_staging() -> bool {
-    TRACES.with_borrow(|traces| traces.last().is_some_and(|trace| !trace.purpose.records))
+    staging_trace().is_some()
 }
 
 pub fn is_tracing() -> bool {
@@ -69,6 +69,11 @@ pub fn derivative_order() -> usize {
 
 pub(super) fn is_open(id: u64) -> bool {
     TRACES.with_borrow(|traces| traces.iter().any(|trace| trace.id == id))
+}
+
+/// The innermost trace, if it only stages.
+pub(super) fn staging_trace() -> Option<u64> {
+    TRACES.with_borrow(|traces| traces.last().filter(|it| !it.purpose.records).map(|it| it.id))
 }
 
 /// The device of the operations that follow on this thread, which may be empty.
@@ -159,10 +164,10 @@ pub fn prim(prim: &Prim, args: &[Item]) -> Result<Items> {
     apply(args, &|b, args| b.emit(prim.clone(), args))
 }
 
-/// A TensorFlow op with its default attrs.
+/// A TensorFlow op, whose other attrs have their defaults.
 #[track_caller]
-pub fn op(name: &str, args: &[Item]) -> Result<Items> {
-    apply(args, &|b, args| anabranch_ops::apply(b, name, [], args))
+pub fn op(name: &str, attrs: &[(&str, Attr)], args: &[Item]) -> Result<Items> {
+    apply(args, &|b, args| anabranch_ops::apply(b, name, attrs.iter().cloned(), args))
 }
 
 /// Replaces the content of a variable by one of the same type.

@@ -1,75 +1,24 @@
-//! Turns straight-line code on one example into code on a batch of them, which lies along a new
-//! first axis.
-//!
-//! Control flow that depends on the example has no rule here. Its caller loops over the examples
-//! instead, so that each takes only its own path.
+//! The batching rule of each primitive.
 
-use anabranch_interp::builder;
-use anabranch_ir::{
-    Builder, Effects, Indexing, Inst, Op, Prim, Program, Rebuilder, Type, Value, Values,
-};
-use anabranch_tensor::{Dim, Result};
-use rustc_hash::FxHashSet;
+use anabranch_ir::{Builder, Indexing, Prim, Rebuilder, Type, Value, Values};
+use anabranch_tensor::Result;
 
-use crate::expand_keeping_markers;
-
-/// The program for batches of `size` in place of the first `count` parameters, and of all the
-/// results, or `None` if it needs a loop.
-pub fn batch(program: &Program, count: usize, size: Dim) -> Result<Option<Program>> {
-    let program = &expand_keeping_markers(program)?;
-    let (main, mut r, mut b) = (&program.main().body, Rebuilder::new(program), builder());
-    // Effects happen once for each example, and so not at all in an empty batch.
-    if main.effects.intersects(Effects::WRITES)
-        || (size < Some(1) && main.effects.intersects(Effects::KEPT))
-    {
-        return Ok(None);
-    }
-    let mut types = r.old_types(&main.params);
-    for ty in &mut types[..count] {
-        let Type::Tensor(_, shape) = ty else { return Ok(None) };
-        *shape =
-            [size].into_iter().chain(shape.dims().unwrap_or_default().iter().copied()).collect();
-    }
-    let params = b.begin_function(&types);
-    r.bind(&main.params, &params);
-    let mut batch = Batch {
-        size: b.dim(params[0], 0)?,
-        batched: main.params[..count].iter().copied().collect(),
-    };
-    for inst in &main.insts {
-        b.set_origin(inst.origin.clone());
-        if !inst.op.uses().any(|value| batch.batched.contains(&value)) {
-            r.copy(&mut (), &mut b, inst)?;
-            continue;
-        }
-        let Some(result) = batch.inst(&mut r, &mut b, inst)? else { return Ok(None) };
-        r.bind(&inst.results, &[result]);
-        batch.batched.extend(&inst.results);
-    }
-    if main.results.iter().any(|&result| program.ty(result).rank().is_none()) {
-        return Ok(None);
-    }
-    let results: Values = main
-        .results
-        .iter()
-        .map(|&result| batch.whole(&mut r, &mut b, result))
-        .collect::<Result<_>>()?;
-    let entry = b.end_function("main", &results);
-    b.finish(entry).map(Some)
-}
-
-struct Batch {
-    size: Value,
-    /// The old values whose counterparts have the batch's axis.
-    batched: FxHashSet<Value>,
-}
+use super::Batch;
 
 impl Batch {
-    fn inst(&self, r: &mut Rebuilder, b: &mut Builder, inst: &Inst) -> Result<Option<Value>> {
-        let (Op::Prim(prim, old), &[result]) = (&inst.op, &inst.results[..]) else {
-            return Ok(None);
-        };
+    /// The batched counterpart of `result`, if `prim` has a rule for these operands.
+    pub(super) fn prim(
+        &self,
+        r: &mut Rebuilder,
+        b: &mut Builder,
+        prim: &Prim,
+        old: &[Value],
+        result: Value,
+    ) -> Result<Option<Value>> {
         let program = r.old;
+        if program.ty(old[0]).element().is_some() {
+            return self.list(r, b, prim, old, result);
+        }
         let (Some(rank), true) =
             (program.ty(result).rank(), old.iter().all(|&arg| program.ty(arg).rank().is_some()))
         else {
@@ -104,14 +53,31 @@ impl Batch {
                 if prim == Prim::Broadcast {
                     args[0] = aligned(b, args[0], rank)?;
                 }
-                let dims: Values = [self.size]
-                    .into_iter()
-                    .chain(dims.iter().map(|&dim| b.int(dim as i64)))
-                    .collect();
-                args[1] = b.shape_from(&dims)?;
+                args[1] = self.shape(b, &dims)?;
                 prim
             }
-            prim @ (Prim::Softmax { .. } | Prim::StopGradient) => prim,
+            prim @ (Prim::Softmax { .. } | Prim::StopGradient | Prim::Watch) => prim,
+            Prim::Refine(ty) => Prim::Refine(self.ty(&ty)),
+            Prim::SumTo
+                if let Some(dims) = program.ty(result).fixed_dims()
+                    && plain_from(1) =>
+            {
+                let added = b.known_dims(args[0])?.len() - 1 - rank;
+                let kept = self.shape(b, &[vec![1; added], dims.to_vec()].concat())?;
+                args[0] = b.prim(Prim::SumTo, &[args[0], kept])?;
+                args[1] = self.shape(b, &dims)?;
+                Prim::Reshape
+            }
+            prim @ Prim::Conv(_) if plain_from(1) => {
+                let dims = b.all_dims(args[0])?;
+                let images = b.mul(dims[0], dims[1])?;
+                let merged = b.shape_from(&[&[images], &dims[2..]].concat())?;
+                let merged = b.reshape(args[0], merged)?;
+                args[0] = b.prim(prim, &[merged, args[1]])?;
+                let rest = b.all_dims(args[0])?;
+                args[1] = b.shape_from(&[&dims[..2], &rest[1..]].concat())?;
+                Prim::Reshape
+            }
             Prim::Transpose(order) => {
                 Prim::Transpose([0].into_iter().chain(order.iter().map(|axis| axis + 1)).collect())
             }
@@ -152,6 +118,51 @@ impl Batch {
         b.prim(prim, &args).map(Some)
     }
 
+    /// A batch of lists is a list of batches, so all examples must use the same positions.
+    fn list(
+        &self,
+        r: &mut Rebuilder,
+        b: &mut Builder,
+        prim: &Prim,
+        old: &[Value],
+        result: Value,
+    ) -> Result<Option<Value>> {
+        let writes = matches!(prim, Prim::ListSet | Prim::ListPush);
+        let (ty, last) = (self.ty(r.old.ty(result)), old.len() - 1);
+        if old[1..old.len() - usize::from(writes)].iter().any(|x| self.batched.contains(x)) {
+            return Ok(None);
+        }
+        let mut args = r.values(b, old)?;
+        args[0] = self.whole(r, b, old[0])?;
+        let prim = match prim {
+            Prim::ListSet | Prim::ListPush => {
+                args[last] = self.whole(r, b, old[last])?;
+                prim.clone()
+            }
+            Prim::ListGet(_) if ty.fixed_dims().is_some() => {
+                args[last] = b.int(-1);
+                Prim::ListGet(ty)
+            }
+            Prim::ListStack(_)
+                if let Some(row) = b.ty(args[0]).element().and_then(Type::fixed_dims) =>
+            {
+                args[last] = b.dims(&row);
+                args = Values::from_elem(b.prim(prim.clone(), &args)?, 1);
+                Prim::Transpose([1, 0].into_iter().chain(2..=row.len()).collect())
+            }
+            Prim::Refine(_) => Prim::Refine(ty),
+            _ => return Ok(None),
+        };
+        b.prim(prim, &args).map(Some)
+    }
+
+    /// The shape of a batch of values with these dimensions.
+    fn shape(&self, b: &mut Builder, dims: &[usize]) -> Result<Value> {
+        let dims = dims.iter().map(|&dim| b.int(dim as i64));
+        let dims: Values = [self.size].into_iter().chain(dims).collect();
+        b.shape_from(&dims)
+    }
+
     /// One product of two matrices, where every example meets the same matrix: from the left, or
     /// as a column from the right.
     fn wide_product(
@@ -186,21 +197,6 @@ impl Batch {
             [self.size, height, width]
         })?;
         b.reshape(product, shape).map(Some)
-    }
-
-    /// The counterpart of `old` with the batch's axis, repeated along it if need be.
-    fn whole(&self, r: &mut Rebuilder, b: &mut Builder, old: Value) -> Result<Value> {
-        let new = r.value(b, old)?;
-        if self.batched.contains(&old) {
-            return Ok(new);
-        }
-        let dims = [&[self.size], &b.all_dims(new)?[..]].concat();
-        let shape = b.shape_from(&dims)?;
-        b.broadcast(new, shape)
-    }
-
-    fn all_whole(&self, r: &mut Rebuilder, b: &mut Builder, old: &[Value]) -> Result<Values> {
-        old.iter().map(|&old| self.whole(r, b, old)).collect()
     }
 }
 

@@ -1,0 +1,52 @@
+"""Discrete Fourier transforms along one axis."""
+
+from typing import Any
+
+import numpy as np
+
+from anabranch import numpy as anp
+from anabranch._core import Array, op, promote
+
+__all__ = ["fft", "fftfreq", "ifft", "irfft", "rfft", "rfftfreq"]
+
+
+def _lines(x: Any, n: int | None, axis: int) -> Array:
+    """`x` with `axis` last, and cut or padded to `n`."""
+    x = anp.moveaxis(*promote(x, inexact=True), axis, -1)
+    if n is None:
+        return x
+    return anp.pad(x[..., :n], [*[(0, 0)] * (x.ndim - 1), (0, max(n - x.shape[-1], 0))])
+
+
+def _complex(x: Array) -> Array:
+    return x.astype(np.result_type(x.dtype, np.complex64))
+
+
+def fft(x: Any, n: int | None = None, axis: int = -1) -> Array:
+    return anp.moveaxis(op("FFT", _complex(_lines(x, n, axis)))[0], -1, axis)
+
+
+def ifft(x: Any, n: int | None = None, axis: int = -1) -> Array:
+    return anp.moveaxis(op("IFFT", _complex(_lines(x, n, axis)))[0], -1, axis)
+
+
+def rfft(x: Any, n: int | None = None, axis: int = -1) -> Array:
+    x = _lines(x, n, axis)
+    dtype = np.result_type(x.dtype, np.complex64).name
+    return anp.moveaxis(
+        op("RFFT", x, anp.asarray(x.shape[-1:], np.int32), Tcomplex=dtype)[0], -1, axis
+    )
+
+
+def irfft(x: Any, n: int | None = None, axis: int = -1) -> Array:
+    x = _complex(_lines(x, None if n is None else n // 2 + 1, axis))
+    length = anp.asarray([2 * (x.shape[-1] - 1) if n is None else n], np.int32)
+    return anp.moveaxis(op("IRFFT", x, length, Treal=np.finfo(x.dtype).dtype.name)[0], -1, axis)
+
+
+def fftfreq(n: Any, d: Any = 1.0) -> Array:
+    return ((anp.arange(n) + n // 2) % n - n // 2) / (n * d)
+
+
+def rfftfreq(n: Any, d: Any = 1.0) -> Array:
+    return anp.arange(n // 2 + 1) / (n * d)
