@@ -141,7 +141,7 @@ class Array(Leaf):
         return np.empty(0).__dlpack_device__()
 
     def __reduce__(self) -> Any:
-        return asarray, (self._elements(),)
+        return _unpickled, (self._elements(), self._weak)
 
     def __deepcopy__(self, memo: Any) -> "Array":
         return self
@@ -222,6 +222,10 @@ def asarray(x: Any, dtype: Any = None) -> Array:
 
         return asarray(stack(x), dtype)
     return from_host(x if dtype is None else np.asarray(x, dtype), borrow=False)
+
+
+def _unpickled(elements: Any, weak: bool) -> Array:
+    return Array._of(asarray(elements)._item, weak)
 
 
 def from_host(x: Any, borrow: bool) -> Array:

@@ -4,6 +4,8 @@ from typing import Any, Literal, TypeAlias, TypedDict, final, overload
 
 from numpy.typing import ArrayLike, NDArray
 
+from anabranch.ray import Cluster
+
 _Path: TypeAlias = str | PathLike[str]
 _Names: TypeAlias = str | Iterable[str]
 _TensorInfo: TypeAlias = tuple[str, str | None, list[int | None] | None]
@@ -56,6 +58,7 @@ class Session:
         profile: bool = False,
         strict: bool = False,
         ignore_devices: bool = False,
+        cluster: Cluster | None = None,
     ) -> Session: ...
     @overload
     def run(  # type: ignore[overload-overlap]
@@ -150,7 +153,7 @@ class Item:
 @final
 class Compiled:
     def __new__(
-        cls, f: _Body, examples: list[Item], interpreted: bool, strict: bool
+        cls, f: _Body, examples: list[Item], interpreted: bool, strict: bool, threads: int | None
     ) -> Compiled: ...
     @staticmethod
     def placement(all: list[Compiled]) -> _Placement: ...

@@ -97,6 +97,12 @@ class Variable(Leaf):
     def assign_add(self, change: Any) -> None:
         self.assign(self.value + change)
 
+    def __reduce__(self) -> Any:
+        raise TypeError(
+            "a Variable cannot be pickled, since a copy would not see later writes; pass its"
+            " .value as an argument, or export a model that holds it"
+        )
+
     def __repr__(self) -> str:
         return f"Variable({self.value})"
 

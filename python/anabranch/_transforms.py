@@ -11,6 +11,7 @@ from anabranch import _control, _tree
 from anabranch import numpy as anp
 from anabranch._core import Array, Leaf, asarray, shape_tuple
 from anabranch._native import Compiled, Item, Model, Tracer
+from anabranch._pickling import Jitted
 from anabranch._state import Form, items, leaves, like
 
 Function = Callable[..., Any]
@@ -26,6 +27,7 @@ def jit(
     static_argnums: Argnums = (),
     static_argnames: str | Sequence[str] = (),
     engine: str = "native",
+    threads: int | None = None,
     device: str = "",
     strict: bool = False,
 ) -> Function:
@@ -36,15 +38,19 @@ def jit(
     It runs as if inside `with device(...)`. If `strict`, it is an error that a device is missing or
     has no kernel for an operation. The result's `placement()` reports devices and transfers.
     """
+    remake = functools.partial(
+        jit,
+        static_argnums=static_argnums,
+        static_argnames=static_argnames,
+        engine=engine,
+        threads=threads,
+        device=device,
+        strict=strict,
+    )
     if fun is None:
-        return functools.partial(
-            jit,
-            static_argnums=static_argnums,
-            static_argnames=static_argnames,
-            engine=engine,
-            device=device,
-            strict=strict,
-        )
+        return remake
+    if threads is not None and threads < 1:
+        raise ValueError(f"threads must be at least 1, not {threads}")
     if engine not in ("native", "interpreter"):
         raise ValueError(f"unknown engine '{engine}'; choose 'native' or 'interpreter'")
     statics = static_keys(fun, static_argnums, static_argnames)
@@ -57,7 +63,6 @@ def jit(
     def shown(key: int | str, value: Any) -> Any:
         return value.value[0] if key in statics else value
 
-    @functools.wraps(fun)
     def compiled(*args: Any, **kwargs: Any) -> Any:
         if statics:
             args = tuple(hidden(*pair) for pair in enumerate(args))
@@ -79,7 +84,7 @@ def jit(
 
         if is_nested:
             return results.take(Tracer.nested_jit(body, items(given)))
-        code = Compiled(body, items(given), engine == "interpreter", strict)
+        code = Compiled(body, items(given), engine == "interpreter", strict, threads)
         for old in list(known)[: 1 - MAX_COMPILED]:
             known.pop(old, None)
         known[key] = code, results
@@ -88,8 +93,7 @@ def jit(
     def placement() -> Any:
         return Compiled.placement([code for code, _ in known.values()])
 
-    compiled.placement = placement  # type: ignore[attr-defined]
-    return compiled
+    return Jitted(compiled).made_by(remake, fun, placement)
 
 
 def static_keys(fun: Function, numbers: Argnums, names: str | Sequence[str]) -> set[int | str]:
@@ -247,6 +251,11 @@ def stop_gradient(x: Any) -> Any:
     return form.take([item.stop_gradient() for item in items(form.leaves)])
 
 
+class _PerThread(threading.local):
+    def __reduce__(self) -> Any:
+        return _PerThread, ()
+
+
 class custom_vjp:
     """A function whose derivative `defvjp` gives.
 
@@ -257,7 +266,7 @@ class custom_vjp:
         functools.update_wrapper(self, fun)
         self._fun, self._fixed = fun, sorted(nondiff_argnums)
         self._rules: tuple[Function, Function] | None = None
-        self._calls = threading.local()
+        self._calls = _PerThread()
 
     def defvjp(self, fwd: Function, bwd: Function) -> None:
         """`fwd` gives the result and what `bwd` needs. `bwd` takes the arguments that are not

@@ -1,6 +1,7 @@
 //! TensorFlow's files and NumPy's: bytes in, bytes out. Writing is deterministic and atomic, and
 //! fields that are not understood pass through.
 
+mod archive;
 pub mod checkpoint;
 pub mod files;
 mod load;

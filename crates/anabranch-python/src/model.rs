@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use anabranch::internal::{ModelInternals, StoredModel};
 use anabranch::{GradientOptions, TensorInfo};
 use pyo3::prelude::*;
 
@@ -138,6 +139,17 @@ impl Model {
             (name, [("inputs", describe(info.inputs)), ("outputs", describe(info.outputs))].into())
         });
         signatures.collect()
+    }
+
+    fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<(Bound<'py, PyAny>, (Vec<u8>,))> {
+        let archive = detached(py, || self.snapshot().stored().to_archive())?;
+        Ok((py.get_type::<Self>().getattr("_from_archive")?, (archive,)))
+    }
+
+    #[staticmethod]
+    fn _from_archive(py: Python<'_>, archive: &[u8]) -> PyResult<Self> {
+        let stored = detached(py, || StoredModel::from_archive(archive))?;
+        Ok(anabranch::Model::from_stored(stored).into())
     }
 
     fn __repr__(&self) -> String {

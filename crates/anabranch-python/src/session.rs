@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use anabranch::{Device, Engine, SessionOptions, Tensor};
+use pyo3::IntoPyObjectExt;
+use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyMapping, PyTuple};
 
@@ -17,6 +19,7 @@ use crate::placement::{to_dict, warn_later};
 pub struct Session(anabranch::Session);
 
 /// A session's options, as Python spells them.
+#[derive(IntoPyObject)]
 pub struct Settings<'a> {
     pub engine: &'a str,
     pub device: &'a str,
@@ -67,11 +70,10 @@ impl Session {
 #[pymethods]
 impl Session {
     #[new]
-    #[pyo3(signature = (model, engine="native", device="cpu", threads=None, *, max_call_depth=None, profile=false, strict=false, ignore_devices=false))]
+    #[pyo3(signature = (model, engine="native", device="cpu", threads=None, *, max_call_depth=None, profile=false, strict=false, ignore_devices=false, cluster=None))]
     #[allow(clippy::too_many_arguments, reason = "they are Python's keywords")]
-    fn new(
-        py: Python<'_>,
-        model: &Model,
+    fn new<'py>(
+        model: &Bound<'py, Model>,
         engine: &str,
         device: &str,
         threads: Option<i64>,
@@ -79,10 +81,18 @@ impl Session {
         profile: bool,
         strict: bool,
         ignore_devices: bool,
-    ) -> PyResult<Self> {
+        cluster: Option<&Bound<'py, PyAny>>,
+    ) -> PyResult<Bound<'py, PyAny>> {
         let settings =
             Settings { engine, device, threads, max_call_depth, profile, strict, ignore_devices };
-        Self::open(py, model, settings.options(py)?)
+        let (py, options) = (model.py(), settings.options(model.py())?);
+        let Some(cluster) = cluster else {
+            return Self::open(py, model.get(), options)?.into_bound_py_any(py);
+        };
+        let open = cluster.getattr("_open").map_err(|_| {
+            PyTypeError::new_err("cluster must be an anabranch.ray.Cluster, or None")
+        })?;
+        open.call1((model, settings))
     }
 
     /// Computes `fetches` from `feeds` (values by tensor name), and runs the nodes in `targets`.

@@ -116,9 +116,16 @@ pub struct Compiled(raw::Compiled);
 #[pymethods]
 impl Compiled {
     #[new]
-    fn new(f: Function, examples: Vec<Item>, interpreted: bool, strict: bool) -> PyResult<Self> {
+    fn new(
+        f: Function,
+        examples: Vec<Item>,
+        interpreted: bool,
+        strict: bool,
+        threads: Option<usize>,
+    ) -> PyResult<Self> {
         let engine = if interpreted { Engine::Interpreter } else { Engine::Native };
         let options = SessionOptions::default().engine(engine).strict(strict);
+        let options = threads.into_iter().fold(options, SessionOptions::threads);
         traced(f.py(), || raw::Compiled::new(&types(&examples), options, &mut |args| call(f, args)))
             .map(Self)
     }

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use anabranch_formats::StoredModel;
+pub use anabranch_formats::StoredModel;
 use anabranch_tensor::{Result, Tensor};
 
 pub use crate::evaluator::OpEvaluator;

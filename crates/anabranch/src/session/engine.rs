@@ -48,12 +48,17 @@ impl Backend {
         Self { options: SessionOptions::default(), team }.sharing_threads(options)
     }
 
-    /// A back end with other options, and warnings of its own.
+    /// A back end with other options, and warnings of its own. It has threads of its own only if
+    /// the options say how many.
     pub fn sharing_threads(&self, options: &SessionOptions) -> Result<Self> {
         let is_interpreted = options.engine == Engine::Interpreter;
         ensure!(!is_interpreted || options.device == Device::Cpu, "the interpreter needs the CPU");
         let options = SessionOptions { notices: options.notices.afresh(), ..options.clone() };
-        Ok(Self { options, team: self.team.clone() })
+        let team = match options.threads {
+            Some(threads) if threads != self.team.threads() => Team::new(threads).into(),
+            _ => self.team.clone(),
+        };
+        Ok(Self { options, team })
     }
 
     pub fn warnings(&self) -> Vec<String> {
