@@ -11,6 +11,7 @@ mod kernels;
 mod products;
 mod run;
 mod sites;
+mod threads;
 mod wgsl;
 
 pub use activity::{Activity, Site};

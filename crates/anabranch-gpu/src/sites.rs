@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 use crate::activity::Site;
 use crate::device::Features;
 use crate::kernels::{self, Fused};
+use crate::threads::Loop;
 
 /// Integers and bools of at most this many elements are computed on the host if it has them.
 pub const BOOKKEEPING: usize = 64;
@@ -30,6 +31,8 @@ pub enum Method {
     /// A part of a buffer that is updated later. A view of it would make that update copy the whole.
     CopyOut,
     Fused(Box<Fused>),
+    /// A loop that is one shader.
+    Threads(Box<Loop>),
     /// A case of which this branch always fails. The device checks that the other one is taken.
     Assertion(usize),
     /// A case whose branches can all be recorded, each behind a gate.
@@ -112,6 +115,10 @@ impl<'p> Survey<'p> {
         let (prim, args) = match &inst.op {
             Op::Prim(prim, args) => (prim, args),
             Op::Case(case) => return self.case(case),
+            Op::While(repeat) => {
+                let shader = Loop::of(self.features, self.program, repeat);
+                return shader.map_or(Method::Plain, |shader| Method::Threads(shader.into()));
+            }
             Op::Fused(region) => {
                 let fused = Fused::of(self.program, region);
                 return fused.map_or(Method::Plain, |fused| Method::Fused(fused.into()));

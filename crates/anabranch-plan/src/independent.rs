@@ -40,18 +40,23 @@ pub struct Rows {
 
 impl Independent {
     pub fn of(program: &Program, repeat: &While) -> Option<Self> {
-        let While { cond, body, inits, .. } = repeat;
-        let pure = body.effects.is_repeatable() && cond.effects == Effects::NONE;
-        (pure && inits.len() <= MAX_CARRIES).then_some(())?;
-        let (counted, inductions) =
-            (repeat.counted(&program.values)?, repeat.inductions(&program.values));
-        let producers = Producers::new(body);
-        let carry = |carry: usize| match inductions.iter().find(|it| it.carry == carry) {
-            Some(induction) => Some(Carry::Induction(induction.step)),
-            None if is_sum(program, body, carry) => Some(Carry::Sum),
-            None => rows(program, body, &producers, &inductions, carry).map(Carry::Rows),
-        };
-        Some(Self { counted, carries: (0..inits.len()).map(carry).collect::<Option<_>>()? })
+        let pure = repeat.body.effects.is_repeatable() && repeat.cond.effects == Effects::NONE;
+        let counted = repeat.counted(&program.values).filter(|_| pure)?;
+        Some(Self { counted, carries: Carry::of(program, repeat).collect::<Option<_>>()? })
+    }
+}
+
+impl Carry {
+    /// The kind of each carry of a loop, or `None` for one that ties a trip to the one before.
+    pub fn of(program: &Program, repeat: &While) -> impl Iterator<Item = Option<Self>> {
+        let While { body, inits, .. } = repeat;
+        let (inductions, producers) = (repeat.inductions(&program.values), Producers::new(body));
+        (0..inits.len()).map(move |carry| match inductions.iter().find(|it| it.carry == carry) {
+            _ if inits.len() > MAX_CARRIES => None,
+            Some(induction) => Some(Self::Induction(induction.step)),
+            None if is_sum(program, body, carry) => Some(Self::Sum),
+            None => rows(program, body, &producers, &inductions, carry).map(Self::Rows),
+        })
     }
 }
 

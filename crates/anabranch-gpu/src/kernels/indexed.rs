@@ -24,15 +24,37 @@ struct Picks {
     update: Option<Combine>,
 }
 
-pub fn run(stream: &mut Stream, prim: &Prim, args: Vec<Array>, dims: &[usize]) -> Result<Array> {
-    let along = |axis| Indexing { axis, ..Indexing::default() };
-    let (indexing, stride, update) = match *prim {
-        Prim::Slice { axis, stride } => (along(axis), Some(stride), None),
-        Prim::UpdateSlice { axis, stride, combine } => (along(axis), Some(stride), Some(combine)),
-        Prim::Gather(indexing) => (indexing, None, None),
-        Prim::Scatter(indexing, combine) => (indexing, None, Some(combine)),
-        _ => unreachable!("{prim:?} picks nothing"),
-    };
+/// What the four primitives have in common.
+pub struct Picking {
+    pub indexing: Indexing,
+    /// A slice's.
+    pub stride: Option<isize>,
+    pub update: Option<Combine>,
+}
+
+impl Picking {
+    pub fn of(prim: &Prim) -> Option<Self> {
+        let along = |axis| Indexing { axis, ..Indexing::default() };
+        let (indexing, stride, update) = match *prim {
+            Prim::Slice { axis, stride } => (along(axis), Some(stride), None),
+            Prim::UpdateSlice { axis, stride, combine } => {
+                (along(axis), Some(stride), Some(combine))
+            }
+            Prim::Gather(indexing) => (indexing, None, None),
+            Prim::Scatter(indexing, combine) => (indexing, None, Some(combine)),
+            _ => return None,
+        };
+        Some(Self { indexing, stride, update })
+    }
+}
+
+pub fn run(
+    stream: &mut Stream,
+    picking: Picking,
+    args: Vec<Array>,
+    dims: &[usize],
+) -> Result<Array> {
+    let Picking { indexing, stride, update } = picking;
     let mut args = args.into_iter();
     let mut next = || args.next().expect("typing counts the operands");
     let (x, mut indices, picked) = match (next(), next()) {

@@ -19,6 +19,8 @@ use anabranch_tensor::{DType, Dims, Result, Tensor, bail, strides};
 use crate::device::{Array, Features, Stream};
 use crate::wgsl;
 pub use fused::{Fused, target};
+pub use indexed::Picking;
+pub use reduction::Accumulator;
 use strided::{Step, View};
 
 /// Why a primitive on tensors has no kernel, if it has none.
@@ -73,9 +75,6 @@ pub fn run(
             Ok(result)
         }
         Prim::Concat { axis } => concat::concat(stream, &args, axis, dims),
-        Prim::Slice { .. } | Prim::UpdateSlice { .. } | Prim::Gather(_) | Prim::Scatter(..) => {
-            indexed::run(stream, prim, args, dims)
-        }
         Prim::NonZero => scan::non_zero(stream, args.swap_remove(0)),
         Prim::SumTo if args[0].len() == dims.iter().product() => {
             Ok(args.swap_remove(0).reshaped(dims))
@@ -97,7 +96,10 @@ pub fn run(
         }
         Prim::Softmax { log } => softmax(stream, args.swap_remove(0), log, dims),
         _ if prim.is_elementwise() => elementwise(stream, prim, &args, dims),
-        _ => bail!(Internal, "{prim:?} has no kernel"),
+        _ => match Picking::of(prim) {
+            Some(picking) => indexed::run(stream, picking, args, dims),
+            None => bail!(Internal, "{prim:?} has no kernel"),
+        },
     }
 }
 
@@ -110,7 +112,7 @@ pub fn writable(stream: &mut Stream, array: Array) -> Result<Array> {
 }
 
 /// The elements before, along and after an axis.
-fn around(dims: &[usize], axis: usize) -> [usize; 3] {
+pub fn around(dims: &[usize], axis: usize) -> [usize; 3] {
     [dims[..axis].iter().product(), dims[axis], dims[axis + 1..].iter().product()]
 }
 

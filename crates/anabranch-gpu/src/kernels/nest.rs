@@ -9,7 +9,7 @@ use anabranch_tensor::{DType, Result};
 use smallvec::SmallVec;
 
 use super::reduction::{Accumulator, Team};
-use crate::device::{Array, Shader, Stream, wgsl_type};
+use crate::device::{Array, Shader, Stream};
 use crate::wgsl::{self, Code, GROUP, Name, emit};
 
 /// The unknowns follow these.
@@ -246,15 +246,12 @@ impl Writer<'_> {
             term.operands().iter().flat_map(|&it| self.names[it].clone()).collect();
         let expression = match term {
             Term::Constant(bits) => return self.code.constant(*dtype, *bits),
-            Term::Load { input, offset, guard } => {
+            Term::Load { input, offset, .. } => {
                 let load = format!("load{input}({})", self.affine(offset));
-                if guard.is_none() {
-                    return self.code.bind(load);
+                match operands.first() {
+                    Some(guard) => return self.code.guarded(*dtype, guard, &load),
+                    None => load,
                 }
-                let name = self.code.fresh('g');
-                emit!(self.code, "var {name} = {}(0);", wgsl_type(*dtype));
-                emit!(self.code, "if {} {{ {name} = {load}; }}", operands[0]);
-                return name;
             }
             Term::Position(at) => wgsl::cast(&format!("({})", self.affine(at)), DType::U32, *dtype),
             Term::Inside(at, size) => format!("({}) < {}", self.affine(at), self.size(size)),

@@ -60,7 +60,9 @@ impl Accumulator {
     pub fn new(code: &mut Code, op: Reduction, dtypes: &[DType]) -> Self {
         let parts: Vec<_> = dtypes.iter().map(|&dtype| (code.variable(dtype), dtype)).collect();
         let identity = code.identity(op, dtypes[0]);
-        emit!(code, "{} = {identity};", parts[0].0);
+        for ((name, _), start) in parts.iter().zip([&identity, "0u"]) {
+            emit!(code, "{name} = {start};");
+        }
         Self { op, parts }
     }
 

@@ -9,6 +9,7 @@ mod loops;
 mod tensors;
 #[cfg(test)]
 mod tests;
+mod threads;
 mod value;
 mod variables;
 
@@ -104,6 +105,12 @@ impl<'a> Machine<'a> {
             (Op::Prim(prim, _), Method::Host) => self.on_host(inst, prim, operands, &frame.env),
             (Op::Prim(prim, _), _) => self.primitive(inst, prim, operands, &frame.env),
             (Op::Case(case), _) => self.case(frame, inst, case, step, operands[0].array()?),
+            (Op::While(_), Method::Threads(shader))
+                if let Some(results) = self.in_threads(frame, shader, &mut operands)? =>
+            {
+                self.ran_on_gpu(site);
+                Ok(results)
+            }
             (Op::While(repeat), _) => self.repeat(frame, inst, repeat, step, operands),
             (Op::Call(id, _), _) => {
                 let env = frame.env.enter(&self.executable.program.function(*id).name)?;

@@ -79,15 +79,27 @@ impl Code {
             return name.clone();
         }
         let name = self.fresh('H');
-        self.head += &format!("    let {name} = {expression};\n");
+        self.first(format!("let {name} = {expression};"));
         self.hoisted.insert(expression, name.clone());
         name
+    }
+
+    /// `value` if `condition` holds. If not, it is zero, and `value` is not evaluated.
+    pub fn guarded(&mut self, dtype: DType, condition: &str, value: &str) -> Name {
+        let name = self.fresh('g');
+        emit!(self, "var {name} = {}(0); if {condition} {{ {name} = {value}; }}", wgsl_type(dtype));
+        name
+    }
+
+    /// Adds a statement to those that run before all lines.
+    pub fn first(&mut self, statement: impl Display) {
+        self.head += &format!("    {statement}\n");
     }
 
     /// Declares a variable that is in scope everywhere, and starts as zero.
     pub fn variable(&mut self, dtype: DType) -> Name {
         let name = self.fresh('v');
-        self.head += &format!("    var {name}: {};\n", wgsl_type(dtype));
+        self.first(format!("var {name}: {};", wgsl_type(dtype)));
         name
     }
 
@@ -99,7 +111,7 @@ impl Code {
     /// Gives the params these names, in order.
     pub fn name_params(&mut self, names: &[&str]) {
         for (number, name) in names.iter().enumerate() {
-            self.head += &format!("    let {name} = param({}u);\n", number + 1);
+            self.first(format!("let {name} = param({}u);", number + 1));
         }
     }
 
