@@ -41,8 +41,6 @@ pub enum Access {
     /// A quad is one instruction, but must be at a multiple of four in an aligned array. There is
     /// no `store` and no `fail`.
     Quads,
-    /// A uint32 operand also has `atomic_add3(i, value) -> u32`, `atomic_min3` and `atomic_max3`.
-    Atomic,
 }
 
 /// A grid of at least this many workgroups, within every adapter's limit on one axis.
@@ -123,11 +121,6 @@ fn set_quad{s}(a: u32, v: vec4<u32>) {{ set_word{s}(a, v.x); set_word{s}(a + 1u,
     let set = |how: String| format!("fn set_word{s}(a: u32, v: u32) {{ {how}; }}\n{by_words}");
     let (element, get, rest) = match access {
         Access::Words => ("u32", format!("heap{s}[a]"), set(format!("heap{s}[a] = v"))),
-        Access::Atomic => (
-            "atomic<u32>",
-            format!("atomicLoad(&heap{s}[a])"),
-            set(format!("atomicStore(&heap{s}[a], v)")),
-        ),
         Access::Quads => (
             "vec4<u32>",
             format!("heap{s}[a / 4u][a % 4u]"),
@@ -170,8 +163,6 @@ fn accessors(k: usize, dtype: DType, s: u8) -> Vec<(&'static str, String)> {
             format!("set_word{s}({at}, bitcast<u32>(v))"),
         ),
     };
-    let atomic =
-        |op| format!("(i: u32, v: u32) -> u32 {{ return atomic{op}(&heap{s}[{at}], v); }}");
     vec![
         ("load", format!("(i: u32) -> {ty} {{ {load}; }}")),
         ("store", format!("(i: u32, v: {ty}) {{ {store}; }}")),
@@ -183,8 +174,5 @@ fn accessors(k: usize, dtype: DType, s: u8) -> Vec<(&'static str, String)> {
             "store_quad",
             format!("(i: u32, v: vec4<{ty}>) {{ set_quad{s}({at}, bitcast<vec4<u32>>(v)); }}"),
         ),
-        ("atomic_add", atomic("Add")),
-        ("atomic_min", atomic("Min")),
-        ("atomic_max", atomic("Max")),
     ]
 }

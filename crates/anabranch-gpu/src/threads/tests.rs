@@ -284,6 +284,8 @@ fn in_a_loop(program: &Program) -> Result<Program> {
 
 #[test]
 fn random_programs_in_one_thread() {
+    // Lavapipe takes seconds to compile a longer shader.
+    const LONGEST: usize = 30_000;
     use DType::{Bool, F32, F64, I32, I64};
     let (dtypes, sizes) = (&[F32, F32, F32, F64, I32, I64, Bool], Some(&[1, 2, 2, 3][..]));
     let options = Options {
@@ -296,11 +298,11 @@ fn random_programs_in_one_thread() {
         ..Options::default()
     };
     let Some(features) = gpu().map(|gpu| gpu.features).filter(|it| it.float64) else { return };
-    let (mut shaders, seeds) = (0, seeds(60));
+    let (mut shaders, seeds) = (0, seeds(40));
     for seed in seeds.clone() {
         let sample = random_program(seed, options);
         let program = in_a_loop(&sample.program).unwrap();
-        let is_shader = |inst: &Inst| matches!(&inst.op, Op::While(it) if Loop::of(features, &program, it).is_some());
+        let is_shader = |inst: &Inst| matches!(&inst.op, Op::While(it) if Loop::of(features, &program, it).is_some_and(|it| it.source.0.len() < LONGEST));
         if program.main().body.insts.iter().all(is_shader) {
             println!("seed {seed}");
             agreed(
@@ -310,5 +312,5 @@ fn random_programs_in_one_thread() {
             shaders += 1;
         }
     }
-    assert!(4 * shaders >= seeds.count(), "only {shaders} programs were one shader");
+    assert!(5 * shaders >= seeds.count(), "only {shaders} programs were one shader");
 }
