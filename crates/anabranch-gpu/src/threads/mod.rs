@@ -25,6 +25,9 @@ use writer::{Operand, Writer};
 
 /// A longer loop is left alone before anything is spent on it.
 const MAX_INSTRUCTIONS: usize = 4000;
+/// One thread gets through about this much work in the time that an instruction's share of a
+/// dispatch takes.
+const DISPATCH_SHARE: usize = 250;
 
 pub struct Loop {
     pub counted: Option<Counted>,
@@ -84,8 +87,9 @@ impl Shader for Source {
 impl Loop {
     pub fn of(features: Features, program: &Program, repeat: &While) -> Option<Self> {
         let While { cond, body, .. } = repeat;
-        let is_short = cond.walk().chain(body.walk()).nth(MAX_INSTRUCTIONS).is_none();
-        (is_short && (cond.effects | body.effects).is_repeatable()).then_some(())?;
+        let instructions = cond.walk().chain(body.walk()).take(MAX_INSTRUCTIONS).count();
+        (instructions < MAX_INSTRUCTIONS && (cond.effects | body.effects).is_repeatable())
+            .then_some(())?;
         let counted = repeat.counted(&program.values).filter(|_| cond.effects == Effects::NONE);
         let roles =
             counted.map_or(vec![Role::State; body.params.len()], |_| roles(program, repeat));
@@ -110,6 +114,7 @@ impl Loop {
             false => writer.all_trips(repeat, &roles, &outputs)?,
         }
 
+        (is_parallel || writer.cost <= DISPATCH_SHARE * instructions).then_some(())?;
         writer.report();
         let pace = Pace::of(&writer, features, is_parallel)?;
         let is_float = |&value: &Value| program.ty(value).dtype().is_some_and(DType::is_float);
