@@ -69,7 +69,7 @@ impl Writer<'_> {
             self.spend(1)?;
             let outer = self.pending.len();
             match &inst.op {
-                _ if inst.results.iter().any(|it| self.deferred.contains(it)) => continue,
+                _ if self.is_deferred(inst) => continue,
                 Op::Prim(prim, args) => self.prim(prim, args, inst.results.first().copied())?,
                 Op::Fused(region) => match self.insts(&region.insts, &[])? {
                     true => {

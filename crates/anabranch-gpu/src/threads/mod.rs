@@ -10,17 +10,19 @@ mod slices;
 mod tensors;
 #[cfg(test)]
 mod tests;
+mod trip;
 mod writer;
 
 use std::sync::Arc;
 
-use anabranch_ir::{Counted, Effects, Prim, Producers, Program, Value, While};
-use anabranch_plan::{Carry, Rows};
+use anabranch_ir::{Counted, Effects, Induction, Program, Value, While};
 use anabranch_tensor::{DType, Dims};
 
 use crate::device::{Features, Shader};
 use crate::wgsl::{self, emit};
 use slices::Pace;
+pub use trip::Role;
+use trip::Trip;
 use writer::{Operand, Writer};
 
 /// A longer loop is left alone before anything is spent on it.
@@ -38,6 +40,8 @@ pub struct Loop {
     pub is_integral: bool,
     source: Source,
     is_parallel: bool,
+    /// The threads for each trip that runs in parallel.
+    fan_out: usize,
     operands: Vec<Operand>,
     /// The positions in `inputs` of those whose first dimension is a param.
     measured: Vec<usize>,
@@ -49,30 +53,6 @@ pub struct Carried {
     pub role: Role,
     pub dtype: DType,
     pub dims: Dims,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Role {
-    /// Passes from each trip to the next.
-    State,
-    /// Changes by this step in a counted loop, so the host knows how it ends.
-    Counter(i64),
-    /// Trips only add to it.
-    Sum,
-    /// Each trip sets one row of it.
-    Rows(Rows),
-    /// Each trip pushes this value onto it.
-    Pushed(Value),
-}
-
-impl Role {
-    /// The row that a trip gives.
-    fn row(self) -> Option<Value> {
-        match self {
-            Self::Rows(Rows { row, .. }) | Self::Pushed(row) => Some(row),
-            Self::State | Self::Counter(_) | Self::Sum => None,
-        }
-    }
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -91,27 +71,20 @@ impl Loop {
         (instructions < MAX_INSTRUCTIONS && (cond.effects | body.effects).is_repeatable())
             .then_some(())?;
         let counted = repeat.counted(&program.values).filter(|_| cond.effects == Effects::NONE);
-        let roles =
-            counted.map_or(vec![Role::State; body.params.len()], |_| roles(program, repeat));
+        let roles = Role::of(program, repeat);
         let is_parallel = counted.is_some() && !roles.contains(&Role::State);
 
-        let mut writer = Writer::new(program, features, [cond, body]);
+        let (mut writer, trip) =
+            (Writer::new(program, features, [cond, body]), Trip::of(program, repeat, &roles));
         let carried = |(&role, &param): (&Role, &Value)| {
             let value = role.row().unwrap_or(param);
-            Some(Carried { role, dtype: writer.small(value)?.0, dims: writer.dims(value)? })
+            Some(Carried { role, dtype: writer.dtype(value)?, dims: writer.dims(value)? })
         };
         let carries = roles.iter().zip(&body.params).map(carried).collect::<Option<_>>()?;
-        let results = || roles.iter().zip(body.results.iter().copied());
-        writer.deferred =
-            results().filter_map(|(role, result)| role.row().and(Some(result))).collect();
-        let outputs: Vec<_> =
-            results().map(|(role, result)| role.row().unwrap_or(result)).collect();
-        if !is_parallel || control::has_loops(body) {
-            writer.prepare_to_resume();
-        }
+        writer.deferred.clone_from(&trip.deferred);
         match is_parallel {
-            true => writer.one_trip(repeat, &roles, &outputs)?,
-            false => writer.all_trips(repeat, &roles, &outputs)?,
+            true => writer.one_trip(repeat, &roles, &trip)?,
+            false => writer.all_trips(repeat, &roles, &trip.outputs)?,
         }
 
         (is_parallel || writer.cost <= DISPATCH_SHARE * instructions).then_some(())?;
@@ -130,65 +103,59 @@ impl Loop {
             inputs,
             is_integral,
             is_parallel,
+            fan_out: trip.fan_out(),
             operands,
             pace,
         })
     }
 }
 
-/// The roles of a counted loop's carries.
-fn roles(program: &Program, repeat: &While) -> Vec<Role> {
-    let (body, producers) = (&repeat.body, Producers::new(&repeat.body));
-    let uses = || body.insts.iter().flat_map(|it| it.op.uses()).chain(body.results.iter().copied());
-    let is_used_once = |value| uses().filter(|&used| used == value).count() == 1;
-    let role = |(carry, (&before, &after)): (Option<Carry>, (&Value, &Value))| match (
-        carry,
-        producers.prim(after),
-    ) {
-        (Some(Carry::Induction(step)), _) => Role::Counter(step),
-        (Some(Carry::Sum), _) => Role::Sum,
-        (Some(Carry::Rows(rows)), _) => Role::Rows(rows),
-        (None, Some((Prim::ListPush, &[list, row])))
-            if list == before && is_used_once(before) && is_used_once(after) =>
-        {
-            Role::Pushed(row)
-        }
-        (None, _) => Role::State,
-    };
-    let mut roles: Vec<_> =
-        Carry::of(program, repeat).zip(body.params.iter().zip(&body.results)).map(role).collect();
-    if roles.contains(&Role::State) {
-        roles.iter_mut().filter(|role| **role == Role::Sum).for_each(|role| *role = Role::State);
-    }
-    roles
-}
-
 impl Writer<'_> {
-    /// The body, for the trip that has the thread's number.
-    fn one_trip(&mut self, repeat: &While, roles: &[Role], outputs: &[Value]) -> Option<()> {
+    /// The body and those of its inner maps, for the trips that the thread's number stands for.
+    fn one_trip(&mut self, repeat: &While, roles: &[Role], trip: &Trip) -> Option<()> {
+        let (mut body, mut threads) = (repeat.body.clone(), trip.fan_out());
         for (carry, (role, &param)) in roles.iter().zip(&repeat.body.params).enumerate() {
-            let value = match *role {
-                Role::Counter(step) => {
-                    let (dtype, start) = (self.dtype(param)?, self.operand(Operand::Start(carry)));
-                    let (trip, step) =
-                        (wgsl::cast("thread", DType::U32, dtype), self.code.constant(dtype, step));
-                    self.code.hoist(format!("load{start}(0u) + {trip} * {step}"))
-                }
-                Role::Sum => self.code.constant(self.dtype(param)?, 0),
-                Role::State | Role::Rows(_) | Role::Pushed(_) => continue,
-            };
-            self.bind(&[param], &[vec![value]]);
+            if let Role::Counter(step) = *role {
+                let first = format!("load{}(0u)", self.operand(Operand::Start(carry)));
+                self.bind_counter(param, &first, step, &format!("thread / {threads}u"))?;
+            } else if *role == Role::Sum {
+                let zero = self.code.constant(self.dtype(param)?, 0);
+                self.bind(&[param], &[vec![zero]]);
+            }
         }
         self.bound_counters(repeat);
-        self.region(&repeat.body, outputs, |this, values| {
+        for &(map, trips) in &trip.maps {
+            threads /= trips;
+            for Induction { carry, init, step } in map.inductions(&self.program.values) {
+                let (first, number) =
+                    (self.scalar(init)?, format!("thread / {threads}u % {trips}u"));
+                self.bind_counter(map.body.params[carry], &first, step, &number)?;
+            }
+            self.bound_counters(map);
+            body.insts.extend_from_slice(&map.body.insts);
+        }
+        body.insts.retain(|inst| !self.is_deferred(inst));
+        if control::has_loops(&body) {
+            self.prepare_to_resume();
+        }
+        self.region(&body, &trip.outputs, |this, values| {
             for carry in (0..roles.len()).filter(|&it| !matches!(roles[it], Role::Counter(_))) {
                 this.give(carry, "thread", &values[carry]);
             }
         })
     }
 
+    fn bind_counter(&mut self, counter: Value, first: &str, step: i64, trip: &str) -> Option<()> {
+        let dtype = self.dtype(counter)?;
+        let (trip, step) = (wgsl::cast(trip, DType::U32, dtype), self.code.constant(dtype, step));
+        let value = self.code.hoist(format!("{first} + {trip} * {step}"));
+        self.bind(&[counter], &[vec![value]]);
+        Some(())
+    }
+
     /// The whole loop.
     fn all_trips(&mut self, repeat: &While, roles: &[Role], outputs: &[Value]) -> Option<()> {
+        self.prepare_to_resume();
         let mut carries = vec![vec![]; roles.len()];
         for carry in (0..roles.len()).filter(|&it| roles[it].row().is_none()) {
             carries[carry] = self.variables_for(repeat.body.params[carry])?;

@@ -78,7 +78,10 @@ impl Loop {
         let (all, mut done) = (trips.unwrap_or(u64::MAX), 0);
         let limits = &stream.gpu().limits;
         let room = MAX_STATE_WORDS.min(limits.max_storage_buffer_binding_size as usize / 8);
-        let most = MAX_THREADS.min(room / self.pace.state_words.max(1)) as u64;
+        let most = (MAX_THREADS.min(room / self.pace.state_words.max(1)) / self.fan_out) as u64;
+        if most == 0 {
+            return Ok(None);
+        }
         while done < all {
             let batch = if self.is_parallel { most.min(all - done) } else { all };
             if !self.batch(stream, env, done, batch, &mut carries, inputs)? {
@@ -99,7 +102,7 @@ impl Loop {
         carries: &mut [Array],
         inputs: &[Array],
     ) -> Result<bool> {
-        let threads = if self.is_parallel { trips as usize } else { 1 };
+        let threads = if self.is_parallel { trips as usize * self.fan_out } else { 1 };
         let Pace { budget, cost, state_words, loops, may_fail } = self.pace;
         let budget = budget.min(SLICE_WORK / (cost * threads)).max(1);
         // Without inner loops, the number of trips tells how many slices they take.

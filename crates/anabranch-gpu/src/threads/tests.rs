@@ -197,6 +197,42 @@ fn rows_in_any_order_and_failures_in_the_usual_words() {
 }
 
 #[test]
+fn a_map_of_maps_takes_a_thread_for_each_element() {
+    let text = "func main(%x: int32[7,90]) {
+      %new = list_new<int32[90,2]>(7, -1, -1)
+      %end, %all = while(0, %new) |%a, %b| { %more = lt(%a, 7) yield %more } |%i, %rows| {
+        %row = gather<axis=0>(%x, %i)
+        %scale = cast<int32>(%i)
+        %empty = list_new<int32[2]>(90, -1, -1)
+        %stop, %own = while(0, %empty) |%c, %d| { %go = lt(%c, 90) yield %go } |%j, %items| {
+          %start = gather<axis=0>(%row, %j)
+          %zero, %sum = while(%start, int32(0)) |%e, %f| { %left = gt(%e, int32(0)) yield %left } |%k, %total| {
+            %less = sub(%k, int32(1))
+            %added = add(%total, %scale)
+            yield %less, %added
+          }
+          %pair = mul(%sum, int32[2](1, -1))
+          %put = list_set(%items, %j, %pair)
+          %after = add(%j, 1)
+          yield %after, %put
+        }
+        %whole = refine<list<int32[2];90>>(%own)
+        %stacked = list_stack<int32>(%whole, -1)
+        %set = list_set(%rows, %i, %stacked)
+        %next = add(%i, 1)
+        yield %next, %set
+      }
+      %result = list_stack<int32>(%all, -1)
+      yield %result
+    }";
+    if has_gpu() {
+        let x = ints(630, |i| if i == 200 { 2500 } else { i % 11 }).reshaped(&[7, 90]).unwrap();
+        let activity = agreed(&parse(text).unwrap(), &[x]);
+        assert!(activity.waits <= 3, "{activity:?}");
+    }
+}
+
+#[test]
 fn a_small_recurrence_keeps_its_tape_without_a_wait() {
     let text = "func main(%xs: float32[200,3], %w: float32[3,3]) {
       %new = list_new<float32[1,3]>(0, -1, -1)

@@ -1,6 +1,6 @@
 //! What is known while a loop's shader is written: where each value is, and what the shader takes.
 
-use anabranch_ir::{Program, Region, Type, Value};
+use anabranch_ir::{Inst, Program, Region, Type, Value};
 use anabranch_plan::element_bits;
 use anabranch_tensor::{DType, Dims};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -99,6 +99,10 @@ impl<'p> Writer<'p> {
             cost: 0,
             may_fail: false,
         }
+    }
+
+    pub fn is_deferred(&self, inst: &Inst) -> bool {
+        inst.results.iter().any(|result| self.deferred.contains(result))
     }
 
     /// Counts work. Gives `None` once there is too much.
