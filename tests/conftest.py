@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import pytest
@@ -20,3 +21,14 @@ def collatz_path():
 @pytest.fixture
 def collatz(collatz_path):
     return ab.Session(ab.load(collatz_path))
+
+
+@pytest.fixture(scope="session")
+def gpu():
+    """Skips a test where there is no GPU, unless ANABRANCH_REQUIRE_GPU is set."""
+    try:
+        ab.jit(lambda x: x + x, device="gpu", strict=True)(1.0)
+    except ab.Error as error:
+        if "ANABRANCH_REQUIRE_GPU" in os.environ or "there is no device" not in str(error):
+            raise
+        pytest.skip(str(error))

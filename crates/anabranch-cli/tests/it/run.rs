@@ -72,3 +72,23 @@ fn a_mistake_is_named() {
     fails(&["run", GROWER, "--signature", "predict"], &["predict", "serving_default"]);
     assert_eq!(launch(&["run", COLLATZ, "--timeout", "soon"]).status.code(), Some(2));
 }
+
+#[test]
+fn a_profile_shows_devices_and_a_missing_one_warns_or_fails() {
+    let float = r#"attr { key: "T" value { type: DT_FLOAT } }"#;
+    let graph = format!(
+        r#"node {{ name: "x" op: "Placeholder" attr {{ key: "dtype" value {{ type: DT_FLOAT }} }} }}
+           node {{ name: "sin" op: "Sin" input: "x" device: "/cpu:1" {float} }}
+           node {{ name: "cos" op: "Cos" input: "sin" device: "/job:far" {float} }}"#
+    );
+    let file = tempfile::NamedTempFile::with_suffix(".pbtxt").unwrap();
+    std::fs::write(&file, graph).unwrap();
+    let run = ["run", file.path().to_str().unwrap(), "--input", "x=[0, 0]"];
+    let stderr = |flag| String::from_utf8(launch(&[&run[..], &[flag]].concat()).stderr).unwrap();
+    let report = stderr("--profile");
+    assert_eq!(report.matches("warning: ").count(), 1, "{report}");
+    assert!(report.contains("on /device:CPU:1:\n  sin\n"), "{report}");
+    assert!(report.contains(" 8  cos: /device:CPU:1 -> /device:CPU:0"), "{report}");
+    assert_eq!(stderr("--ignore-devices"), "");
+    fails(&[&run[..], &["--strict"]].concat(), &["'cos'", "/job:far"]);
+}

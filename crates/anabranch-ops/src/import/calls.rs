@@ -1,6 +1,7 @@
 //! Calls: inlined where that does not multiply the program, and otherwise made to one function for
 //! each plan and list of argument types.
 
+use anabranch_graph::{DeviceName, Node};
 use anabranch_ir::{Builder, FunctionId, MAX_NESTING, Origin, Type, Value, Values};
 use anabranch_tensor::{Result, err};
 
@@ -17,9 +18,16 @@ const MAX_INSTANCES: usize = 8;
 /// Decides which plans are not inlined. `finished` has each plan after those that it calls.
 pub(super) fn choose_outlined(plans: &mut [Plan], finished: &[PlanId]) {
     let (mut copies, mut sites) = (vec![0usize; plans.len()], vec![0usize; plans.len()]);
+    let mut placed = vec![false; plans.len()];
+    for &id in finished {
+        let mut callees = plans[id].steps.iter().flat_map(|step| &step.callees);
+        placed[id] = plans[id].nodes().any(is_placed) || callees.any(|&callee| placed[callee]);
+    }
     for &id in finished.iter().rev() {
         let added = copies[id].saturating_sub(1).saturating_mul(plans[id].steps.len());
-        let multiplies = copies[id] > MAX_COPIES.max(sites[id]) || added > MAX_ADDED_NODES;
+        // A call runs whole on one device, so placing its nodes is worth more copies.
+        let is_common = copies[id] > MAX_COPIES.max(sites[id]) && !placed[id];
+        let multiplies = is_common || added > MAX_ADDED_NODES;
         plans[id].outlined = plans[id].recursive || (multiplies && added > 0);
         let own = if plans[id].outlined { 1 } else { copies[id].max(1) };
         for callee in
@@ -29,6 +37,15 @@ pub(super) fn choose_outlined(plans: &mut [Plan], finished: &[PlanId]) {
             sites[*callee] += 1;
         }
     }
+}
+
+/// Whether a node names more than the first CPU, which many do without meaning much by it.
+fn is_placed(node: &Node) -> bool {
+    node.device.parse().is_ok_and(|DeviceName { job, task, kind, index, .. }| {
+        job.is_some_and(|job| job != "localhost")
+            || task.max(index) > Some(0)
+            || kind.is_some_and(|kind| kind != "CPU")
+    })
 }
 
 struct Instance {

@@ -87,7 +87,8 @@ fn a_loop_sends_invariants_once_and_an_untaken_branch_nothing() {
         %next: float32[50] = mul(%x, %w) @"far"
         %never: bool[] = lt(%i, 0)
         case(%never) { yield } {
-          keep(%big) @"far"
+          %shown: float32[60] = neg(%big) @"far"
+          keep(%shown)
           yield
         }
         %following: int64[] = add(%i, 1)

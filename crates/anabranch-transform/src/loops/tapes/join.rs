@@ -57,15 +57,16 @@ impl<'p> Pass<'p> for Join<'p> {
 }
 
 impl<'p> Join<'p> {
-    /// The tapes that are worth joining, by dtype.
+    /// The tapes that are worth joining, by dtype and device.
     fn groups(&self, inst: &'p Inst, repeat: &'p While) -> Vec<Vec<Tape<'p>>> {
-        let mut groups = Vec::<Vec<Tape>>::new();
+        let (mut groups, device) = (Vec::<Vec<Tape>>::new(), devices(inst, repeat));
         for tape in self.lists.tapes(inst, repeat) {
             let is_tiny = tape.element.element_count().is_some_and(|n| n <= MAX_ELEMENTS);
             if !is_tiny || !tape.users.iter().all(|user| self.lists.is_read(user, tape.element)) {
                 continue;
             }
-            match groups.iter_mut().find(|all| all[0].element.dtype() == tape.element.dtype()) {
+            let kind = |tape: &Tape| (tape.element.dtype(), device(tape));
+            match groups.iter_mut().find(|all| kind(&all[0]) == kind(&tape)) {
                 Some(group) => group.push(tape),
                 None => groups.push(vec![tape]),
             }
@@ -94,14 +95,15 @@ impl<'p> Join<'p> {
         let wanted: FxHashSet<_> = items.iter().collect();
         let last = body.insts.iter().rposition(|it| it.results.iter().any(|x| wanted.contains(x)));
         let (before, after) = body.insts.split_at(last.map_or(0, |position| position + 1));
+        let device = devices(inst, repeat);
         let new = b.loop_regions(&inits, Some(&hint), |b, part, carries| {
             if part == LoopPart::Cond {
                 return r.inline(self, b, &repeat.cond, carries);
             }
             r.bind(&body.params, carries);
             let (mut items, mut tapes) = (self.run(r, b, before, &items)?.into_iter(), vec![]);
-            b.set_origin(inst.origin.clone());
             for (group, &joined) in groups.iter().zip(&carries[width..]) {
+                b.set_origin(inst.origin.clone().on(device(&group[0]).unwrap_or_default()));
                 let parts =
                     group.iter().zip(&mut items).map(|(tape, x)| b.reshape_to(x, &[size(tape)]));
                 let parts: Values = parts.collect::<Result<_>>()?;
@@ -148,6 +150,14 @@ impl<'p> Join<'p> {
         r.bind(&[x], &[b.reshape_to(part, &dims)?]);
         Ok(())
     }
+}
+
+/// Gives the device that computes the elements of a tape of the loop `inst`.
+fn devices<'p>(inst: &'p Inst, repeat: &'p While) -> impl Fn(&Tape) -> Option<&'p str> {
+    let placed = repeat.body.insts.iter().filter(|it| it.origin.device() != inst.origin.device());
+    let makers: FxHashMap<_, _> =
+        placed.flat_map(|it| it.results.iter().map(move |&result| (result, it))).collect();
+    move |tape| makers.get(&tape.item).unwrap_or(&inst).origin.device()
 }
 
 fn size(tape: &Tape) -> usize {

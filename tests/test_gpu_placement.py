@@ -1,0 +1,154 @@
+"""What runs on the GPU, what crosses to it and how often it is waited for, all by count."""
+
+import json
+import os
+import warnings
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from placed import build, devices_of, moved, on
+
+import anabranch as ab
+import anabranch.numpy as anp
+
+CPU, GPU = "/device:CPU:0", "/device:GPU:0"
+X = np.linspace(-1, 1, 4096, dtype=np.float32).reshape(64, 64)
+pytestmark = [pytest.mark.usefixtures("gpu"), pytest.mark.filterwarnings("error:some nodes run")]
+
+
+def run(model, fetches="y", feeds=None, **options):
+    """The results, which are checked against the CPU's, and the placement report."""
+    feeds = feeds or {"x": X}
+    expected = ab.Session(model, ignore_devices=True).compile(fetches, list(feeds))(*feeds.values())
+    call = ab.Session(model, **options).compile(fetches, list(feeds))
+    for ours, theirs in zip(call(*feeds.values()), expected, strict=True):
+        np.testing.assert_allclose(ours, theirs, 1e-3, 1e-4)
+    return call.placement()
+
+
+def assert_floats_are_computed_on_the_gpu(report, *ops):
+    floats = [it for it in report["nodes"] if it["dtype"] == "float32"]
+    # These only say what a value on the host is, before it goes to the device.
+    views = {"reshape", "refine", "read"}
+    assert [it for it in floats if it["device"] != GPU and it["op"] not in views] == []
+    assert {it["op"] for it in floats} >= set(ops)
+
+
+@pytest.mark.parametrize("layer", [keras.layers.GRU, keras.layers.LSTM])
+def test_a_recurrent_models_arithmetic_is_on_the_gpu(tmp_path, layer):
+    keras.utils.set_random_seed(0)
+    network = keras.Sequential([keras.Input([12, 8]), layer(16), keras.layers.Dense(4, "softmax")])
+    network.export(tmp_path / "model", verbose=False)
+    model = ab.load(tmp_path / "model")
+    ends = model.signatures["serving_default"]
+    ((x, *_),), ((y, *_),) = ends["inputs"].values(), ends["outputs"].values()
+    report = run(model, y, {x: X[:3, :96].reshape(2, 12, 8)}, device="gpu", strict=True)
+    assert_floats_are_computed_on_the_gpu(report, "matmul", "tanh", "sigmoid")
+
+
+@pytest.mark.parametrize("name", ["kws_gru", "lib_keras_lstm"])
+def test_a_conformance_models_arithmetic_is_on_the_gpu(name):
+    folder = Path(os.environ.get("CONFORMANCE_CASES", "."), "cases", "models", name)
+    if not folder.exists():
+        pytest.skip("CONFORMANCE_CASES does not hold this model")
+    case, data = json.loads((folder / "case.json").read_text()), np.load(folder / "data.npz")
+    first = case["runs"][0]
+    feeds = {name: data[key] for name, key in first["feeds"].items()}
+    model = ab.load(folder / case["model"])
+    report = run(model, first["fetches"], feeds, device="gpu", strict=True)
+    assert_floats_are_computed_on_the_gpu(report, "matmul", "tanh", "sigmoid")
+
+
+@pytest.mark.parametrize("v2", [False, True])
+def test_a_nested_conds_second_derivative_is_on_the_gpu(tmp_path, v2):
+    def function(x):
+        def inner():
+            return tf.cond(x[1, 1] < 0, lambda: tf.sin(x) * x, lambda: tf.exp(x))
+
+        return tf.cond(x[0, 0] < 0, inner, lambda: x * x * x)
+
+    model = build(tmp_path, on("/gpu:0", function), X, v2)
+    curvature = model.add_gradients(model.add_gradients("y", "x"), "x")
+    report = run(model, curvature, strict=True)
+    assert_floats_are_computed_on_the_gpu(report, "sin", "cos", "mul")
+    assert moved(report, GPU, CPU) < X.nbytes + 64
+
+
+def test_a_lowered_ifs_nodes_all_run_on_its_gpu(tmp_path):
+    def function(x):
+        y = tf.cond(on(GPU, lambda: x[0, 0] < 0)(), lambda: tf.sin(x), lambda: x, name="cond")
+        x.graph.get_operation_by_name("cond")._set_device(GPU)
+        return y
+
+    report = run(build(tmp_path, function, X).lower(["x", "y"]), strict=True)
+    assert devices_of(report, "sin") == {GPU}
+
+
+@pytest.mark.parametrize("where", ["/cpu:0", "/gpu:0"])
+def test_an_assertion_that_holds_leaves_its_data_on_the_gpu(tmp_path, where):
+    def function(x):
+        data = tf.exp(x)
+        check = on(where, tf.Assert)(tf.reduce_min(data) < 1, [data])
+        with tf.control_dependencies([check]):
+            return tf.reduce_sum(data)
+
+    call = ab.Session(build(tmp_path, function, X), device="gpu", strict=True).compile("y", "x")
+    call(X)
+    assert 0 < moved(call.placement(), GPU, CPU) < 64
+    with pytest.raises(ab.Error, match=r"2\.718"):
+        call(np.ones_like(X))
+
+
+def test_a_thousand_trips_wait_at_most_fifty_times():
+    def grow(x):
+        def step(state):
+            return state[0] + 1, state[1] + 1
+
+        return ab.while_loop(lambda state: anp.max(state[1]) < 1000.5, step, (0, x))
+
+    f = ab.jit(grow, device="gpu", strict=True)
+    trips, y = f(X)
+    assert int(trips) == 1000
+    np.testing.assert_allclose(y, X + 1000, 1e-5)
+    report = f.placement()
+    assert 0 < report["gpu_waits"] <= 50
+    assert moved(report) < 3 * X.nbytes
+
+
+@pytest.mark.parametrize("v2", [False, True])
+def test_a_loop_and_its_gradient_span_the_cpu_and_the_gpu(tmp_path, v2):
+    def function(x):
+        def step(i, y):
+            return i + 1, tf.sin(on("/gpu:0", tf.matmul)(y, x) / 16)
+
+        return tf.while_loop(lambda i, _: i < 5, step, (0, x))[1]
+
+    model = build(tmp_path, function, X, v2)
+    report = run(model, ["y", *model.add_gradients("y", "x")], strict=True)
+    for op, device in ("matmul", GPU), ("sin", CPU), ("cos", CPU):
+        assert devices_of(report, op) == {device}, op
+
+
+def test_an_op_with_no_kernel_warns_once_or_is_refused(tmp_path):
+    def function(x):
+        return tf.strings.to_number(tf.as_string(x[0] * 2, name="text")) + 1
+
+    model = build(tmp_path, function, X)
+    session = ab.Session(model, device="gpu")
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        np.testing.assert_allclose(session.run("y", {"x": X}), X[0] * 2 + 1, atol=1e-5)
+        session.run("text", {"x": X})
+    assert ["'text'" in str(warning.message) for warning in caught] == [True]
+    assert devices_of(session.compile("y", "x").placement(), "text") == {CPU}
+    with pytest.raises(ab.Error, match="strict") as raised:
+        ab.Session(model, device="gpu", strict=True).run("y", {"x": X})
+    assert raised.value.node == "text"
+
+
+def test_a_gpu_that_is_missing_is_the_cpu(tmp_path):
+    with pytest.warns(RuntimeWarning, match="GPU:99"):
+        assert devices_of(run(build(tmp_path, on("/gpu:99", tf.sin), X))) == {CPU}
