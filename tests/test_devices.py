@@ -278,9 +278,10 @@ library { function {
     name: "again" input_arg { name: "x" type: DT_FLOAT } output_arg { name: "y" type: DT_FLOAT }
   }
   node_def {
-    name: "sin" op: "Sin" input: "x" device: "/cpu:1" attr { key: "T" value { type: DT_FLOAT } }
+    name: "check" op: "CheckNumerics" input: "x" device: "/cpu:1"
+    attr { key: "T" value { type: DT_FLOAT } } attr { key: "message" value { s: "" } }
   }
-  node_def { name: "rest" op: "again" input: "sin:y:0" input: "^sin" }
+  node_def { name: "rest" op: "again" input: "check:output:0" }
   ret { key: "y" value: "rest:y:0" }
 } }
 """

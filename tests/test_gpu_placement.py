@@ -102,6 +102,21 @@ def test_an_assertion_that_holds_leaves_its_data_on_the_gpu(tmp_path, where):
         call(np.ones_like(X))
 
 
+def test_an_assertion_that_fails_on_the_gpu_stops_a_later_write_on_the_cpu(tmp_path):
+    def function(x):
+        count = tf.compat.v1.Variable(0.0, name="count", use_resource=True)
+        with tf.device("/gpu:0"):
+            check = tf.Assert(tf.reduce_min(x) < 0, ["no negative"])
+        with tf.control_dependencies([check]):
+            return count.assign_add(1)
+
+    session = ab.Session(build(tmp_path, function, X))
+    session.run([], targets="count/Assign")
+    with pytest.raises(ab.Error, match="no negative"):
+        session.run("y", {"x": abs(X)})
+    assert session.run("y", {"x": X}) == 1
+
+
 def test_a_thousand_trips_wait_at_most_fifty_times():
     def grow(x):
         def step(state):

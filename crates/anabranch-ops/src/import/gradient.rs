@@ -21,12 +21,16 @@ pub(crate) fn operands<'a, T>(node: &Node, inputs: &'a [T]) -> Result<[&'a [T]; 
 pub(super) fn gradient(b: &mut Builder, node: &Node, inputs: &[Value]) -> Result<Values> {
     let [ys, xs, given] = operands(node, inputs)?;
     ensure!(given.is_empty() || given.len() == ys.len(), "{} seeds are needed", ys.len());
-    let mut seeds = Values::new();
+    let (mut seeds, origin) = (Values::new(), b.origin().clone());
     for (i, &y) in ys.iter().enumerate() {
+        // A seed is made where the backward sweep will start.
+        let device = b.definition(y).and_then(|inst| inst.origin.device()).or(origin.device());
+        b.set_origin(origin.clone().on(device.unwrap_or_default()));
         let seed = given.get(i).map_or_else(|| b.number_like(y, 1.0), |&seed| Ok(seed))?;
         let shape = b.shape_of(y)?;
         seeds.push(b.broadcast(seed, shape)?);
     }
+    b.set_origin(origin);
     let checkpoints = Some(node.get("checkpoints")?).filter(|&limit| limit > 0);
     let (of, wrt) = (ys.into(), xs.into());
     b.derivative(Derivative { mode: Mode::Reverse, of, wrt, seeds, checkpoints })

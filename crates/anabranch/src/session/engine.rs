@@ -6,7 +6,7 @@ use anabranch_cpu::{Executable, Timing};
 use anabranch_ir::{Datum, Env, Op, Origin, Prim, Program, stage};
 use anabranch_kernels::Team;
 use anabranch_tensor::{DType, Result, ensure};
-use anabranch_transform::partition::{Receiving, Sending, partition};
+use anabranch_transform::partition::partition;
 
 use super::devices::{Choice, Place};
 use super::parts::Split;
@@ -114,17 +114,10 @@ impl Backend {
 }
 
 fn operations(program: &Program) -> Vec<(Origin, Prim, Option<DType>)> {
-    let operations = program.walk().filter_map(|inst| match &inst.op {
-        Op::Prim(Prim::Host(host), _)
-            if host.downcast::<Sending>().is_some() || host.downcast::<Receiving>().is_some() =>
-        {
-            None
-        }
-        Op::Prim(prim, _) => {
-            let dtype = inst.results.first().and_then(|&result| program.ty(result).dtype());
-            Some((inst.origin.clone(), prim.clone(), dtype))
-        }
-        _ => None,
+    let operations = program.walk().filter_map(|inst| {
+        let Op::Prim(prim, _) = &inst.op else { return None };
+        let dtype = inst.results.first().and_then(|&result| program.ty(result).dtype());
+        Some((inst.origin.clone(), prim.clone(), dtype))
     });
     operations.collect()
 }

@@ -41,9 +41,8 @@ mod present {
             let (activity, host) = (self.0.activity(), gpu.host());
             survey.gpu_waits += activity.waits;
             for site in &activity.sites {
-                let is_link = matches!(&*site.op, "send" | "receive");
                 for (runs, place) in [(site.on_gpu, gpu), (site.on_host, host)] {
-                    if runs > 0 && !is_link && !site.op.is_empty() {
+                    if runs > 0 && !site.op.is_empty() {
                         survey.operation(&site.origin, &site.op, site.dtype, place);
                     }
                 }

@@ -68,10 +68,18 @@ fn name(origin: &Origin) -> String {
 }
 
 impl Survey {
-    /// `op` is a primitive as the IR writes it.
+    /// `op` is a primitive as the IR writes it. Those that link parts count as transfers instead.
     pub fn operation(&mut self, origin: &Origin, op: &str, dtype: Option<DType>, place: Place) {
-        let op = op.split_once('<').map_or(op, |(name, _)| name).into();
-        let entry = PlacedNode { node: name(origin), op, dtype, device: place.to_string() };
+        let op = match op.split_once('<') {
+            Some(("host", name)) => name.trim_matches(['"', '>']),
+            Some((name, _)) => name,
+            None => op,
+        };
+        if matches!(op, "send" | "receive") {
+            return;
+        }
+        let entry =
+            PlacedNode { node: name(origin), op: op.into(), dtype, device: place.to_string() };
         if self.seen.insert(entry.clone()) {
             self.nodes.push(entry);
         }
