@@ -133,6 +133,21 @@ def test_a_thousand_trips_wait_at_most_fifty_times():
     assert moved(report) < 3 * X.nbytes
 
 
+def test_a_shader_loop_takes_a_million_trips():
+    def walk(limit):
+        def step(state):
+            return state[0] + 1, (state[1] * 5 + 1) % 65537
+
+        return ab.while_loop(lambda state: state[0] < limit, step, (0, 1))[1]
+
+    limits = np.array([1_000_000, 0, 7, 70_000], np.int32)
+    f = ab.jit(ab.vmap(walk), device="gpu", strict=True)
+    assert f(limits).tolist() == ab.jit(ab.vmap(walk))(limits).tolist()
+    report = f.placement()
+    assert GPU in devices_of(report)
+    assert 0 < report["gpu_waits"] < 1000
+
+
 @pytest.mark.parametrize("v2", [False, True])
 def test_a_loop_and_its_gradient_span_the_cpu_and_the_gpu(tmp_path, v2):
     def function(x):
