@@ -96,7 +96,6 @@ impl Gpu {
         let request = adapter.request_device(&wgpu::DeviceDescriptor {
             required_features: has,
             required_limits: limits.clone(),
-            memory_hints: wgpu::MemoryHints::MemoryUsage,
             ..Default::default()
         });
         let (device, queue) = pollster::block_on(request)

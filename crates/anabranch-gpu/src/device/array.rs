@@ -84,15 +84,14 @@ impl Array {
         owners == 1 && !self.is_known()
     }
 
-    /// Whether it starts at a multiple of four words, as [`Access::Quads`](super::Access) needs.
-    pub fn is_aligned(&self) -> bool {
-        (self.offset * width(self.dtype)).is_multiple_of(4)
+    /// Whether both are in one block.
+    pub(super) fn overlaps(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.data, &other.data)
     }
 
     /// Whether both are the same elements of the same memory.
     pub fn is_same(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.data, &other.data)
-            && (self.offset, &self.dims) == (other.offset, &other.dims)
+        self.overlaps(other) && (self.offset, &self.dims) == (other.offset, &other.dims)
     }
 
     /// Whether the host has the elements.
@@ -107,6 +106,17 @@ impl Array {
             return tensor.clone().reshaped(&self.dims).ok();
         }
         Tensor::from_bytes(self.dtype, &self.dims, self.known_bytes()?).ok()
+    }
+
+    /// Its one element, if that is an int32, an int64 or a bool that the host has.
+    pub fn integer(&self) -> Option<i64> {
+        let (tensor, at) = (self.data.host.get().filter(|_| self.len() == 1)?, self.offset);
+        match self.dtype {
+            DType::Bool => Some(tensor.data::<bool>().ok()?[at].into()),
+            DType::I32 => Some(tensor.data::<i32>().ok()?[at].into()),
+            DType::I64 => Some(tensor.data::<i64>().ok()?[at]),
+            _ => None,
+        }
     }
 
     pub(super) fn known_bytes(&self) -> Option<&[u8]> {
@@ -138,8 +148,8 @@ impl Array {
 pub struct Ghost(Array);
 
 impl Ghost {
-    pub fn revive(&self) -> Array {
-        self.0.clone()
+    pub fn array(&self) -> &Array {
+        &self.0
     }
 }
 

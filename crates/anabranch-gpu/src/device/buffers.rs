@@ -1,7 +1,7 @@
 //! The buffers behind a heap, and the copies between them and the host.
 
 use std::sync::mpsc::channel;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anabranch_ir::Env;
 use anabranch_tensor::Result;
@@ -23,6 +23,8 @@ pub(super) const GRID_WORDS: usize = 1 << 12;
 
 /// How often a wait looks at whether the run should stop.
 const POLL: Duration = Duration::from_millis(20);
+/// How long a wait for a card spins first. Waking from sleep takes longer than most waits.
+const SPIN: Duration = Duration::from_millis(2);
 
 pub(super) struct Buffers {
     segments: Vec<wgpu::Buffer>,
@@ -120,9 +122,12 @@ impl Buffers {
             self.readback.map_async(wgpu::MapMode::Read, ..bytes(total), done);
             submitted
         })?;
-        let wait = wgpu::PollType::Wait { submission_index: submitted, timeout: Some(POLL) };
+        let start = Instant::now();
         loop {
-            match gpu.checked(|| gpu.device.poll(wait.clone()))? {
+            let spins = !gpu.features.software && start.elapsed() < SPIN;
+            let timeout = Some(if spins { Duration::ZERO } else { POLL });
+            let wait = wgpu::PollType::Wait { submission_index: submitted.clone(), timeout };
+            match gpu.checked(|| gpu.device.poll(wait))? {
                 Ok(_) => break,
                 Err(wgpu::PollError::Timeout) => env.check_stop()?,
                 Err(cause) => return Err(gpu.failed(cause)),

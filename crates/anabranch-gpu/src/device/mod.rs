@@ -6,16 +6,20 @@
 mod adapter;
 mod array;
 mod buffers;
+mod counts;
 mod heap;
 mod shader;
 mod stream;
 mod submission;
+mod workspace;
 
 pub(crate) use adapter::lock;
 pub use adapter::{Features, Gpu};
 pub use array::{Array, Ghost};
+pub use counts::{Counts, Traffic};
 pub use shader::{Shader, flat_grid, wgsl_type};
-pub use stream::{Counts, Gate, Stream, Traffic, Workspace};
+pub use stream::{Gate, Stream};
+pub use workspace::Workspace;
 
 #[cfg(test)]
 pub(crate) mod tests;

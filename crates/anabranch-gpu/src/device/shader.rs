@@ -20,7 +20,6 @@ const FLAT_WIDTH: usize = 1 << 15;
 /// | Function | |
 /// |---|---|
 /// | `load3(i) -> T`, `store3(i, value)` | Element `i` of operand 3 |
-/// | `load_quad3(i) -> vec4<T>`, `store_quad3(i, values)` | Four from `i` on, if `T` is a 32-bit number |
 /// | `param(j) -> u32` | A parameter; `j` is the same in a whole workgroup |
 /// | `fail(code)` | Fails the run with a [`failure_code`](super::Stream::failure_code) |
 /// | `flat_group(workgroup_id) -> u32` | The number of a workgroup in a [`flat_grid`] |
@@ -28,19 +27,6 @@ const FLAT_WIDTH: usize = 1 << 15;
 /// Nothing checks its indices or bounds its loops. Workgroup memory starts out undefined.
 pub trait Shader: Hash + Eq + Clone + Send + 'static {
     fn source(&self) -> String;
-
-    fn access(&self) -> Access {
-        Access::Words
-    }
-}
-
-/// How a shader sees memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Access {
-    Words,
-    /// A quad is one instruction, but must be at a multiple of four in an aligned array. There is
-    /// no `store` and no `fail`.
-    Quads,
 }
 
 /// A grid of at least this many workgroups, within every adapter's limit on one axis.
@@ -72,9 +58,9 @@ pub(super) fn segments(operands: &[Operand]) -> usize {
 
 /// The whole module of `shader` for these operands.
 pub(super) fn module(shader: &impl Shader, operands: &[Operand]) -> String {
-    let (access, source) = (shader.access(), shader.source());
+    let source = shader.source();
     let mut text = String::new();
-    (0..segments(operands)).for_each(|segment| text += &memory(segment, access));
+    (0..segments(operands)).for_each(|segment| text += &memory(segment));
     // Immediate data cannot be an array. With a constant `j`, all but one field folds away.
     let quads = || 0..IMMEDIATE_WORDS / 4;
     let fields: String = quads().map(|q| format!("q{q}: vec4<u32>, ")).collect();
@@ -113,33 +99,17 @@ fn flat_group(id: vec3<u32>) -> u32 {{ return id.y * {FLAT_WIDTH}u + id.x; }}
 }
 
 /// One buffer's binding, and the functions on its words.
-fn memory(s: usize, access: Access) -> String {
-    let by_words = format!(
-        "fn quad{s}(a: u32) -> vec4<u32> {{ return vec4(word{s}(a), word{s}(a + 1u), word{s}(a + 2u), word{s}(a + 3u)); }}
-fn set_quad{s}(a: u32, v: vec4<u32>) {{ set_word{s}(a, v.x); set_word{s}(a + 1u, v.y); set_word{s}(a + 2u, v.z); set_word{s}(a + 3u, v.w); }}"
-    );
-    let set = |how: String| format!("fn set_word{s}(a: u32, v: u32) {{ {how}; }}\n{by_words}");
-    let (element, get, rest) = match access {
-        Access::Words => ("u32", format!("heap{s}[a]"), set(format!("heap{s}[a] = v"))),
-        Access::Quads => (
-            "vec4<u32>",
-            format!("heap{s}[a / 4u][a % 4u]"),
-            format!(
-                "fn quad{s}(a: u32) -> vec4<u32> {{ return heap{s}[a / 4u]; }}
-fn set_quad{s}(a: u32, v: vec4<u32>) {{ heap{s}[a / 4u] = v; }}"
-            ),
-        ),
-    };
+fn memory(s: usize) -> String {
     format!(
-        "@group(0) @binding({s}) var<storage, read_write> heap{s}: array<{element}>;
-fn word{s}(a: u32) -> u32 {{ return {get}; }}
-{rest}
+        "@group(0) @binding({s}) var<storage, read_write> heap{s}: array<u32>;
+fn word{s}(a: u32) -> u32 {{ return heap{s}[a]; }}
+fn set_word{s}(a: u32, v: u32) {{ heap{s}[a] = v; }}
 "
     )
 }
 
 /// The name, and the rest of the definition, of each function on operand `k`.
-fn accessors(k: usize, dtype: DType, s: u8) -> Vec<(&'static str, String)> {
+fn accessors(k: usize, dtype: DType, s: u8) -> [(&'static str, String); 2] {
     let (ty, slot) = (wgsl_type(dtype), k + 1);
     let at = match slot.checked_sub(IMMEDIATE_WORDS) {
         None => format!("immediates.q{}[{}] + i", slot / 4, slot % 4),
@@ -163,16 +133,8 @@ fn accessors(k: usize, dtype: DType, s: u8) -> Vec<(&'static str, String)> {
             format!("set_word{s}({at}, bitcast<u32>(v))"),
         ),
     };
-    vec![
+    [
         ("load", format!("(i: u32) -> {ty} {{ {load}; }}")),
         ("store", format!("(i: u32, v: {ty}) {{ {store}; }}")),
-        (
-            "load_quad",
-            format!("(i: u32) -> vec4<{ty}> {{ return bitcast<vec4<{ty}>>(quad{s}({at})); }}"),
-        ),
-        (
-            "store_quad",
-            format!("(i: u32, v: vec4<{ty}>) {{ set_quad{s}({at}, bitcast<vec4<u32>>(v)); }}"),
-        ),
     ]
 }

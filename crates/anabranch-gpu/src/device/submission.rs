@@ -7,14 +7,17 @@ use super::buffers::{ARGUMENTS, Buffers, GRID_WORDS, OPEN_GATES};
 use super::heap::Address;
 use super::shader::IMMEDIATE_WORDS;
 
-/// The device starts on this many dispatches while the host records more.
-const MAX_DISPATCHES: usize = 192;
+/// The device works on one submission while the host records the next. An idle device gets a small
+/// one first, and each that follows is twice as large, since submitting has a cost of its own.
+const MIN_DISPATCHES: usize = 16;
+const MAX_DOUBLINGS: usize = 3;
 
 #[derive(Default)]
 pub(super) struct Submission {
     commands: Vec<Command>,
     switches: Vec<Switch>,
     arguments: Vec<u32>,
+    doublings: usize,
 }
 
 enum Command {
@@ -80,7 +83,12 @@ impl Submission {
 
     /// Whether one more dispatch fits, with this many words of arguments.
     pub fn has_room(&self, words: usize) -> bool {
-        self.commands.len() < MAX_DISPATCHES && self.arguments.len() + words <= Self::ROOM
+        self.commands.len() < MIN_DISPATCHES << self.doublings
+            && self.arguments.len() + words <= Self::ROOM
+    }
+
+    pub fn start_small(&mut self) {
+        self.doublings = 0;
     }
 
     /// Where these words will be while this submission runs.
@@ -135,6 +143,7 @@ impl Submission {
         if self.is_empty() {
             return Ok(encoder);
         }
+        self.doublings = MAX_DOUBLINGS.min(self.doublings + 1);
         let mut pass = encoder.begin_compute_pass(&Default::default());
         for command in self.commands.drain(..) {
             match (command, &switching) {

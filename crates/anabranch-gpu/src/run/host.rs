@@ -22,12 +22,10 @@ impl Machine<'_> {
         if inst.effects.intersects(Effects::READS | Effects::WRITES | Effects::KEPT) {
             self.stream.settle()?;
         }
-        let is_handle = |datum: &Datum| !matches!(datum, Datum::Tensor(_));
-        let sees_variables = match prim {
-            Prim::Host(host) => !is_transfer(host) && !inst.effects.is_repeatable(),
-            _ => data.iter().any(is_handle),
-        };
-        if sees_variables || data.iter().any(|datum| datum.variable().is_ok()) {
+        let is_stateful = |host| !is_transfer(host) && !inst.effects.is_repeatable();
+        if matches!(prim, Prim::Host(host) if is_stateful(host))
+            || data.iter().any(|datum| matches!(datum, Datum::Variable(_) | Datum::List(_)))
+        {
             self.store_variables()?;
         }
         if matches!(prim, Prim::Host(_)) {

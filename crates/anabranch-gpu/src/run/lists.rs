@@ -35,7 +35,7 @@ fn known(value: &Val) -> Option<Tensor> {
 }
 
 fn index(value: &Val) -> Option<usize> {
-    usize::try_from(*known(value)?.to_i64s().ok()?.first()?).ok()
+    usize::try_from(value.array().ok()?.integer()?).ok()
 }
 
 /// A length for which the interpreter, too, would find the memory.
@@ -49,7 +49,7 @@ fn shape(value: &Val) -> Option<Shape> {
 
 impl List {
     fn admits(&self, item: &Val) -> bool {
-        !item.array().is_ok_and(|array| !self.element_shape.admits(array.dims()))
+        !matches!(item, Val::Array(array) if !self.element_shape.admits(array.dims()))
     }
 
     fn unwritten_dims(&self, hint: &Val, typed: &Shape) -> Option<Dims> {
@@ -83,7 +83,10 @@ impl<'a> Machine<'a> {
             _ => 1..args.len(),
         };
         self.learn(&mut args[numbers])?;
-        check(prim, &args)?;
+        // What a loop does on every trip is checked below, more quickly.
+        if !matches!(prim, Prim::ListGet(_) | Prim::ListPop(_) | Prim::ListSet | Prim::ListPush) {
+            check(prim, &args)?;
+        }
         let ty = self.executable.program.ty(inst.results[inst.results.len() - 1]);
         let result = match (prim, &args[..]) {
             (Prim::ListNew(_), [len, promised, max_len]) => {
@@ -110,12 +113,14 @@ impl<'a> Machine<'a> {
                 let element_shape = list.element_shape.clone();
                 return Ok(Err(smallvec![List { element_shape, ..List::default() }.into()]));
             }
-            (Prim::ListGet(expected), [Val::List(list), at, hint]) if let Some(at) = index(at) => {
-                self.element(list, at, hint, &expected.meet(ty))?
+            (Prim::ListGet(_), [Val::List(list), at, hint])
+                if let Some(at) = index(at).filter(|&at| at < list.len) =>
+            {
+                self.element(list, at, hint, ty)?
             }
-            (Prim::ListPop(expected), [Val::List(list), hint]) => {
+            (Prim::ListPop(_), [Val::List(list), hint]) if list.len > 0 => {
                 let last = list.len - 1;
-                let Some(item) = self.element(list, last, hint, &expected.meet(ty))? else {
+                let Some(item) = self.element(list, last, hint, ty)? else {
                     return Ok(Err(args));
                 };
                 let mut results = edit(args, |list, _| list.resize(last));
@@ -123,7 +128,7 @@ impl<'a> Machine<'a> {
                 return Ok(Ok(results));
             }
             (Prim::ListSet, [Val::List(list), at, item])
-                if let Some(at) = index(at).filter(|_| list.admits(item)) =>
+                if let Some(at) = index(at).filter(|&at| at < list.len && list.admits(item)) =>
             {
                 let set =
                     |list: &mut List, mut rest: Vals| list.written.insert_mut(at, rest.remove(1));
@@ -142,7 +147,10 @@ impl<'a> Machine<'a> {
             }
             _ => None,
         };
-        Ok(result.map(|result| smallvec![result]).ok_or(args))
+        match result {
+            Some(result) => Ok(Ok(smallvec![result])),
+            None => check(prim, &args).map(|_| Err(args)),
+        }
     }
 
     fn element(&mut self, list: &List, at: usize, hint: &Val, ty: &Type) -> Result<Option<Val>> {

@@ -59,7 +59,7 @@ impl<'a> Machine<'a> {
                 guesses.clear();
             }
             let goes_on = tested[0].array()?;
-            match goes_on.known().map(|it| it.item::<bool>()).transpose()? {
+            match goes_on.integer().map(|it| it != 0) {
                 Some(true) => {}
                 Some(false) if guesses.is_empty() => return Ok(carries),
                 Some(false) => return self.stream.settle().map(|()| carries),

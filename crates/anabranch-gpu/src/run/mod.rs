@@ -2,6 +2,7 @@
 
 mod branches;
 mod checks;
+mod counters;
 mod frame;
 mod host;
 mod lists;
@@ -102,6 +103,10 @@ impl<'a> Machine<'a> {
         let (sites, mut operands) = (&self.executable.sites, self.load(frame, &step.operands));
         let site = sites.number(inst);
         let results = match (&inst.op, sites.method(site)) {
+            (Op::Prim(prim, _), _) if let Some(count) = counters::step(prim, &operands) => {
+                self.tally(site).on_host += 1;
+                return Ok(smallvec![count]);
+            }
             (Op::Prim(prim, _), Method::Host) => self.on_host(inst, prim, operands, &frame.env),
             (Op::Prim(prim, _), _) => self.primitive(inst, prim, operands, &frame.env),
             (Op::Case(case), _) => self.case(frame, inst, case, step, operands[0].array()?),

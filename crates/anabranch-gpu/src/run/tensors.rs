@@ -1,6 +1,6 @@
 //! Primitives on tensors: a view if that will do, the host for bookkeeping, and otherwise a kernel.
 
-use anabranch_ir::{Binary, Effects, Inst, Operand, Prim, Type, infer};
+use anabranch_ir::{Binary, Combine, Effects, Indexing, Inst, Operand, Prim, Type, infer};
 use anabranch_tensor::{DType, Dims, Result, Tensor, element_count};
 use smallvec::{SmallVec, smallvec};
 
@@ -61,31 +61,39 @@ impl<'a> Machine<'a> {
             self.learn(&mut args[position..=position])?;
         }
         let typed = self.executable.program.ty(inst.results[0]);
-        let may_fail = inst.effects.intersects(Effects::MAY_FAIL);
-        let dims = match typed.fixed_dims().filter(|_| !may_fail) {
-            Some(dims) => Some(dims),
-            None => check(prim, &args)?[0].fixed_dims(),
-        };
-        let arrays = args.iter().map(|arg| arg.array().cloned()).collect::<Result<Vec<_>>>()?;
-        let (Some(dtype), is_counted) = (typed.dtype(), dims.is_some()) else {
-            return Ok(Err(args));
-        };
-        let dims = dims.unwrap_or_else(|| arrays[0].dims().into());
-        let is_known = |it: &Array| it.is_known() && is_bookkeeping(it.dtype(), it.dims());
-        let is_empty = element_count(&dims)? == 0;
+        let (Some(dtype), Val::Array(x)) = (typed.dtype(), &args[0]) else { return Ok(Err(args)) };
         let method = self.executable.sites.method(self.executable.sites.number(inst));
-        let may_view = !matches!(method, Method::CopyOut) || arrays[0].is_known();
-        let result = if is_bookkeeping(dtype, &dims) && arrays.iter().all(is_known) {
-            return Ok(Err(args));
-        } else if let Some(first) = viewed(prim, &arrays, &dims).filter(|_| may_view && is_counted)
+        let may_view = !matches!(method, Method::CopyOut) || x.is_known();
+        let view =
+            |dims: &Dims| Some(x.view(viewed(prim, &args, dims).filter(|_| may_view)?, dims));
+        let (fixed, may_fail) = (typed.fixed_dims(), inst.effects.intersects(Effects::MAY_FAIL));
+        // Reading and writing rows is what loops do most, and the typing rule is slow.
+        if let (Prim::Gather(_) | Prim::Slice { .. }, Some(row)) =
+            (prim, fixed.as_ref().and_then(view))
         {
-            arrays[0].view(first, &dims)
-        } else if is_empty && matches!(prim, Prim::Gather(_) | Prim::Scatter(..)) {
+            return Ok(Ok(smallvec![Val::Array(row)]));
+        } else if let Some(position) = row_that_is_set(prim, &args) {
+            let row = args[if let Prim::Scatter(..) = prim { 2 } else { 1 }].array()?.clone();
+            self.stream.set_row(x, position, row)?;
+            args.truncate(1);
+            return Ok(Ok(args));
+        }
+        let dims = match fixed.filter(|_| !may_fail) {
+            Some(dims) => dims,
+            None => check(prim, &args)?[0].fixed_dims().unwrap_or_else(|| x.dims().into()),
+        };
+        let is_known = |it: &Val| matches!(it, Val::Array(it) if it.is_known() && is_bookkeeping(it.dtype(), it.dims()));
+        let is_empty = element_count(&dims)? == 0;
+        let result = if let Some(view) = view(&dims) {
+            view
+        } else if is_bookkeeping(dtype, &dims) && args.iter().all(is_known)
+            || is_empty && matches!(prim, Prim::Gather(_) | Prim::Scatter(..))
+        {
             return Ok(Err(args));
         } else if is_empty {
             Tensor::zeros(dtype, &dims)?.into()
         } else {
-            drop(args);
+            let arrays = args.into_iter().map(|arg| arg.array().cloned()).collect::<Result<_>>()?;
             self.kernel(inst, prim, arrays, &dims)?
         };
         Ok(Ok(smallvec![Val::Array(result)]))
@@ -153,22 +161,43 @@ impl<'a> Machine<'a> {
 }
 
 /// Where the result starts in the first operand, if it is a run of that one's elements.
-fn viewed(prim: &Prim, args: &[Array], dims: &[usize]) -> Option<usize> {
-    let from = args[0].dims();
-    let from_row = |axis: usize| {
-        let index = (args[1].len() == 1).then(|| args[1].known())??.to_i64s().ok()?[0];
-        let index = usize::try_from(index).ok().filter(|&index| index < from[axis])?;
-        let is_leading = from[..axis].iter().all(|&dim| dim == 1);
-        is_leading.then(|| index * from[axis + 1..].iter().product::<usize>())
+fn viewed(prim: &Prim, args: &[Val], dims: &[usize]) -> Option<usize> {
+    let x = args[0].array().ok()?;
+    let from = x.dims();
+    let from_row = |axis: usize, rows: usize| {
+        let index = usize::try_from(args[1].array().ok()?.integer()?).ok()?;
+        let is_run =
+            index.checked_add(rows)? <= from[axis] && from[..axis].iter().all(|&it| it == 1);
+        is_run.then(|| index * from[axis + 1..].iter().product::<usize>())
     };
     match *prim {
         Prim::Reshape => Some(0),
-        Prim::Broadcast | Prim::SumTo => (element_count(dims).ok()? == args[0].len()).then_some(0),
+        Prim::Broadcast | Prim::SumTo => (element_count(dims).ok()? == x.len()).then_some(0),
         Prim::Transpose(ref order) => {
             order.iter().filter(|&&axis| from[axis] != 1).is_sorted().then_some(0)
         }
-        Prim::Slice { axis, stride } if stride == 1 || dims[axis] == 1 => from_row(axis),
-        Prim::Gather(indexing) => from_row(indexing.axis),
+        Prim::Slice { axis, stride } if stride == 1 || dims[axis] == 1 => {
+            from_row(axis, dims[axis])
+        }
+        Prim::Gather(Indexing { axis, batch_dims: 0, .. }) => from_row(axis, 1),
         _ => None,
     }
+}
+
+/// The row of the first operand that `prim` replaces, if that is all it does and can be in place.
+fn row_that_is_set(prim: &Prim, args: &[Val]) -> Option<usize> {
+    let (x, row, index, leading) = match (prim, args) {
+        (
+            Prim::UpdateSlice { axis: 0, combine: Combine::Set, .. },
+            [Val::Array(x), Val::Array(row), Val::Array(index)],
+        ) => (x, row, index, &[1][..]),
+        (
+            Prim::Scatter(Indexing { axis: 0, .. }, Combine::Set),
+            [Val::Array(x), Val::Array(index), Val::Array(row)],
+        ) => (x, row, index, index.dims()),
+        _ => return None,
+    };
+    let is_row = row.dims().strip_prefix(leading)? == &x.dims()[1..];
+    let position = usize::try_from(index.integer()?).ok()?;
+    (is_row && position < x.dims()[0] && x.is_unshared()).then_some(position)
 }

@@ -147,3 +147,23 @@ fn convolutions_and_their_gradients_agree() {
         agreed(&text, &[ramp(&image), ramp(&filter)]);
     }
 }
+
+#[test]
+fn rows_that_a_counted_loop_sets_are_copied_together() {
+    let text = "func main(%x: float32[1,500], %table: float32[300,500]) {
+      %n, %y, %t = while(0, %x, %table) |%j, %a, %u| {
+        %go = lt(%j, 600)
+        yield %go
+      } |%i, %b, %rows| {
+        %next = add(%i, 1)
+        %c = add(%b, 1.0)
+        %at = floor_mod(%i, 300)
+        %out = update_slice<set, axis=0>(%rows, %c, %at)
+        yield %next, %c, %out
+      }
+      %total = reduce<sum, axes=[0]>(%t)
+      yield %total
+    }";
+    let Some((_, activity)) = agreed(text, &[ramp(&[1, 500]), ramp(&[300, 500])]) else { return };
+    assert!(activity.dispatches < 610, "{} dispatches", activity.dispatches);
+}

@@ -41,7 +41,7 @@ pub enum Haunt {
 impl Haunt {
     pub fn revive(&self) -> Val {
         match self {
-            Self::Array(ghost) => Val::Array(ghost.revive()),
+            Self::Array(ghost) => Val::Array(ghost.array().clone()),
             Self::Other(value) => value.clone(),
         }
     }

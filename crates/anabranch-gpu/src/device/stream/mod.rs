@@ -1,0 +1,198 @@
+//! Records the dispatches of one run, which the device executes in order, and waits for it.
+//!
+//! A *gate* lets the host go on without knowing a predicate. The dispatches behind it are indirect,
+//! and the device switches them off if the predicate is false. Every wait finds out: either all the
+//! gates were open, and are gone, or it fails and [`Stream::closed`] tells which was not.
+
+mod rows;
+mod transfer;
+
+use std::ops::RangeInclusive;
+
+use anabranch_ir::Env;
+use anabranch_tensor::{DType, Result, element_count, err};
+use smallvec::SmallVec;
+
+use super::array::width;
+use super::heap::Block;
+use super::shader::{self, Operand};
+use super::submission::{Submission, Test};
+use super::{Array, Counts, Gpu, Shader, Workspace};
+use rows::{CopyRows, Deferred};
+
+/// Later gates are greater.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Gate(u64);
+
+/// Holds if a bool or int32 scalar, read as unsigned, is in a range.
+pub type Condition<'a> = (&'a Array, RangeInclusive<u32>);
+
+pub struct Stream<'a> {
+    space: &'a mut Workspace,
+    env: Env<'a>,
+    submission: Submission,
+    /// Outermost first, each with its switch in this submission, if it has one yet.
+    gates: Vec<(Gate, Option<usize>)>,
+    deferred: Vec<Deferred>,
+    gates_made: u64,
+    codes_made: u32,
+    /// The failure codes up to this one are known not to have been raised.
+    pub codes_cleared: u32,
+    /// The gate that the last wait found closed. It and all that came after are gone.
+    pub closed: Option<Gate>,
+    /// The failure code that the last wait found raised.
+    pub failed: Option<u32>,
+    /// Whether a wait or a submission broke off, which leaves the workspace unusable.
+    pub is_broken: bool,
+    pub counts: Counts,
+}
+
+impl<'a> Stream<'a> {
+    pub fn new(space: &'a mut Workspace, env: Env<'a>) -> Self {
+        Self {
+            space,
+            env,
+            submission: Submission::default(),
+            gates: vec![],
+            deferred: vec![],
+            gates_made: 0,
+            codes_made: 0,
+            codes_cleared: 0,
+            closed: None,
+            failed: None,
+            is_broken: false,
+            counts: Counts::default(),
+        }
+    }
+
+    pub fn gpu(&self) -> &Gpu {
+        &self.space.gpu
+    }
+
+    pub fn bytes_in_use(&self) -> usize {
+        self.space.heap.bytes_in_use()
+    }
+
+    /// An array whose elements are undefined.
+    pub fn allocate(&mut self, dtype: DType, dims: &[usize]) -> Result<Array> {
+        let block = self.block(element_count(dims)?.saturating_mul(width(dtype)))?;
+        Ok(Array::new(dtype, dims, block))
+    }
+
+    fn block(&self, words: usize) -> Result<Block> {
+        let (gpu, most) = (self.gpu(), self.gpu().segments().1);
+        self.space.heap.allocate(words).ok_or_else(|| match words > most {
+            true => err!(
+                ResourceExhausted,
+                "a tensor of {} bytes is over the limit of {} on the GPU '{}'",
+                words.saturating_mul(4),
+                4 * most,
+                gpu.name()
+            ),
+            false => gpu.exhausted(),
+        })
+    }
+
+    /// Records one dispatch. An empty grid does nothing.
+    pub fn launch<S: Shader>(
+        &mut self,
+        shader: &S,
+        operands: &[&Array],
+        params: &[u32],
+        grid: [u32; 3],
+    ) -> Result<()> {
+        if grid.contains(&0) {
+            return Ok(());
+        }
+        let addresses = self.locate(operands, params.len())?;
+        let kinds = operands.iter().zip(&addresses).map(|(it, at)| (it.dtype(), at.segment as u8));
+        let arguments = addresses.iter().map(|at| at.word as u32).chain(params.iter().copied());
+        let arguments: SmallVec<[_; 32]> = arguments.collect();
+        self.dispatch(shader, &kinds.collect::<SmallVec<[_; 8]>>(), &arguments, grid)
+    }
+
+    fn dispatch<S: Shader>(
+        &mut self,
+        shader: &S,
+        operands: &[Operand],
+        arguments: &[u32],
+        grid: [u32; 3],
+    ) -> Result<()> {
+        let pipeline = self.space.pipeline(shader, operands)?;
+        let depth = self.gates.len().saturating_sub(1);
+        let switch = (self.gates.last_mut())
+            .map(|(_, switch)| *switch.get_or_insert_with(|| self.submission.switch(depth, None)));
+        self.submission.dispatch(pipeline, shader::segments(operands), arguments, grid, switch);
+        self.counts.dispatches += 1;
+        self.counts.workgroups += grid.iter().map(|&it| u64::from(it)).product::<u64>();
+        Ok(())
+    }
+
+    /// A number for the next dispatch to call `fail` with. The wait after that then fails.
+    pub fn failure_code(&mut self) -> u32 {
+        self.codes_made += 1;
+        self.codes_made
+    }
+
+    pub fn last_failure_code(&self) -> u32 {
+        self.codes_made
+    }
+
+    /// Puts what follows behind one more gate, which is open if `condition` holds.
+    pub fn gate(&mut self, (selector, range): Condition) -> Result<Gate> {
+        self.copy_deferred(|_| true)?;
+        let mut at = self.locate(&[selector], 0)?[0];
+        if at.segment != 0 {
+            // A switch sees only the first segment.
+            let (from, to) = ((DType::U32, at.segment as u8), self.submission.stage([0]));
+            let table = self.submission.stage([at.word as u32, 0]).word as u32;
+            let operands = [(DType::U32, 0), from, (DType::U32, 0)];
+            self.dispatch(&CopyRows, &operands, &[table, 0, to.word as u32, 1], [1; 3])?;
+            at = to;
+        }
+        let test = Test { at: at.word, low: *range.start(), high: *range.end() };
+        let (gate, switch) =
+            (Gate(self.gates_made), self.submission.switch(self.gates.len(), Some(test)));
+        self.gates.push((gate, Some(switch)));
+        self.gates_made += 1;
+        Ok(gate)
+    }
+
+    /// Ends the reach of the innermost gate. Gives false if a wait has already found it open.
+    pub fn leave(&mut self, gate: Gate) -> bool {
+        self.gates.pop_if(|innermost| innermost.0 == gate).is_some()
+    }
+
+    pub fn is_gated(&self) -> bool {
+        !self.gates.is_empty()
+    }
+
+    /// Waits if that is needed to know that what has been recorded does run, and does not fail.
+    pub fn settle(&mut self) -> Result<()> {
+        if self.is_gated() || self.codes_cleared < self.codes_made { self.wait() } else { Ok(()) }
+    }
+
+    pub fn wait(&mut self) -> Result<()> {
+        self.download(&[]).map(drop)
+    }
+
+    /// Hands what has been recorded to the device, without waiting.
+    pub fn flush(&mut self) -> Result<()> {
+        if self.submission.is_empty() {
+            return self.space.buffers.cover(&self.space.gpu, &self.space.heap.extents());
+        }
+        let (encoder, gpu) = (self.encode()?, &self.space.gpu);
+        let submitted = gpu.checked(|| drop(gpu.queue.submit([encoder.finish()])));
+        self.is_broken |= submitted.is_err();
+        submitted
+    }
+
+    fn encode(&mut self) -> Result<wgpu::CommandEncoder> {
+        self.gates.iter_mut().for_each(|gate| gate.1 = None);
+        let Workspace { gpu, buffers, heap, .. } = &mut *self.space;
+        let encoder = (buffers.cover(gpu, &heap.extents()))
+            .and_then(|()| gpu.checked(|| self.submission.encode(gpu, buffers))?);
+        self.is_broken |= encoder.is_err();
+        encoder
+    }
+}

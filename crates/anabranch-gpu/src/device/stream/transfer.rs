@@ -1,0 +1,136 @@
+//! Gets operands to the device, and results and the state of gates and checks back from it.
+
+use anabranch_tensor::{DType, Result, Tensor, bail};
+use smallvec::SmallVec;
+
+use super::Stream;
+use crate::device::array::width;
+use crate::device::buffers::{FAILURE, OPEN_GATES, STATUS_WORDS};
+use crate::device::heap::Address;
+use crate::device::submission::Submission;
+use crate::device::{Array, Traffic, Workspace};
+
+/// A host array of at most this many words travels with each dispatch that uses it.
+const INLINE_WORDS: usize = 64;
+const STATUS: Address = Address { segment: 0, word: 0 };
+
+impl Stream<'_> {
+    /// Where the next dispatch finds these arrays. It may add `spare` words of arguments.
+    pub(super) fn locate(
+        &mut self,
+        arrays: &[&Array],
+        spare: usize,
+    ) -> Result<SmallVec<[Address; 8]>> {
+        self.copy_deferred(|target| arrays.iter().any(|it| it.overlaps(target)))?;
+        let mut words = spare + arrays.len() + 8;
+        for array in arrays.iter().filter(|array| array.address().is_none()) {
+            let whole = array.data.host.get().map_or(0, |it| it.len() * width(it.dtype()));
+            match whole <= INLINE_WORDS && words < Submission::ROOM / 2 {
+                true => words += whole + 4,
+                false => self.upload(array)?,
+            }
+        }
+        if words > Submission::ROOM {
+            bail!(ResourceExhausted, "a kernel has too many operands for the GPU");
+        } else if !self.submission.has_room(words) {
+            self.flush()?;
+        }
+        let stage = |array: &&Array| {
+            array.address().unwrap_or_else(|| {
+                let elements = array.known_bytes().unwrap_or_default();
+                let word = |bytes: &[u8]| bytes.iter().rfold(0, |w, &b| w << 8 | u32::from(b));
+                self.submission.stage(elements.chunks(array.dtype().size().min(4)).map(word))
+            })
+        };
+        Ok(arrays.iter().map(stage).collect())
+    }
+
+    fn upload(&mut self, array: &Array) -> Result<()> {
+        let Some(tensor) = array.data.host.get() else { return Ok(()) };
+        let block = self.block(tensor.len() * width(tensor.dtype()))?;
+        // What has been recorded may still use the block's memory.
+        self.flush()?;
+        let (Workspace { gpu, buffers, .. }, bytes) = (&*self.space, tensor.bytes()?);
+        gpu.checked(|| match tensor.dtype() {
+            DType::Bool => {
+                let words: Vec<u32> = bytes.iter().map(|&it| it.into()).collect();
+                buffers.write(gpu, block.address, bytemuck::cast_slice(&words));
+            }
+            _ => buffers.write(gpu, block.address, bytes),
+        })?;
+        self.counts.uploads += Traffic { count: 1, bytes: bytes.len() as u64 };
+        array.data.block.get_or_init(|| block);
+        Ok(())
+    }
+
+    pub fn read(&mut self, array: &Array) -> Result<Tensor> {
+        Ok(self.read_all(&[array])?.swap_remove(0))
+    }
+
+    /// The elements of these arrays, with one wait if the host lacks any.
+    pub fn read_all(&mut self, arrays: &[&Array]) -> Result<Vec<Tensor>> {
+        let is_remote = |array: &&Array| !array.is_known() && !array.is_empty();
+        let remote: Vec<_> = arrays.iter().copied().filter(is_remote).collect();
+        let mut fetched =
+            if remote.is_empty() { vec![] } else { self.download(&remote)? }.into_iter();
+        let read =
+            |array: &&Array| match if is_remote(array) { fetched.next() } else { array.known() } {
+                Some(tensor) => Ok(tensor),
+                None => Tensor::zeros(array.dtype(), array.dims()),
+            };
+        let tensors: Vec<_> = arrays.iter().map(read).collect::<Result<_>>()?;
+        for (array, tensor) in arrays.iter().zip(&tensors) {
+            // A large one stays free to be updated in place.
+            if array.is_whole() && array.words() <= INLINE_WORDS {
+                array.data.host.get_or_init(|| tensor.clone());
+            }
+        }
+        Ok(tensors)
+    }
+
+    pub(super) fn download(&mut self, arrays: &[&Array]) -> Result<Vec<Tensor>> {
+        self.copy_deferred(|target| arrays.iter().any(|it| it.overlaps(target)))?;
+        let spans = arrays.iter().filter_map(|array| Some((array.address()?, array.words())));
+        let spans: Vec<_> = [(STATUS, STATUS_WORDS)].into_iter().chain(spans).collect();
+        let (encoder, gates) = (self.encode()?, self.gates.len());
+        let (mut status, mut tensors) = (None::<[usize; 2]>, vec![]);
+        let Workspace { gpu, buffers, .. } = &mut *self.space;
+        let read = buffers.read(gpu, encoder, &spans, &self.env, |words| {
+            match status {
+                None => status = Some([FAILURE, OPEN_GATES].map(|at| words[at] as usize)),
+                Some([0, open]) if open >= gates => {
+                    tensors.push(decode(arrays[tensors.len()], words)?)
+                }
+                Some(_) => {}
+            }
+            Ok(())
+        });
+        self.is_broken |= read.is_err();
+        read?;
+        self.counts.waits += 1;
+        self.submission.start_small();
+        for tensor in &tensors {
+            self.counts.downloads += Traffic { count: 1, bytes: tensor.bytes()?.len() as u64 };
+        }
+        let [failure, open] = status.unwrap_or_default();
+        let closed = std::mem::take(&mut self.gates).get(open).map(|gate| gate.0);
+        if failure != 0 {
+            buffers.write(gpu, STATUS.plus(FAILURE), &[0; 4]);
+            (self.failed, self.codes_cleared) = (Some(failure as u32), self.codes_made);
+            bail!(Internal, "a check failed on the GPU");
+        }
+        self.codes_cleared = self.codes_made;
+        if closed.is_some() {
+            self.closed = closed;
+            bail!(Internal, "the GPU did not go the way that was recorded");
+        }
+        Ok(tensors)
+    }
+}
+
+fn decode(like: &Array, words: &[u32]) -> Result<Tensor> {
+    match like.dtype() {
+        DType::Bool => Tensor::new(like.dims(), words.iter().map(|&word| word != 0).collect()),
+        dtype => Tensor::from_bytes(dtype, like.dims(), bytemuck::cast_slice(words)),
+    }
+}
