@@ -20,6 +20,7 @@ mod movement;
 mod ownership;
 mod packed;
 mod profile;
+mod rows;
 mod unrolled;
 
 use std::any::Any;
@@ -32,7 +33,7 @@ use anabranch_tensor::{Result, bail};
 use cranelift_codegen::ir::{self as clif, AbiParam, InstBuilder, types};
 use cranelift_codegen::isa::TargetFrontendConfig;
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::form::Form;
 use crate::fused::{Design, NestKernel};
@@ -54,6 +55,7 @@ pub struct Unit<'p> {
     kernels: FxHashMap<Design, Arc<NestKernel>>,
     /// The number of uses of each product.
     products: FxHashMap<Value, usize>,
+    rows: FxHashSet<Value>,
     /// Present if the code is to time itself.
     pub counters: Option<Vec<Arc<Counter>>>,
 }
@@ -79,6 +81,7 @@ impl<'p> Unit<'p> {
             packed_slots: FxHashMap::default(),
             kernels: FxHashMap::default(),
             products: unrolled::count_products(program),
+            rows: rows::only_stored(program),
             counters: None,
         }
     }
@@ -215,6 +218,7 @@ impl<'p> Codegen<'p, '_> {
             Prim::Broadcast | Prim::Transpose(_) | Prim::Slice { .. } => {
                 self.rearrange(prim, args, result)
             }
+            Prim::Concat { axis: 0 } if self.row_in_registers(args, result).is_some() => Some(()),
             Prim::Concat { axis } => self.concat(prim, *axis, args, result),
             Prim::Pad { low, .. } => self.pad(prim, low, args, result),
             Prim::UpdateSlice { axis, stride, combine } => {

@@ -173,10 +173,15 @@ impl Codegen<'_, '_> {
             return self.write(dims, to, target, scalars, Combine::Set);
         }
         *to = self.spilled(to);
+        let contiguous = self.is_contiguous(dims, source) && self.is_contiguous(dims, target);
+        if let Some(scalars) = from.registers().filter(|_| contiguous && dims == &from.dims[..]) {
+            let first = self.element_address(to, target.offset);
+            return self.store_all(scalars, first);
+        }
         let (read, written) =
             (self.element_address(from, source.offset), self.element_address(to, target.offset));
         let size = from.dtype.size();
-        if self.is_contiguous(dims, source) && self.is_contiguous(dims, target) {
+        if contiguous {
             let count = self.product(dims);
             let bytes = self.times(count, size.into());
             let args = [written, read, self.word(bytes)];
