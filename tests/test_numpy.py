@@ -59,6 +59,8 @@ np.array_split(x, 3, 2)[1]; np.argwhere(m > 0); np.unravel_index(m.argmax(), m.s
 np.repeat(m, i + 1, 1); np.fliplr(m); np.tri(2, 3, 1); np.logspace(0, 1, 3); np.sinc(i / 2)
 np.cbrt(v); np.copysign(i, -v); np.heaviside(i, 0.5); np.fmax(np.log(v), m); np.angle(v + 1j)
 np.select([v > 0, i > 0], [v, i], 9); divmod(i, 3)[1]; np.array_equal(i, v); np.deg2rad(i)
+np.sum(x, 1, where=x > 0); np.mean(m, 0, where=v > 0); np.max(m, 1, initial=0.5, where=m < 1)
+np.round(i * 77, -1); np.nan_to_num(v / i, posinf=3); np.einsum("ij,ij->j", m, m[:1])
 """
 UPDATES = "k; 1:; :, ::-2; i; :, i, i; k, 1:3; 1:, k, ::2; i, :, i; x > 0; ..., None; :, v > 0, 0"
 

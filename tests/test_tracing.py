@@ -271,11 +271,13 @@ def test_a_value_cannot_leave_its_branch():
         ),
         (lambda x: ab.grad(lambda y: y * anp.ones(2))(x), "one float scalar"),
         (lambda x: power(x, checkpoints=0), "at least 1"),
+        (lambda x: ab.vmap(lambda y: x * y, out_axes=None)(anp.arange(2)), "differs between"),
+        (lambda x: anp.einsum("ij,ij", anp.ones((2, 3)), anp.ones((3, 2))), "cannot contract"),
         (lambda x: np.sin(x), "anabranch.numpy"),
     ],
 )
 def test_mistakes_say_what_to_write(f, advice):
-    with pytest.raises((TypeError, ab.Error), match=advice):
+    with pytest.raises((TypeError, ValueError, ab.Error), match=advice):
         ab.jit(f)(np.float32(1))
 
 

@@ -155,6 +155,9 @@ class Update:
     def multiply(self, values: Any) -> Array:
         return self._apply("mul", values)
 
+    def divide(self, values: Any) -> Array:
+        return self._x / anp.ones_like(self._x).at[self._index].multiply(values)
+
     def max(self, values: Any) -> Array:
         return self._apply("max", values)
 

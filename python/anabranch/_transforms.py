@@ -337,9 +337,19 @@ def vmap(fun: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
             raise ValueError("vmap needs at least one argument to map over")
         results = Tracer.vmap(body, items(xs.values()))
         pairs = zip(like(ys.leaves, results), _tree.spread(out_axes, ys.structure), strict=True)
-        return _tree.unflatten(ys.structure, [anp.moveaxis(y, 0, axis) for y, axis in pairs])
+        return _tree.unflatten(
+            ys.structure,
+            [_unmapped(y) if axis is None else anp.moveaxis(y, 0, axis) for y, axis in pairs],
+        )
 
     return mapped
+
+
+def _unmapped(rows: Array) -> Array:
+    first = rows[0]
+    same = (rows == first) | (anp.isnan(rows) & anp.isnan(first))
+    _control.check(same, "a result whose out_axes is None differs between the slices")
+    return first
 
 
 def export(fun: Function, *examples: Any) -> Model:

@@ -104,7 +104,12 @@ def clip(x: Any, min: Any = None, max: Any = None) -> Array:
 
 
 def round(x: Any, decimals: int = 0) -> Array:
-    return rint(x) if decimals == 0 else rint(multiply(x, 10.0**decimals)) / 10.0**decimals
+    x = asarray(x)
+    if decimals == 0 or (decimals > 0 and x.dtype.kind in "biu"):
+        return rint(x)
+    if decimals < 0:
+        return asarray(rint(x / 10.0**-decimals) * 10.0**-decimals, x.dtype)
+    return rint(x * 10.0**decimals) / 10.0**decimals
 
 
 def trunc(x: Any) -> Array:
@@ -158,9 +163,13 @@ def isclose(x: Any, y: Any, rtol: float = 1e-5, atol: float = 1e-8) -> Array:
     return equal(x, y) | (isfinite(y) & (abs(subtract(x, y)) <= atol + rtol * abs(y)))
 
 
-def nan_to_num(x: Any, nan: float = 0.0) -> Array:
-    limits = np.finfo(asarray(x).dtype)
-    return clip(where(isnan(x), nan, x), limits.min, limits.max)
+def nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Array:
+    x = asarray(x)
+    if x.dtype.kind in "biu":
+        return x
+    high = np.finfo(x.dtype).max if posinf is None else posinf
+    low = np.finfo(x.dtype).min if neginf is None else neginf
+    return select([isnan(x), x == np.inf, x == -np.inf], [nan, high, low], x)
 
 
 def real(x: Any) -> Array:

@@ -7,6 +7,7 @@ from anabranch._core import Array, asarray, normalize_axes, prim, product, promo
 from anabranch.numpy._elementwise import conj, multiply
 from anabranch.numpy._reductions import sum
 from anabranch.numpy._shapes import (
+    broadcast_to,
     diagonal,
     expand_dims,
     ndim,
@@ -37,6 +38,9 @@ def _contract(
     a: Array, b: Array, summed: Sequence[Sequence[int]], shared: Sequence[Sequence[int]]
 ) -> Array:
     """Each of `summed` and `shared` pairs axes of `a` with axes of `b`. The shared come first."""
+    for i, j in zip(*summed, strict=True):
+        if isinstance(a.shape[i], int) and isinstance(b.shape[j], int) and a.shape[i] != b.shape[j]:
+            raise ValueError(f"cannot contract axis {i} of {a.shape} with axis {j} of {b.shape}")
     free = [
         [i for i in range(x.ndim) if i not in (*summed[side], *shared[side])]
         for side, x in enumerate((a, b))
@@ -64,9 +68,6 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
     a, b = promote(a, b)
     ours, theirs = (range(-axes, 0), range(axes)) if isinstance(axes, int) else axes
     ours, theirs = normalize_axes(ours, a.ndim), normalize_axes(theirs, b.ndim)
-    for i, j in zip(ours, theirs, strict=True):
-        if isinstance(a.shape[i], int) and isinstance(b.shape[j], int) and a.shape[i] != b.shape[j]:
-            raise ValueError(f"cannot contract shapes {a.shape} and {b.shape} along {axes}")
     return _contract(a, b, (ours, theirs), ((), ()))
 
 
@@ -129,6 +130,15 @@ def correlate(a: Any, v: Any, mode: str = "valid") -> Array:
     return convolve(a, conj(v)[::-1], mode)
 
 
+def _stretched(a: Array, b: Array, pairs: Sequence[Sequence[int]]) -> tuple[Array, Array]:
+    """Along each pair of axes, a size of 1 is broadcast to the other."""
+    ours, theirs = list(a.shape), list(b.shape)
+    for i, j in zip(*pairs, strict=True):
+        if isinstance(ours[i], int) and isinstance(theirs[j], int) and 1 in (ours[i], theirs[j]):
+            ours[i] = theirs[j] = ours[i] * theirs[j]
+    return broadcast_to(a, ours), broadcast_to(b, theirs)
+
+
 def einsum(subscripts: str, *operands: Any) -> Array:
     """The operands are contracted from left to right."""
     inputs, arrow, output = subscripts.replace(" ", "").partition("->")
@@ -161,6 +171,6 @@ def einsum(subscripts: str, *operands: Any) -> Array:
             [[labels.index(c) for c in group] for labels in (held, term)]
             for group in (summed, shared)
         ]
-        result = _contract(result, x, *axes)
+        result = _contract(*_stretched(result, x, axes[0]), *axes)
         held = "".join(shared + [c for c in held + term if c not in summed + shared])
     return asarray(transpose(result, [held.index(c) for c in output]))

@@ -15,8 +15,20 @@ from anabranch._core import (
     product,
     promote,
 )
-from anabranch.numpy._elementwise import abs, clip, exp, isclose, isfinite, isnan, log, sqrt, where
-from anabranch.numpy._shapes import expand_dims, moveaxis, ravel, shape
+from anabranch.numpy._elementwise import (
+    abs,
+    clip,
+    exp,
+    isclose,
+    isfinite,
+    isnan,
+    log,
+    maximum,
+    minimum,
+    sqrt,
+    where,
+)
+from anabranch.numpy._shapes import expand_dims, moveaxis, ravel, shape, zeros
 
 # fmt: off
 __all__ = [
@@ -39,24 +51,39 @@ def _summable(x: Any, dtype: Any) -> Array:
     return asarray(x, wide if dtype is None else dtype)
 
 
-def sum(x: Any, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Array:
-    return _reduce("sum", _summable(x, dtype), axis, keepdims)
+def _masked(x: Array, mask: Any, filler: Any) -> Array:
+    return x if mask is True else where(mask, x, filler)
 
 
-def prod(x: Any, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Array:
-    return _reduce("prod", _summable(x, dtype), axis, keepdims)
+def sum(
+    x: Any, axis: Any = None, dtype: Any = None, keepdims: bool = False, *, where: Any = True
+) -> Array:
+    return _reduce("sum", _masked(_summable(x, dtype), where, 0), axis, keepdims)
 
 
-def max(x: Any, axis: Any = None, keepdims: bool = False) -> Array:
-    """Of no elements, this is the least value of the dtype."""
-    return _reduce("max", asarray(x), axis, keepdims)
+def prod(
+    x: Any, axis: Any = None, dtype: Any = None, keepdims: bool = False, *, where: Any = True
+) -> Array:
+    return _reduce("prod", _masked(_summable(x, dtype), where, 1), axis, keepdims)
 
 
-def min(x: Any, axis: Any = None, keepdims: bool = False) -> Array:
-    """Of no elements, this is the greatest value of the dtype."""
-    return _reduce("min", asarray(x), axis, keepdims)
+def _extreme(kind: str) -> Callable[..., Array]:
+    def function(
+        x: Any, axis: Any = None, keepdims: bool = False, *, initial: Any = None, where: Any = True
+    ) -> Array:
+        """Of no elements, and with no `initial`, this is the opposite extreme of the dtype."""
+        x = asarray(x)
+        if where is not True:
+            x = _masked(x, where, _reduce(kind, zeros(0, x.dtype), 0, False))
+        result = _reduce(kind, x, axis, keepdims)
+        return (
+            result if initial is None else (maximum if kind == "max" else minimum)(result, initial)
+        )
+
+    return function
 
 
+max, min = _extreme("max"), _extreme("min")
 amax, amin = max, min
 
 
@@ -76,9 +103,14 @@ def _count(x: Array, axis: Any) -> Any:
     return product([x.shape[i] for i in normalize_axes(axis, x.ndim)])
 
 
-def mean(x: Any, axis: Any = None, keepdims: bool = False) -> Array:
+def mean(x: Any, axis: Any = None, keepdims: bool = False, *, where: Any = True) -> Array:
     (x,) = promote(x, inexact=True)
-    return asarray(sum(x, axis, keepdims=keepdims) / _count(x, axis))
+    count = (
+        _count(x, axis)
+        if where is True
+        else sum(zeros(x.shape, bool) | where, axis, keepdims=keepdims)
+    )
+    return asarray(sum(x, axis, keepdims=keepdims, where=where) / count)
 
 
 def var(x: Any, axis: Any = None, ddof: int = 0, keepdims: bool = False) -> Array:

@@ -35,6 +35,26 @@ fn lists_grow_and_have_derivatives() {
 }
 
 #[test]
+fn small_systems_are_solved_and_differentiated() {
+    let total = |scale: Array| {
+        let matrix = Array::new(&[2, 2], vec![4.0, 2.0, 2.0, 2.0])? * scale;
+        Ok(matrix.cholesky().solve(&vec![2.0, 3.0].into()).mean())
+    };
+    assert_eq!(both_ways(total, 1.0), [1.5]);
+    assert!((both_ways(grad(total), 1.0)[0] + 0.75).abs() < 1e-12);
+}
+
+#[test]
+fn random_numbers_depend_only_on_their_seed_and_stream() {
+    let draw = |stream: Array| Ok(Array::random_normal(DType::F64, &[500], 7, stream));
+    let squares = both_ways(|streams| map(|i| Ok(draw(i)?.pow(2).mean()), streams), vec![0, 1, 0]);
+    assert!(squares[0] == squares[2] && squares[0] != squares[1], "{squares:?}");
+    assert!(squares.iter().all(|mean| (mean - 1.0).abs() < 0.2), "{squares:?}");
+    let uniform = both_ways(|seed| Ok(Array::random_uniform(DType::F64, &[99], seed, 0)), 7);
+    assert!(uniform.iter().all(|x| (0.0..1.0).contains(x)));
+}
+
+#[test]
 fn effects_before_a_failed_check_stay() -> Result<()> {
     let total = Variable::new("total", &Array::from(0.0))?;
     let add = jit(|x: Array| {
