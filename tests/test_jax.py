@@ -1,5 +1,6 @@
 """JAX functions run here, and random programs written here, against JAX itself."""
 
+import pickle
 import random
 
 import numpy as np
@@ -123,6 +124,11 @@ def test_our_functions_nest_inside_jax_ones():
 
     assert_same(descend(np.array([5.0, 11.0]), 100, 1), np.array([4.925, 10.978]))
     assert_same(descend(np.array([5.0]), 20, steps=2), np.array([4.99 - 0.00998]))
+
+
+def test_our_functions_pickle():
+    copy = pickle.loads(pickle.dumps(abj.jit(abj.grad(abs))))
+    assert_same(copy(-2.0), np.array(-1.0))
 
 
 def test_rejection_samplers_draw_what_jax_draws():

@@ -13,6 +13,7 @@ from typing import Any
 import jax
 
 import anabranch as ab
+from anabranch._pickling import Jitted
 from anabranch._transforms import static_keys
 from anabranch._tree import Static
 
@@ -32,10 +33,13 @@ class _Fixed(Static):
 
 
 class _Function:
-    def __init__(self, fun: Callable[..., Any], statics: set[int | str], options: Any) -> None:
-        functools.update_wrapper(self, fun, updated=())
-        self._fun, self._statics, self._options = fun, statics, options
-        self._compiled = ab.jit(self._translate, **options)
+    def __init__(self, fun: Callable[..., Any], statics: set[int | str], **options: Any) -> None:
+        self._fun, self._statics = fun, statics
+        self._compiled: Any = ab.jit(self._translate, **options)
+
+    def made_by(self, remake: Callable[..., Any], original: Callable[..., Any]) -> Jitted:
+        """This function in a form that pickles, as the call of `remake` on `original`."""
+        return Jitted(self).made_by(remake, original, self._compiled.placement)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         given: Any = args, kwargs
@@ -49,12 +53,6 @@ class _Function:
         avals = tuple([jax.typeof(leaf) for leaf in leaves])
         form, results = self._compiled(Static((tree, avals)), list(map(from_jax, leaves, avals)))
         return jax.tree.unflatten(form.value[0], map(to_jax, results, form.value[1]))
-
-    def __get__(self, instance: Any, owner: Any = None) -> Any:
-        return self if instance is None else functools.partial(self, instance)
-
-    def __reduce__(self) -> Any:
-        return _Function, (self._fun, self._statics, self._options)
 
     def _on_statics(self, f: Callable[[Any], Any], args: Any, kwargs: Any) -> Any:
         return (
@@ -91,19 +89,25 @@ def jit(
 
     `device` and `strict` are those of `anabranch.jit`.
     """
-
-    def compiled(fun: Callable[..., Any]) -> _Function:
-        statics = static_keys(fun, static_argnums, static_argnames)
-        return _Function(fun, statics, {"device": device, "strict": strict})
-
-    return compiled if fun is None else compiled(fun)
+    remake = functools.partial(
+        jit,
+        static_argnums=static_argnums,
+        static_argnames=static_argnames,
+        device=device,
+        strict=strict,
+    )
+    if fun is None:
+        return remake
+    statics = static_keys(fun, static_argnums, static_argnames)
+    return _Function(fun, statics, device=device, strict=strict).made_by(remake, fun)
 
 
 def value_and_grad(
     fun: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
 ) -> Callable[..., Any]:
     """Like `jax.value_and_grad`, and compiled."""
-    return jit(staged_value_and_grad(fun, argnums, has_aux))
+    remake = functools.partial(value_and_grad, argnums=argnums, has_aux=has_aux)
+    return _Function(staged_value_and_grad(fun, argnums, has_aux), set()).made_by(remake, fun)
 
 
 def grad(
@@ -112,9 +116,9 @@ def grad(
     """Like `jax.grad`, and compiled."""
     both = staged_value_and_grad(fun, argnums, has_aux)
 
-    @functools.wraps(fun)
     def gradient(*args: Any, **kwargs: Any) -> Any:
         value, result = both(*args, **kwargs)
         return (result, value[1]) if has_aux else result
 
-    return jit(gradient)
+    remake = functools.partial(grad, argnums=argnums, has_aux=has_aux)
+    return _Function(gradient, set()).made_by(remake, fun)

@@ -1,6 +1,5 @@
 """A JAX primitive that stands for a gradient, so that it is taken here and not by JAX."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -58,7 +57,6 @@ def _gradient(*args: Any, jaxpr: Any, varied: int, **_: Any) -> Any:
 def staged_value_and_grad(fun: Callable[..., Any], argnums: Any, has_aux: bool) -> Any:
     """What `jax.value_and_grad` gives, for use in a function that is translated."""
 
-    @functools.wraps(fun)
     def both(*args: Any, **kwargs: Any) -> Any:
         partial, chosen = by_arguments(fun, argnums, args, kwargs)
         xs, tree = jax.tree.flatten(chosen)
@@ -73,10 +71,9 @@ def staged_value_and_grad(fun: Callable[..., Any], argnums: Any, has_aux: bool) 
             )
         # What the function closes over may be traced, so it must be among the operands.
         inner = closed.jaxpr
-        jaxpr = inner.replace(
-            constvars=[],
-            invars=[*inner.constvars, *inner.invars],
-            debug_info=inner.debug_info.with_unknown_names(),
+        names = core.DebugInfo("gradient", _GRADIENT.name, None, None)
+        jaxpr = core.Jaxpr(
+            [], [*inner.constvars, *inner.invars], inner.outvars, inner.eqns, inner.effects, names
         )
         results = _GRADIENT.bind(*closed.consts, *xs, jaxpr=jaxpr, varied=len(xs))
         count = len(closed.out_avals)

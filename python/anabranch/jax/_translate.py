@@ -104,12 +104,12 @@ def elementwise(jaxpr: Any, args: Sequence[ab.Array], consts: Any = ()) -> list[
     return [result.reshape(args[0].shape) for result in results]
 
 
-@rule("jit", "pjit", "remat2", "checkpoint", "composite", "eval_jaxpr")
+@rule("jit", "pjit", "remat2", "checkpoint", "composite")
 def _call(*args: Any, jaxpr: Any, **_: Any) -> Any:
     return evaluate(jaxpr, args)
 
 
-@rule("closed_call", "core_call")
+@rule("closed_call", "core_call", "eval_jaxpr")
 def _closed_call(*args: Any, call_jaxpr: Any, **_: Any) -> Any:
     return evaluate(call_jaxpr, args)
 
@@ -165,9 +165,12 @@ def _while(
 
 
 @rule("scan")
-def _scan(
-    *args: Any, jaxpr: Any, num_consts: int, num_carry: int, length: int, reverse: bool, **_: Any
-) -> Any:
+def _scan(*args: Any, jaxpr: Any, length: int, reverse: bool, **params: Any) -> Any:
+    if "ft_in" in params:  # JAX 0.11
+        num_consts, num_carry, _ = (len(list(it)) for it in params["ft_in"].update(args).unpack())
+    else:
+        num_consts, num_carry = params["num_consts"], params["num_carry"]
+
     def step(state: list[Any], rows: list[Any]) -> Any:
         results = evaluate(jaxpr, [*args[:num_consts], *state, *rows])
         return results[:num_carry], results[num_carry:]
@@ -180,6 +183,18 @@ def _scan(
 @rule("custom_jvp_call", "custom_vjp_call")
 def _custom_call(*args: Any, eqn: Any, call_jaxpr: Any, num_consts: int, **_: Any) -> Any:
     return with_jax_derivative(eqn, args, functools.partial(evaluate, call_jaxpr), num_consts)
+
+
+_EXPANDED_PLAINLY = "CheckpointName", "Einsum", "Nonzero", "RematTraced", "Scan3", "SearchSorted"
+"""The high-level operations whose derivative is that of what they expand to."""
+
+
+@rule("call_hi_primitive")
+def _expanded(*args: Any, eqn: Any, _prim: Any) -> Any:
+    run = functools.partial(in_jax, functools.partial(eqn.primitive.to_lojax, _prim=_prim), eqn)
+    if type(_prim).__name__ in _EXPANDED_PLAINLY:
+        return run(args)
+    return with_jax_derivative(eqn, args, run, 0)
 
 
 @rule("custom_linear_solve")

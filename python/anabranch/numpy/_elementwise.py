@@ -109,7 +109,7 @@ def round(x: Any, decimals: int = 0) -> Array:
         return rint(x)
     if decimals < 0:
         return asarray(rint(x / 10.0**-decimals) * 10.0**-decimals, x.dtype)
-    return rint(x * 10.0**decimals) / 10.0**decimals
+    return divide(rint(x * 10.0**decimals), 10.0**decimals)
 
 
 def trunc(x: Any) -> Array:

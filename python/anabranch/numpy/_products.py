@@ -126,7 +126,7 @@ def convolve(a: Any, v: Any, mode: str = "full") -> Array:
 def correlate(a: Any, v: Any, mode: str = "valid") -> Array:
     a, v = ravel(a), ravel(v)
     if len(a) < len(v):
-        return conj(correlate(v, a, mode))[::-1]
+        return conj(correlate(v, a, mode)[::-1])
     return convolve(a, conj(v)[::-1], mode)
 
 

@@ -12,9 +12,9 @@ __all__ = ["fft", "fftfreq", "ifft", "irfft", "rfft", "rfftfreq"]
 
 def _lines(x: Any, n: int | None, axis: int) -> Array:
     """`x` with `axis` last, and cut or padded to `n`."""
-    x = anp.moveaxis(*promote(x, inexact=True), axis, -1)
+    x = anp.moveaxis(promote(x, inexact=True)[0], axis, -1)
     if n is None:
-        return x
+        return anp.asarray(x)
     return anp.pad(x[..., :n], [*[(0, 0)] * (x.ndim - 1), (0, max(n - x.shape[-1], 0))])
 
 
@@ -45,8 +45,8 @@ def irfft(x: Any, n: int | None = None, axis: int = -1) -> Array:
 
 
 def fftfreq(n: Any, d: Any = 1.0) -> Array:
-    return ((anp.arange(n) + n // 2) % n - n // 2) / (n * d)
+    return anp.divide((anp.arange(n) + n // 2) % n - n // 2, n * d)
 
 
 def rfftfreq(n: Any, d: Any = 1.0) -> Array:
-    return anp.arange(n // 2 + 1) / (n * d)
+    return anp.divide(anp.arange(n // 2 + 1), n * d)

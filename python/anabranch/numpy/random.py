@@ -115,7 +115,7 @@ def multivariate_normal(key: Any, mean: Any, cov: Any, shape: Any = ()) -> Array
     return asarray(mean + draws @ factor.T)
 
 
-def choice(key: Any, x: Any, shape: Any = (), replace: bool = True, p: Any = None) -> Array:
+def choice(key: Any, x: Any, shape: Any = (), replace: bool = True, p: Any = None) -> Any:
     """Rows of `x`, or of `arange(x)` if it is a number, with the probabilities `p`."""
     x = anp.arange(x) if anp.ndim(x) == 0 else asarray(x)
     p = anp.ones(x.shape[0]) if p is None else asarray(p)

@@ -46,10 +46,13 @@ fn small_systems_are_solved_and_differentiated() {
 
 #[test]
 fn random_numbers_depend_only_on_their_seed_and_stream() {
-    let draw = |stream: Array| Ok(Array::random_normal(DType::F64, &[500], 7, stream));
-    let squares = both_ways(|streams| map(|i| Ok(draw(i)?.pow(2).mean()), streams), vec![0, 1, 0]);
-    assert!(squares[0] == squares[2] && squares[0] != squares[1], "{squares:?}");
-    assert!(squares.iter().all(|mean| (mean - 1.0).abs() < 0.2), "{squares:?}");
+    let draw = |stream: Array| Array::random_normal(DType::F64, &[500], 7, stream);
+    let tails = both_ways(
+        |streams| map(|i| Ok(draw(i).gt(1.0).cast(DType::F64).mean()), streams),
+        vec![0, 1, 0],
+    );
+    assert!(tails[0] == tails[2] && tails[0] != tails[1], "{tails:?}");
+    assert!(tails.iter().all(|share| (share - 0.16).abs() < 0.05), "{tails:?}");
     let uniform = both_ways(|seed| Ok(Array::random_uniform(DType::F64, &[99], seed, 0)), 7);
     assert!(uniform.iter().all(|x| (0.0..1.0).contains(x)));
 }
