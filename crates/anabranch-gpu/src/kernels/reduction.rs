@@ -82,22 +82,28 @@ impl Accumulator {
     /// Gives every member of a team the result of the whole team. All threads must get here, with
     /// a [`Team`]'s `size` and `shift` and their own `member` in scope.
     pub fn share(&self, code: &mut Code) {
-        let memory = |(i, (_, dtype)): (usize, &(Name, DType))| {
-            let (ty, name) = (wgsl_type(*dtype), format!("shared{i}_{dtype}"));
-            code.global(format!("var<workgroup> {name}: array<{ty}, {GROUP}>;"));
-            name
+        // An array of bools in workgroup memory reads back wrongly on NVIDIA's driver.
+        let stored = |dtype| if dtype == DType::Bool { DType::U32 } else { dtype };
+        let mut publish = String::new();
+        for (i, &(ref own, dtype)) in self.parts.iter().enumerate() {
+            let (ty, value) = (wgsl_type(stored(dtype)), wgsl::cast(own, dtype, stored(dtype)));
+            code.global(format!("var<workgroup> shared{i}_{dtype}: array<{ty}, {GROUP}>;"));
+            publish += &format!("shared{i}_{dtype}[lane] = {value};");
+        }
+        let published_by = |lane: &str| -> Vec<_> {
+            let read = |(i, &(_, dtype))| {
+                wgsl::cast(&format!("shared{i}_{dtype}[{lane}]"), stored(dtype), dtype)
+            };
+            self.parts.iter().enumerate().map(read).collect()
         };
-        let memories: Vec<_> = self.parts.iter().enumerate().map(memory).collect();
-        let each = |statement: &dyn Fn(&str, &str) -> String| -> Vec<_> {
-            memories.iter().zip(&self.parts).map(|(all, own)| statement(all, &own.0)).collect()
-        };
-        let publish = each(&|all, own| format!("{all}[lane] = {own};")).concat();
         emit!(code, "workgroupBarrier(); {publish} workgroupBarrier();");
         code.line("for (var half = size / 2u; half > 0u; half /= 2u) {");
         code.line("if member < half {");
-        self.take(code, &each(&|all, _| format!("{all}[lane + (half << shift)]")));
+        self.take(code, &published_by("lane + (half << shift)"));
         emit!(code, "{publish} }} workgroupBarrier(); }}");
-        code.line(each(&|all, own| format!("{own} = {all}[lane - (member << shift)];")).concat());
+        for ((own, _), total) in self.parts.iter().zip(published_by("lane - (member << shift)")) {
+            emit!(code, "{own} = {total};");
+        }
     }
 }
 

@@ -54,13 +54,21 @@ fn shape(dims: &[usize]) -> Tensor {
     Tensor::vector(dims.iter().map(|&it| it as i32).collect())
 }
 
-fn check(stream: &mut Stream, prim: Prim, args: &[Tensor]) {
-    let expected = interpret(&prim, args).unwrap();
-    let actual = on_device(stream, &prim, args, expected.dims());
-    let [expected, actual] = [Ok(expected), actual].map(|it| it.map(|it| vec![it.into()]));
-    if let Err(difference) = compare_outcomes(&expected, &actual, Failures::Same) {
-        panic!("{prim:?} of {:?}: {difference:.400}", args[0].dims());
-    }
+/// Runs `test`, which calls its second argument on each case, and reports all that differ.
+fn check_all(test: impl FnOnce(&mut Stream, &mut dyn FnMut(&mut Stream, Prim, &[Tensor]))) {
+    let mut differences = vec![];
+    with_stream(|stream| {
+        test(stream, &mut |stream, prim, args| {
+            let expected = interpret(&prim, args).unwrap();
+            let actual = on_device(stream, &prim, args, expected.dims());
+            let [expected, actual] = [Ok(expected), actual].map(|it| it.map(|it| vec![it.into()]));
+            let difference = compare_outcomes(&expected, &actual, Failures::Same).err();
+            differences.extend(
+                difference.map(|how| format!("{prim:?} of {:?}: {how:.400}", args[0].dims())),
+            );
+        });
+    });
+    assert!(differences.is_empty(), "{}", differences.join("\n"));
 }
 
 const LINES: [[usize; 3]; 9] = [
@@ -77,7 +85,7 @@ const LINES: [[usize; 3]; 9] = [
 
 #[test]
 fn reductions_along_and_across_rows() {
-    with_stream(|stream| {
+    check_all(|stream, check| {
         for dims in LINES.into_iter().chain([[4, 0, 3]]) {
             for (op, dtype) in [
                 (Reduction::Sum, DType::F32),
@@ -102,7 +110,7 @@ fn a_maximum_keeps_nan_and_its_position_skips_it() {
     let element =
         |i: usize| if i.is_multiple_of(53) || i < 40 { f32::NAN } else { (i % 29) as f32 };
     let x = [Tensor::new(&[40, 40], (0..1600).map(element).collect()).unwrap()];
-    with_stream(|stream| {
+    check_all(|stream, check| {
         for (op, axis) in [(Reduction::Max, 0), (Reduction::Min, 1)] {
             check(stream, Prim::Reduce { op, axes: [axis][..].into() }, &x);
             check(stream, Prim::ArgReduce { op, axis, dtype: DType::I32 }, &x);
@@ -123,7 +131,7 @@ fn sizes_past_the_limits_of_loops_and_grids() {
 
 #[test]
 fn scans_softmax_and_positions() {
-    with_stream(|stream| {
+    check_all(|stream, check| {
         for (i, dims) in LINES.into_iter().enumerate() {
             let (x, exclusive, reverse) = ([numbers(DType::F32, &dims)], i % 2 == 0, i % 3 == 0);
             check(stream, Prim::Cumulative { op: Reduction::Sum, axis: 1, exclusive, reverse }, &x);
@@ -137,7 +145,7 @@ fn scans_softmax_and_positions() {
 
 #[test]
 fn movements() {
-    with_stream(|stream| {
+    check_all(|stream, check| {
         for dtype in dtypes(stream).into_iter().filter(|it| !it.is_integer()) {
             let (x, one) = (numbers(dtype, &[5, 37, 9]), numbers(dtype, &[]));
             check(stream, Prim::Transpose([2, 0, 1][..].into()), std::slice::from_ref(&x));
@@ -159,7 +167,7 @@ fn movements() {
 
 #[test]
 fn gathers_and_scatters_with_duplicates() {
-    with_stream(|stream| {
+    check_all(|stream, check| {
         for (axis, batch_dims, picks, lenient) in [
             (0, 0, &[][..], false),
             (1, 0, &[3, 200], true),

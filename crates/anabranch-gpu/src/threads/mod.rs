@@ -29,7 +29,7 @@ use writer::{Operand, Writer};
 const MAX_INSTRUCTIONS: usize = 4000;
 /// One thread gets through about this much work in the time that an instruction's share of a
 /// dispatch takes.
-const DISPATCH_SHARE: usize = 250;
+const DISPATCH_SHARE: usize = 600;
 
 pub struct Loop {
     pub counted: Option<Counted>,

@@ -20,7 +20,7 @@ const SLICE_WORK: usize = 1 << 36;
 const MAX_THREADS: usize = 1 << 22;
 const MAX_STATE_WORDS: usize = 1 << 26;
 /// The slices for each wait grow from the first of these to the second.
-const FEWEST_SLICES: u64 = 2;
+const FEWEST_SLICES: u64 = 4;
 const MOST_SLICES: u64 = 128;
 
 /// How much of a loop one dispatch can run.
@@ -118,19 +118,23 @@ impl Loop {
         let (mut slices, mut round) = (0, FEWEST_SLICES);
         let mut ends = self.ends(stream, done as usize, trips as usize, carries)?;
         loop {
-            let status = kernels::writable(stream, Tensor::vector(vec![0u32; 2]).into())?;
+            let end = needed.map_or(slices + round, |needed| needed.min(slices + MOST_SLICES));
+            let is_certain = needed == Some(end) && !may_fail;
+            let status = match is_certain {
+                true => stream.allocate(DType::U32, &[2])?,
+                false => kernels::writable(stream, Tensor::vector(vec![0u32; 2]).into())?,
+            };
             let own = self.operands.iter().map(|operand| match *operand {
                 Operand::Start(carry) => &carries[carry],
                 Operand::End(carry) => &ends[carry],
                 Operand::Input(input) => &inputs[input],
             });
             let operands: Vec<_> = [&status, &state].into_iter().chain(own).collect();
-            let end = needed.map_or(slices + round, |needed| needed.min(slices + MOST_SLICES));
             for slice in slices..end {
                 params[..2].copy_from_slice(&[slice == 0, slice + 1 == end].map(usize::from));
                 wgsl::launch(stream, &self.source, &operands, &params, threads)?;
             }
-            if needed == Some(end) && !may_fail {
+            if is_certain {
                 break;
             }
             // Small integers are often sizes, which the host would otherwise wait for again.

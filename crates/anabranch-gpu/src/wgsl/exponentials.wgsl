@@ -126,7 +126,11 @@ fn sigmoid_T(x: T) -> T { return div_T(1.0, 1.0 + exp_T(-x)); }
 
 fn softplus_T(x: T) -> T { return relu_T(x) + opaque_T(log1p_T(exp_T(-abs(x)))); }
 
-fn small_erf_T(x: T) -> T { return x + opaque_T(x * erf_series_T(x * x)); }
+fn small_erf_T(x: T) -> T {
+    let excess = erf_series_T(x * x);
+    // The smaller term of the more exact form could be flushed to zero.
+    return select(x + opaque_T(x * excess), x * opaque_T(1.0 + excess), abs(x) < 1e-30);
+}
 
 // For `x` from a half.
 fn large_erfc_T(x: T) -> T {

@@ -80,9 +80,14 @@ fn corrected_T(estimate: T, correction: T) -> T {
     return select(estimate, estimate + correction, helps);
 }
 
+// Both are scaled, because the reciprocal of a huge divisor, and the remainder by a tiny one, may
+// be flushed to zero.
 fn div_T(x: T, y: T) -> T {
-    let quotient = opaque_T(x / y);
-    return corrected_T(quotient, fma(-quotient, y, x) / y);
+    let scale = select(select(T(1), 0x1p32, abs(y) < 0x1p-32), 0x1p-32, abs(y) > 0x1p32);
+    let dividend = opaque_T(x * scale);
+    let divisor = opaque_T(y * scale);
+    let quotient = opaque_T(dividend / divisor);
+    return corrected_T(quotient, fma(-quotient, divisor, dividend) / divisor);
 }
 
 fn sqrt_T(x: T) -> T {

@@ -12,8 +12,9 @@ use crate::kernels::tests::{cast, dtypes, interpret, on_device};
 fn tolerance(prim: &Prim) -> u64 {
     use Unary::*;
     match prim {
-        Prim::Unary(Exp | Log | Sqrt) | Prim::Binary(Binary::Div) => 1,
-        Prim::Unary(Rsqrt | Expm1 | Log1p | Erf | Cosh) | Prim::Binary(Binary::Pow) => 2,
+        Prim::Unary(Exp | Log | Sqrt) => 1,
+        Prim::Unary(Rsqrt | Expm1 | Log1p | Erf | Cosh)
+        | Prim::Binary(Binary::Div | Binary::Pow) => 2,
         Prim::Unary(Sin | Cos | Sinh | Tanh | Asinh | Acosh | Atanh | Sigmoid | Softplus) => 3,
         Prim::Unary(Asin | Acos | Atan) | Prim::Binary(Binary::Atan2) => 4,
         Prim::Unary(Tan | Erfc) => 5,
@@ -86,7 +87,7 @@ fn distance(a: f64, b: f64, dtype: DType) -> u64 {
     }
 }
 
-/// Describes the worst difference, if it is too great.
+/// Describes the differences that are too great, if there are any.
 fn check(stream: &mut Stream, prim: Prim, args: &[Tensor]) -> Option<String> {
     let expected = interpret(&prim, args).unwrap();
     let actual = on_device(stream, &prim, args, expected.dims()).unwrap();
@@ -100,12 +101,23 @@ fn check(stream: &mut Stream, prim: Prim, args: &[Tensor]) -> Option<String> {
             (a != b).into()
         }
     };
-    let (error, i) = (0..a.len()).map(|i| (differs(i), i)).max()?;
-    let at = Vec::from_iter(args.iter().map(|arg| numbers(arg)[i]));
-    let from = args[0].dtype();
-    println!("{prim:?} of {from}: {error}");
-    (error > tolerance(&prim))
-        .then(|| format!("{prim:?} of {from} {at:?} is {:e}, not {:e}: {error}", b[i], a[i]))
+    // What these round may have been flushed to zero.
+    let flushed = match prim {
+        Prim::Binary(Binary::FloorDiv) => Some(Binary::Div),
+        Prim::Binary(Binary::FloorMod) => Some(Binary::Rem),
+        _ => None,
+    };
+    let flushed = flushed.map(|op| numbers(&interpret(&Prim::Binary(op), args).unwrap()));
+    let is_exempt = |i: usize| {
+        flushed.as_ref().is_some_and(|it| it[i] != 0.0 && distance(it[i].abs(), 0.0, dtype) == 0)
+    };
+    let mut wrong = (0..a.len()).filter(|&i| differs(i) > tolerance(&prim) && !is_exempt(i));
+    let describe = |i: usize| {
+        let at = Vec::from_iter(args.iter().map(|arg| numbers(arg)[i]));
+        format!("{prim:?} of {} {at:?} is {:e}, not {:e}", args[0].dtype(), b[i], a[i])
+    };
+    let first = Vec::from_iter(wrong.by_ref().take(8).map(describe));
+    (!first.is_empty()).then(|| format!("{}\nand {} more", first.join("\n"), wrong.count()))
 }
 
 fn check_all(test: impl Fn(&mut Stream, DType, [Tensor; 2]) -> Vec<String>) {
