@@ -92,6 +92,17 @@ def test_the_first_cpu_is_the_default_device(tmp_path):
     assert (devices_of(report), report["transfers"]) == ({CPU0}, [])
 
 
+def test_too_many_devices_are_refused():
+    def scattered(x):
+        for index in range(1025):
+            with ab.device(f"/cpu:{index}"):
+                x = anp.sin(x)
+        return x
+
+    with pytest.raises(ab.Error, match="over 1024 devices"):
+        ab.jit(scattered)(X)
+
+
 def test_colocation_outlives_the_node_that_it_names(tmp_path):
     def function(x):
         anchor, y = on("/cpu:1", tf.exp)(x), tf.sin(x, "sin")

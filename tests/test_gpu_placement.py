@@ -2,6 +2,8 @@
 
 import json
 import os
+import subprocess
+import sys
 import warnings
 from pathlib import Path
 
@@ -177,6 +179,19 @@ def test_an_op_with_no_kernel_warns_once_or_is_refused(tmp_path):
     with pytest.raises(ab.Error, match="strict") as raised:
         ab.Session(model, device="gpu", strict=True).run("y", {"x": X})
     assert raised.value.node == "text"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_no_driver_is_loaded_until_a_program_needs_a_gpu():
+    program = """
+import anabranch as ab
+for device in "cpu", "gpu":
+    ab.jit(lambda x: x + x, device=device)(1.0)
+    print("libvulkan" in open("/proc/self/maps").read())
+"""
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    output = subprocess.check_output([sys.executable, "-c", program], env=environment, text=True)
+    assert output.split() == ["False", "True"]
 
 
 def test_a_gpu_that_is_missing_is_the_cpu(tmp_path):

@@ -1,12 +1,15 @@
 //! The device of each instruction of one program.
 
 use anabranch_ir::{FunctionId, Inst, Op, Origin, Prim, Program};
-use anabranch_tensor::{Result, bail, err};
+use anabranch_tensor::{Result, bail, ensure, err};
 use anabranch_transform::partition::{DeviceId, Placer};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Place;
 use crate::session::{Device, Engine, SessionOptions};
+
+/// Each device takes a thread, and a pass over the whole program.
+const MAX_DEVICES: usize = 1024;
 
 pub(crate) struct Choice<'a> {
     program: &'a Program,
@@ -83,6 +86,7 @@ impl<'a> Choice<'a> {
         });
         let known = self.places.iter().position(|&other| other == place);
         let id = known.unwrap_or(self.places.len());
+        ensure!(id < MAX_DEVICES, ResourceExhausted, "a run names over {MAX_DEVICES} devices");
         self.places.extend(known.is_none().then_some(place));
         self.by_name.insert(text, id);
         Ok(id)
