@@ -14,14 +14,10 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use super::fork;
+use super::ledger::{Ledger, STALL};
 
 /// How long a worker stays awake after a job: longer than the serial part of a loop's trip.
 const LINGER: Duration = Duration::from_micros(200);
-/// A delay that cache misses and interrupts do not explain, so a thread was without a core.
-const STALL: Duration = Duration::from_micros(100);
-/// After a stall, run serially for this many times as long, which bounds what stalls can cost.
-const BACKOFF: u32 = 16;
-const LONGEST_BACKOFF: Duration = Duration::from_millis(200);
 /// Spins between offers of the core to another thread: 10 to 20 microseconds.
 const SPINS: usize = 512;
 
@@ -69,11 +65,14 @@ struct Office {
 }
 
 impl Office {
-    fn run_tasks(&self, me: usize, task: &(dyn Fn(usize) + Sync)) {
+    /// Gives how many tasks this thread ran.
+    fn run_tasks(&self, me: usize, task: &(dyn Fn(usize) + Sync)) -> u32 {
+        let mut ran = 0;
         let outcome = catch_unwind(AssertUnwindSafe(|| {
             for owner in (me..self.desks.len()).chain(0..me) {
                 while let Some(index) = self.desks[owner].claim(owner == me) {
                     task(index);
+                    ran += 1;
                 }
             }
         }));
@@ -81,6 +80,7 @@ impl Office {
             *self.panic.lock().unwrap_or_else(PoisonError::into_inner) = Some(panic);
             self.panicked.store(true, Relaxed);
         }
+        ran
     }
 
     fn work(&self, me: usize) {
@@ -124,6 +124,7 @@ pub(super) struct Crew {
     office: Arc<Office>,
     workers: Vec<Thread>,
     generation: u32,
+    ledger: Ledger,
     serial_until: Option<Instant>,
 }
 
@@ -143,7 +144,8 @@ impl Crew {
             Some(builder.spawn(move || office.work(me)).ok()?.thread().clone())
         };
         let workers = (1..threads).map_while(spawn).collect();
-        Self { office, workers, generation: fork::generation(), serial_until: None }
+        let (generation, ledger) = (fork::generation(), Ledger::default());
+        Self { office, workers, generation, ledger, serial_until: None }
     }
 
     /// Whether the workers belong to the process that this one was forked from.
@@ -171,12 +173,15 @@ impl Crew {
                 desk.state.store(POSTED, SeqCst);
             }
         }
-        let mut lost = self.wake(&desks[1..]);
+        let waking = self.wake(&desks[1..]);
         let started = Instant::now();
-        office.run_tasks(0, task);
-        lost = lost.max(collect(&desks[1..], started));
-        if lost > STALL {
-            self.serial_until = Some(Instant::now() + (lost * BACKOFF).min(LONGEST_BACKOFF));
+        let own = office.run_tasks(0, task);
+        let worked = started.elapsed();
+        let waited = collect(&desks[1..]);
+        // What the other tasks would have taken here, at the pace of those that were run here.
+        let saved = (worked * (tasks - own)).checked_div(own).unwrap_or_default();
+        if let Some(pause) = self.ledger.enter(saved, waking + waited) {
+            self.serial_until = Some(Instant::now() + pause);
         }
         if office.panicked.load(Relaxed) {
             office.panicked.store(false, Relaxed);
@@ -201,9 +206,8 @@ impl Crew {
     }
 }
 
-/// Waits until every desk is idle. Returns by how much the wait outlasted the caller's own work,
-/// begun at `started`: the time that running serially would have saved.
-fn collect(desks: &[Desk], started: Instant) -> Duration {
+/// Waits until every desk is idle, and returns how long that took beyond a short spin.
+fn collect(desks: &[Desk]) -> Duration {
     let mut waiting_since = None;
     for desk in desks {
         let is_idle = || match desk.state.load(Acquire) {
@@ -216,7 +220,7 @@ fn collect(desks: &[Desk], started: Instant) -> Duration {
             }
         }
     }
-    waiting_since.map_or(Duration::ZERO, |since| since.elapsed().saturating_sub(since - started))
+    waiting_since.map_or(Duration::ZERO, |since| since.elapsed())
 }
 
 impl Drop for Crew {

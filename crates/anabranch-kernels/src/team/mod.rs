@@ -2,11 +2,12 @@
 //!
 //! Tasks are dealt out in contiguous shares, the same way on every call, so that each core keeps
 //! its part of a loop's weights in its own cache. A thread that runs out of tasks takes others'.
-//! The caller therefore waits only for a worker that is in the middle of a task; when such a wait
-//! shows that the worker has lost its core, the team runs serially for a while.
+//! The caller therefore waits only for a worker that is in the middle of a task; when such waits
+//! cost more than the workers have saved, the team runs serially for a while.
 
 mod crew;
 mod fork;
+mod ledger;
 
 use std::ops::Range;
 use std::sync::{Mutex, TryLockError};
