@@ -47,7 +47,10 @@ impl Writer<'_> {
     pub fn prim(&mut self, prim: &Prim, args: &[Value], result: Option<Value>) -> Option<()> {
         let held = match prim {
             Prim::Keep => return Some(()),
-            Prim::Fail { .. } => return Some(self.fail_if("true")),
+            Prim::Fail { .. } => {
+                self.fail_if("true");
+                return Some(());
+            }
             Prim::ListGet(_) => self.list_get(args, result?)?,
             _ => match Picking::of(prim) {
                 Some(picking) => self.picked(picking, args, result?)?,

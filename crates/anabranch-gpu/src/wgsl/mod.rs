@@ -11,8 +11,9 @@ mod tests;
 
 use std::fmt::Display;
 
-use anabranch_ir::Reduction;
-use anabranch_tensor::{DType, Result};
+use anabranch_ir::{Env, Prim, Reduction};
+use anabranch_plan::element_bits;
+use anabranch_tensor::{DType, Result, Tensor};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -134,20 +135,14 @@ impl Code {
 
     /// What a reduction gives on no elements.
     pub fn identity(&mut self, op: Reduction, dtype: DType) -> Name {
-        let number = match op {
-            Reduction::Sum => 0.0,
-            Reduction::Max if dtype == DType::Bool => 0.0,
-            Reduction::Prod => 1.0,
-            Reduction::Max => f64::NEG_INFINITY,
-            Reduction::Min => f64::INFINITY,
+        let of_nothing = || {
+            let (reduce, nothing) =
+                (Prim::Reduce { op, axes: [0][..].into() }, Tensor::zeros(dtype, &[0])?);
+            let results =
+                anabranch_interp::eval(&reduce, vec![nothing.into()], &[], &Env::default())?;
+            results[0].tensor()?.bytes().map(element_bits)
         };
-        let bits = match dtype {
-            DType::F32 => (number as f32).to_bits().into(),
-            DType::F64 => number.to_bits() as i64,
-            DType::I32 => (number as i32).into(),
-            DType::I64 => number as i64,
-            _ => number as u64 as i64,
-        };
+        let bits = of_nothing().expect("typing allows this reduction");
         self.constant(dtype, bits)
     }
 
