@@ -1,5 +1,7 @@
 //! One run: the host walks the program, and records what the device is to do.
 
+#![allow(clippy::result_large_err, reason = "both sides of an `Attempt` are values")]
+
 mod branches;
 mod checks;
 mod counters;

@@ -182,7 +182,7 @@ impl<'a> Stream<'a> {
             return self.space.buffers.cover(&self.space.gpu, &self.space.heap.extents());
         }
         let (encoder, gpu) = (self.encode()?, &self.space.gpu);
-        let submitted = gpu.checked(|| drop(gpu.queue.submit([encoder.finish()])));
+        let submitted = gpu.checked(|| gpu.queue.submit([encoder.finish()])).map(drop);
         self.is_broken |= submitted.is_err();
         submitted
     }
