@@ -11,7 +11,7 @@ use anabranch_tensor::{bail, ensure, err};
 
 use crate::inputs::Input;
 use crate::interface::{is_placeholder, stated_shape};
-use crate::{Source, strs, verify};
+use crate::{Source, progress, strs, verify};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Form {
@@ -85,11 +85,13 @@ pub fn convert(options: &Options) -> Result<String> {
         *model = next;
     };
     if let (Some(_), None, false, false) = (keep, options.to, options.freeze, options.optimize) {
+        progress::begin("Pruning");
         let pruned = model.prune(keep)?;
         step("prune", &mut model, pruned);
     }
     let mut remarks = vec![];
     if options.freeze {
+        progress::begin("Freezing");
         let (frozen, spoilers) = model.freeze_with_reasons(keep)?;
         let remark =
             |(variable, node)| format!("variable '{variable}' is not frozen, because of '{node}'");
@@ -97,14 +99,17 @@ pub fn convert(options: &Options) -> Result<String> {
         step("freeze", &mut model, frozen);
     }
     if options.to == Some(Form::Functional) {
+        progress::begin("Functionalizing");
         let functional = model.functionalize(keep)?;
         step("functionalize", &mut model, functional);
     }
     if options.optimize {
+        progress::begin("Optimising");
         let optimized = model.optimize(keep)?;
         step("optimize", &mut model, optimized);
     }
     if options.to == Some(Form::Dataflow) {
+        progress::begin("Lowering");
         let lowered = model.lower(keep)?;
         step("lower", &mut model, lowered);
     }
@@ -112,6 +117,7 @@ pub fn convert(options: &Options) -> Result<String> {
     if options.verify {
         lines.push(verify::compare(&original, &model, &names, &given)?);
     }
+    progress::begin(format!("Writing {}", options.out.display()));
     model
         .save(&options.out)
         .map_err(|error| remarks.into_iter().fold(error, |error, remark| error.note(remark)))?;

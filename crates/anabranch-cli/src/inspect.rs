@@ -25,7 +25,9 @@ pub struct Options {
 }
 
 pub fn inspect(options: &Options) -> Result<String> {
-    let report = report(options.source.load()?.stored())?;
+    let model = options.source.load()?;
+    crate::progress::begin("Inspecting");
+    let report = report(model.stored())?;
     Ok(if options.json { format!("{report:#}\n") } else { text(&report) })
 }
 

@@ -8,6 +8,7 @@ mod inspect;
 mod interface;
 mod literal;
 mod outline;
+mod progress;
 mod run;
 mod show;
 mod verify;
@@ -46,6 +47,7 @@ struct Source {
 
 impl Source {
     fn load(&self) -> Result<Model> {
+        progress::begin(format!("Loading {}", self.model.display()));
         match &self.tags[..] {
             [] => Model::load(&self.model),
             tags => Model::load_with_tags(&self.model, &strs(tags)),
@@ -61,10 +63,12 @@ fn strs(strings: &[String]) -> Vec<&str> {
 /// and 2 for a wrong use.
 pub fn main(arguments: Vec<OsString>) -> u8 {
     let output = match Command::try_parse_from(arguments) {
-        Ok(Command::Inspect(options)) => inspect::inspect(&options),
-        Ok(Command::Run(options)) => run::run(&options),
-        Ok(Command::Convert(options)) => convert::convert(&options),
-        Ok(Command::Draw(options)) => draw::draw(&options),
+        Ok(command) => progress::during(|| match &command {
+            Command::Inspect(options) => inspect::inspect(options),
+            Command::Run(options) => run::run(options),
+            Command::Convert(options) => convert::convert(options),
+            Command::Draw(options) => draw::draw(options),
+        }),
         Err(usage) => {
             _ = usage.print();
             return usage.exit_code() as u8;

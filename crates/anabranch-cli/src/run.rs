@@ -14,7 +14,7 @@ use anabranch_tensor::{bail, ensure, err};
 
 use crate::inputs::Input;
 use crate::interface::likely_outputs;
-use crate::{Source, show, strs};
+use crate::{Source, progress, show, strs};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -94,18 +94,20 @@ pub fn run(options: &Options) -> Result<String> {
         fetches.extend(options.grad_wrt.iter().map(|name| format!("grad/{name}")));
     }
 
+    progress::begin("Initialising");
     let session = Session::with_options(&model, session_options(options))?;
     let limits = options.timeout.into_iter().fold(RunOptions::default(), RunOptions::timeout);
     for target in &options.init {
         session.compile(&[], &[], &[target])?.run_with(&[], &limits)?;
     }
+    progress::begin("Compiling and running");
     let call = session.compile(&strs(&wanted), &strs(&feeds), &[])?;
     let values =
         inputs.iter().zip(call.input_dtypes()).map(|(input, &dtype)| input.to_tensor(dtype));
     let values: Vec<_> = values.chain(defaults.into_iter().map(Ok)).collect::<Result<_>>()?;
     let results: Vec<_> = fetches.into_iter().zip(call.run_with(&values, &limits)?).collect();
     if options.profile {
-        eprintln!("{}", show::printable(call.profile().trim_end()));
+        progress::remark(call.profile().trim_end());
     }
     report(&results, options)
 }
@@ -135,7 +137,7 @@ fn session_options(options: &Options) -> SessionOptions {
         .device(if options.device == "gpu" { Device::Gpu } else { Device::Cpu })
         .strict(options.strict)
         .ignore_devices(options.ignore_devices)
-        .on_warning(|warning| eprintln!("warning: {}", show::printable(warning)))
+        .on_warning(|warning| progress::remark(&format!("warning: {warning}")))
         .profile(options.profile);
     threads.into_iter().fold(session, SessionOptions::threads)
 }
@@ -211,6 +213,7 @@ fn add_defaults(
 }
 
 fn report(results: &[(String, Tensor)], options: &Options) -> Result<String> {
+    progress::begin("Writing the results");
     if let Some(path) = &options.output {
         npy::write_archive(path, results)?;
     }

@@ -11,7 +11,7 @@ use anabranch_tensor::{bail, dispatch, element_count, ensure, err, memory};
 use crate::convert::find_input;
 use crate::inputs::Input;
 use crate::interface::{is_placeholder, likely_outputs, stated_shape};
-use crate::{literal, strs};
+use crate::{literal, progress, strs};
 
 /// A generated input may send a loop round for ever.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -22,6 +22,7 @@ pub fn compare(before: &Model, after: &Model, kept: &[String], given: &[Input]) 
     let fetches = fetches(before, after, kept, &feeds);
     let run_before = |feeds: &mut BTreeMap<_, _>| {
         ensure!(!fetches.is_empty(), "nothing in it looks like a result; name one with --keep");
+        progress::begin("Verifying: running the original model");
         generate_feeds(before, &fetches, feeds)?;
         run(before, &fetches, feeds)
     };
@@ -33,6 +34,7 @@ pub fn compare(before: &Model, after: &Model, kept: &[String], given: &[Input]) 
             ));
         }
     };
+    progress::begin("Verifying: running the converted model");
     let actual = run(after, &fetches, &feeds).map_err(|error| {
         error.note("verify: only the converted model fails, so nothing was written")
     })?;
