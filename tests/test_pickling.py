@@ -9,8 +9,10 @@ import sys
 import numpy as np
 import pytest
 import tensorflow as tf
+from ray import cloudpickle
 
 import anabranch as ab
+import anabranch.jax
 from anabranch import numpy as anp
 
 TRACES = []
@@ -90,6 +92,24 @@ def test_a_function_is_compiled_once_however_often_it_arrives(f):
     TRACES.clear()
     assert [float(again(again(f))(10.0, 2)) for _ in range(3)] == [1.25] * 3
     assert TRACES == [2]
+
+
+@anabranch.jax.jit
+def from_jax(x):
+    TRACES.append("jax")
+    return x + 1
+
+
+def test_a_jax_function_is_compiled_once_too():
+    TRACES.clear()
+    assert [again(from_jax)(1.0) for _ in range(3)] == [2] * 3
+    assert TRACES == ["jax"]
+
+
+def test_a_transform_of_a_function_that_has_run_pickles():
+    square = ab.jit(lambda x: x * x)
+    assert square(3.0) == 9
+    assert pickle.loads(cloudpickle.dumps(ab.grad(square)))(3.0) == 6
 
 
 def test_a_method_binds_and_pickles():

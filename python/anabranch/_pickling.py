@@ -16,10 +16,13 @@ MAX_RECEIVED = 64
 class Jitted(functools.partial[Any]):
     """Calls `compiled`, which `remake` makes from the function that it wraps."""
 
+    # Out of its dict, which `functools.wraps` copies to `grad`'s function and others.
+    __slots__ = ("_identity", "_remake", "_source", "placement")
+
     __wrapped__: Function
 
     def made_by(self, remake: Function, fun: Function, placement: Function) -> "Jitted":
-        functools.update_wrapper(self, fun)
+        functools.update_wrapper(self, fun, updated=())
         self._remake, self._identity, self.placement = remake, uuid.uuid4(), placement
         self._source: Function = functools.partial(_same, fun)
         return self

@@ -123,6 +123,28 @@ def test_a_cond_a_loop_and_their_gradients_span_two_nodes(style, cluster, tmp_pa
     eventually(lambda: not any(map(is_alive, processes)))
 
 
+def test_a_traced_loop_reports_each_transfer_once(cluster):
+    def there_and_back(x, trips):
+        def trip(_, x):
+            with ab.device("/job:worker/task:1"):
+                x = x + 1
+            return 2 * x
+
+        return ab.fori_loop(0, trips, trip, x)
+
+    x = np.zeros(50_000)
+    run = ab.Session(ab.export(there_and_back, x, 0), cluster=cluster).signature()
+    np.testing.assert_array_equal(run(x=x, trips=5)["output"], x + 62)
+    assert sum(it["bytes"] for it in run.placement()["transfers"]) // x.nbytes == 2 * 5
+
+
+def test_a_missing_task_gets_one_warning(model):
+    with anabranch.ray.Cluster(workers=1) as cluster, pytest.warns(RuntimeWarning) as caught:
+        session = opened(model, cluster=cluster)
+        assert session.run("y", {"x": X, "n": 0}).tolist() == (X * X + X).tolist()
+    assert ["task:1" in str(it.message) for it in caught] == [True]
+
+
 def test_threads_share_a_session_whose_variable_lasts(session):
     with ThreadPoolExecutor(4) as pool:
         counts = pool.map(lambda _: int(session.run("counted")), range(20))
