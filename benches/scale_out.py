@@ -118,7 +118,7 @@ def messages(repeats: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--batches", type=int, default=512, help=f"of {BATCH} rows, to score")
+    parser.add_argument("--batches", type=int, default=2048, help=f"of {BATCH} rows, to score")
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     if not os.environ.get("ANABRANCH_ISOLATED"):
@@ -127,7 +127,7 @@ def main() -> None:
     logging.getLogger("ray.data").setLevel(logging.ERROR)
     with tempfile.TemporaryDirectory() as folder:
         scoring(options.batches * BATCH, options.repeats, Path(folder))
-    gradients(options.batches * BATCH // 16, options.repeats)
+    gradients(options.batches * BATCH // 64, options.repeats)
     messages(options.repeats)
 
 

@@ -89,10 +89,17 @@ def test_a_killed_worker_loses_no_row_and_doubles_none(model, parquet, tmp_path)
 
     # Ray fuses this step with the model's, so the task dies with some of its rows scored.
     scored = anabranch.ray.predict(parquet, model, batch_size=1000)
-    scored = scored.map_batches(die_once, batch_format="pyarrow", batch_size=1000, num_cpus=1)
+    scored = scored.map_batches(die_once, batch_format="pyarrow", batch_size=None, num_cpus=1)
     scored.write_parquet(tmp_path / "out")
     assert (tmp_path / "killed").exists()
     assert_scored(pq.read_table(tmp_path / "out").sort_by("id"), model)
+
+
+def test_one_small_block_is_shared_out_and_no_rows_give_none(model):
+    table = pa.table({"values": [[1]] * 16})
+    scored = anabranch.ray.predict(ray.data.from_arrow(table), model, "sums")
+    assert scored.materialize().num_blocks() == 8
+    assert anabranch.ray.predict(ray.data.from_arrow(table[:0]), model, "sums").take_all() == []
 
 
 def test_a_model_of_one_row_takes_rows_of_any_length(model):
@@ -137,13 +144,13 @@ def test_a_mistake_is_reported_before_the_job_starts(options, message, model, pa
     ("rows", "message"),
     [
         ([[1, 2, 3], None], "column 'x' has nulls"),
-        ([[1, 2, 3], [1, None, 3]], "column 'x' has nulls"),
+        ([[1, None, 3]], "column 'x' has nulls"),
         ([[1, 2], [3, 4, 5, 6]], "column 'x' has rows of different shapes"),
         ([[1, 2], [3, 4]], r"column 'x' gives the shape \[2, 2\], but 'x' takes \[None, 3\]"),
         ([[1, 2, 3]], r"the output 'mean' has the shape \[\] for 1 rows"),
     ],
 )
 def test_bad_rows_stop_the_job(rows, message, model):
-    dataset = ray.data.from_arrow(pa.table({"x": rows}))
+    dataset = ray.data.from_arrow(pa.table({"x": rows * 4}))
     with pytest.raises(ray.exceptions.RayTaskError, match=message):
         anabranch.ray.predict(dataset, model, "mean", workers=1).take_all()

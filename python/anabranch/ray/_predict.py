@@ -1,15 +1,17 @@
 """A model over every row of a Ray Dataset.
 
-The work runs as Ray Data's tasks, not on a pool of actors: tasks fuse with the read and the write,
-hold no core while they wait, and reuse their processes, each of which opens the model once.
+The work runs as Ray Data's tasks, not on a pool of actors: tasks fuse with the write, hold no core
+while they wait, and reuse their processes, each of which opens the model once.
 """
 
 import functools
+import math
 import os
 import pickle
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
@@ -25,8 +27,8 @@ Run = Callable[..., list[NDArray[Any]]]
 
 MAX_OPEN = 4
 """How many jobs' sessions a worker keeps, since one pipeline may hold several models."""
-ROWS_AT_A_TIME = 1024
-"""The rows that are read together, where the model takes fewer."""
+SINGLE_ROWS = 256
+"""How many rows count as a batch in sizing a task, if the model takes them one at a time."""
 
 
 def predict(
@@ -58,26 +60,42 @@ def predict(
     Session(model, "interpreter").compile(outputs.values(), [it.tensor for it in inputs])
 
     connect(address)
+    # Counting any other dataset would run it.
+    is_counted = isinstance(dataset, ray.data.dataset.MaterializedDataset)
     if not isinstance(dataset, ray.data.Dataset):
-        paths = [dataset] if isinstance(dataset, str | os.PathLike) else dataset
-        dataset = ray.data.read_parquet([os.fspath(path) for path in paths])
+        dataset, is_counted = _read(dataset), True
     kept = None if keep is None else [keep] if isinstance(keep, str) else list(keep)
     if (schema := dataset.schema()) is not None:
         _check_columns(dict(zip(schema.names, schema.types, strict=True)), inputs, outputs, kept)
 
     tasks = workers or max(1, int(ray.cluster_resources().get("CPU", 1)) // threads)
-    if isinstance(dataset, ray.data.dataset.MaterializedDataset) and dataset.num_blocks() < tasks:
-        # A block is the least that a task takes, and `from_numpy` and the like make only one.
-        dataset = dataset.repartition(tasks)
+    rows = _rows_per_task(dataset.count() if is_counted else None, tasks, batch_size or SINGLE_ROWS)
+    dataset = dataset.repartition(target_num_rows_per_block=rows)
     dataset.context.execution_options.preserve_order = True
     job = _Job(ray.put(pickle.dumps(model)), threads, inputs, outputs, kept, batch_size)
     return dataset.map_batches(
         job.predict,
-        batch_size=max(batch_size or 1, ROWS_AT_A_TIME // (batch_size or 1) * (batch_size or 1)),
+        batch_size=None,
         batch_format="pyarrow",
         compute=ray.data.TaskPoolStrategy(workers),
         num_cpus=threads,
     )
+
+
+def _read(paths: Path | Sequence[Path]) -> Any:
+    listed = [paths] if isinstance(paths, str | os.PathLike) else paths
+    # Ray's newer reader starts eight processes to read the footers, for every count and every run.
+    context = ray.data.DataContext.get_current()
+    with mock.patch.object(context, "use_datasource_v2", False, create=True):
+        return ray.data.read_parquet([os.fspath(path) for path in listed])
+
+
+def _rows_per_task(count: int | None, tasks: int, batch: int) -> int:
+    """Ray sizes blocks by their bytes, so a few megabytes of slow rows would be a single task."""
+    if count is None:
+        return 4 * batch
+    rows = max(1, math.ceil(count / (4 * tasks)))
+    return min(rows // batch, 32) * batch or rows
 
 
 def _bind(
