@@ -24,6 +24,7 @@ from anabranch import numpy as anp
 
 BATCH = 1024
 FILES = 8
+STEP = 1e-4
 
 
 def medians(repeats: int, *jobs: Callable[[], Any]) -> list[float]:
@@ -42,8 +43,8 @@ def period(stiffness: Any, start: Any) -> Any:
 
     def step(state: Any) -> Any:
         angle, speed, elapsed = state
-        speed = speed - 1e-3 * stiffness * anp.sin(angle)
-        return angle + 1e-3 * speed, speed, elapsed + 1e-3
+        speed = speed - STEP * stiffness * anp.sin(angle)
+        return angle + STEP * speed, speed, elapsed + STEP
 
     angle, speed, elapsed = ab.while_loop(lambda it: it[0] > 0, step, (start, 0 * start, 0 * start))
     return elapsed - angle / speed
@@ -60,14 +61,13 @@ def scoring(rows: int, repeats: int, folder: Path) -> None:
         written.append(tempfile.mkdtemp(dir=folder))
         anabranch.ray.predict(files, model, workers=workers).write_parquet(written[-1])
 
-    def here() -> Any:
-        run = ab.Session(model, threads=1).signature()
-        return np.concatenate([run(start=it)["output"] for it in starts.reshape(-1, BATCH)])
-
+    run, results = ab.Session(model, threads=1).signature(), []
+    batches = starts.reshape(-1, BATCH)
+    [alone] = medians(1, lambda: results.extend(run(start=it)["output"] for it in batches))
     [first] = medians(1, lambda: on_ray(2, files[:2]))
     del written[0]
-    alone, one, two = medians(repeats, here, lambda: on_ray(1), lambda: on_ray(2))
-    expected = np.sort(here())
+    one, two = medians(repeats, lambda: on_ray(1), lambda: on_ray(2))
+    expected = np.sort(np.concatenate(results))
     for path in written:
         np.testing.assert_array_equal(np.sort(pq.read_table(path)["output"]), expected)
     print(f"predict, {rows:,} rows from Parquet to Parquet")
@@ -118,7 +118,7 @@ def messages(repeats: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--batches", type=int, default=2048, help=f"of {BATCH} rows, to score")
+    parser.add_argument("--batches", type=int, default=512, help=f"of {BATCH} rows, to score")
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     if not os.environ.get("ANABRANCH_ISOLATED"):
@@ -127,7 +127,7 @@ def main() -> None:
     logging.getLogger("ray.data").setLevel(logging.ERROR)
     with tempfile.TemporaryDirectory() as folder:
         scoring(options.batches * BATCH, options.repeats, Path(folder))
-    gradients(options.batches * BATCH // 64, options.repeats)
+    gradients(options.batches * 4, options.repeats)
     messages(options.repeats)
 
 
