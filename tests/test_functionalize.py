@@ -200,3 +200,47 @@ def test_results_are_kept(program, tmp_path):
     assert_close(results_in_tensorflow(graph), expected)
     assert_close(results_without_fallback(model), expected)
     assert_close(results_without_fallback(functional), expected)
+
+
+def written_twice(x, n):
+    return repeat(n, lambda i, a: a.write(0, x[i]), tf.TensorArray(x.dtype, 1)).stack()
+
+
+def read_on_every_trip(x, n):
+    rows = tf.TensorArray(x.dtype, 4).unstack(x)
+    return repeat(n, lambda _, v: v * rows.read(1), x)
+
+
+def stacked_after_being_read(x, n):
+    rows = tf.TensorArray(x.dtype, 4).unstack(x)
+    with tf.control_dependencies([repeat(n, lambda i, v: v * rows.read(i), x)]):
+        return rows.stack()
+
+
+@pytest.mark.parametrize("program", [written_twice, read_on_every_trip, stacked_after_being_read])
+def test_an_element_that_is_used_up_is_an_error(program, tmp_path):
+    graph, path = build(lambda x, n: (program(x, n), False)), tmp_path / "graph.pb"
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"already been written|twice"):
+        results_in_tensorflow(graph)
+    path.write_bytes(graph.SerializeToString())
+    with pytest.raises(ab.Error, match="TensorArray") as error:
+        ab.Session(ab.load(path)).run(["y:0"], {"x:0": ROWS, "n:0": np.int32(3)})
+    assert error.value.code == "InvalidArgument"
+
+
+def test_a_feed_that_a_rewrite_would_ignore_is_refused(tmp_path):
+    with tf.Graph().as_default() as graph:
+        x, scale = v1.placeholder(tf.float64, [], "x"), tf.constant(2.0, tf.float64, name="scale")
+        tf.identity(tf.cond(x > 0, lambda: tf.sin(x, "inner") * scale**2, lambda: x), "y")
+    path, keep = tmp_path / "graph.pb", ["x:0", "y:0", "cond/inner:0"]
+    path.write_bytes(graph.as_graph_def().SerializeToString())
+    model = ab.load(path)
+    functional = model.functionalize(keep)
+    functional.save(path)
+    for rewritten, name in [(ab.load(path), "cond/inner:0"), (model.optimize(), "scale:0")]:
+        session = ab.Session(rewritten)
+        assert session.run([name], {"x:0": 1.0}) == ab.Session(model).run([name], {"x:0": 1.0})
+        with pytest.raises(ab.Error, match=f"cannot feed '{name.removesuffix(':0')}"):
+            session.run(["y:0"], {"x:0": 1.0, name: 3.0})
+    kept = ab.Session(model.optimize(["x:0", "y:0", "scale:0"]))
+    assert kept.run(["y:0"], {"x:0": 1.0, "scale:0": 3.0}) == pytest.approx([9 * np.sin(1)])

@@ -254,6 +254,98 @@ def a_remote_call_runs_here():
     return [functional_ops.remote_call(args=[7, 2], Tout=[tf.int32], f=body, target=target)]
 
 
+@case
+def poisson_draws_match():
+    rates, seed = [0.0, 0.5, 9.0, 10.0, 300.0], tf.constant([4, 5])
+    draws = [
+        tf.random.poisson([6], tf.constant(rates, kind), dtype, seed=3)
+        for kind, dtype in [
+            (tf.float32, tf.float32),
+            (tf.float64, tf.int64),
+            (tf.float32, tf.int32),
+        ]
+    ]
+    return [[*draws, tf.random.stateless_poisson([6, 5], seed, rates)]] * 2
+
+
+@case
+def a_gamma_sample_moves_with_alpha():
+    alpha = tf.constant([0.3, 1.0, 7.0], tf.float64)
+    return [tf.gradients(tf.random.stateless_gamma([4, 3], [1, 2], alpha, dtype=tf.float64), alpha)]
+
+
+@case
+def a_reference_can_be_selected():
+    variables, index = [v1.Variable(x, use_resource=False) for x in ROWS], v1.placeholder(tf.int32)
+    chosen = raw.RefSelect(index=index, inputs=variables)
+    yield from (([v1.assign_add(chosen, ROWS[0]) + 0], {index: i}) for i in (2, 0, 4))
+    yield [v + 0 for v in variables]
+
+
+@case
+def ragged_rows_have_a_gradient_graph():
+    x = tf.constant(ROWS.ravel())
+    ragged = tf.RaggedTensor.from_row_lengths(x, [2, 0, 7, 3])
+    mapped = tf.map_fn(lambda row: row * tf.reduce_sum(row), ragged)
+    rows = ragged._to_variant(batched_input=True)
+    twice = [tf.RaggedTensor._from_variant(rows, tf.float32, 1, 0).flat_values for _ in range(2)]
+    return [tf.gradients(y, x) for y in (mapped.flat_values, twice[0] * tf.sin(twice[1]))]
+
+
+@case
+def calls_may_be_batched_or_name_an_executor():
+    body = defun("body", lambda a, b: a - b, tf.float32, tf.float32)
+    limits = {"num_batch_threads": 1, "max_batch_size": 8, "batch_timeout_micros": 1}
+    yield raw.BatchFunction(
+        in_tensors=[ROWS], captured_tensors=[ROWS[0]], f=body, Tout=[tf.float32], **limits
+    )
+    for executor in ("SINGLE_THREADED_EXECUTOR", "NO_SUCH"):
+        yield raw.PartitionedCall(
+            args=[3.0, 1.0], Tout=[tf.float32], f=body, executor_type=executor
+        )
+
+
+@case
+def pipelines_give_their_elements_and_then_end():
+    data = tf.data.Dataset
+    numbers, rows = data.range(9, -2, -3), data.from_tensor_slices(ROWS)
+    for dataset in [
+        numbers.map(lambda n: n * n, num_parallel_calls=2).filter(lambda n: n > 0).prefetch(1),
+        data.zip((numbers.repeat(), rows.repeat(2).skip(3))).batch(2),
+        rows.batch(3, drop_remainder=True).unbatch().concatenate(data.from_tensors(ROWS[0])),
+        numbers.take(2).flat_map(lambda n: data.range(n // 3)).take_while(lambda n: n < 2),
+        numbers.scan(np.int64(1), lambda total, n: (total + n, total)),
+        numbers.take(0).repeat(),
+        numbers.map(lambda n: tf.range(n)).batch(2),
+    ]:
+        yield from [tf.nest.flatten(v1.data.make_one_shot_iterator(dataset).get_next())] * 5
+    yield [d.cardinality() for d in (data.zip((numbers.repeat(), rows)).batch(3), rows.repeat())]
+
+
+@case
+def iterators_are_initialized_and_chosen_by_handle():
+    limit, scale = v1.placeholder(tf.int64, []), tf.Variable(np.int64(2))
+    dataset = tf.data.Dataset.range(limit).map(lambda n: n * scale)
+    iterator = v1.data.make_initializable_iterator(dataset)
+    chosen = v1.data.Iterator.from_string_handle(iterator.string_handle(), tf.int64, [])
+    element, optional = [chosen.get_next()], iterator.get_next_as_optional()
+    start = ([iterator.initializer], {limit: 3})
+    yield from [element, [scale.assign(5).op], start, element, element, [optional.get_value()]]
+    yield from [[optional.has_value()], element, start, element]
+    yield [dataset.skip(2).get_single_element()], {limit: 3}
+
+
+@case
+def a_loop_over_a_dataset_keeps_its_effects():
+    count = tf.Variable(0)
+
+    def step(total, row):
+        with tf.control_dependencies([count.assign_add(1)]):
+            return total * 0.5 + row
+
+    return [[tf.data.Dataset.from_tensor_slices(ROWS).reduce(ROWS[0], step)], [count + 0]]
+
+
 def unstructured_loop(limit):
     """Counts up by twos, with no LoopCond to say which Switch ends the loop."""
     enter = lambda x, constant: raw.Enter(data=x, frame_name="loop", is_constant=constant)  # noqa: E731
@@ -313,3 +405,19 @@ def test_a_saver_writes_what_tensorflow_reads(tmp_path):
     np.testing.assert_array_equal(tf.train.load_variable(str(tmp_path / "saved"), "rows"), ROWS)
     reader.run([], path, [saver.restore_op_name])
     np.testing.assert_array_equal(reader.run(["rows/Read/ReadVariableOp:0"])[0], ROWS)
+
+
+def test_a_partitioned_variable_is_saved_in_slices(tmp_path):
+    with tf.Graph().as_default() as graph:
+        parts = v1.fixed_size_partitioner(3)
+        v1.get_variable("rows", ROWS.shape, initializer=ROWS, partitioner=parts)
+        # A second device makes a second shard, to be merged.
+        with tf.device("/cpu:0"):
+            parts = v1.fixed_size_partitioner(2, axis=1)
+            v1.get_variable("columns", ROWS.shape, initializer=ROWS, partitioner=parts)
+        init, saver = v1.global_variables_initializer(), v1.train.Saver(sharded=True).saver_def
+    session, path = ab.Session(load(graph, tmp_path)), tmp_path / "saved"
+    session.run([], targets=[init.name])
+    session.run([saver.save_tensor_name], {saver.filename_tensor_name: bytes(path)})
+    for name in ("rows", "columns"):
+        np.testing.assert_array_equal(tf.train.load_variable(str(path), name), ROWS)

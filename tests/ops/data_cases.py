@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
-from harness import bools, case, complexes, f32, failing, floats, i32, i64, ints, text
+from harness import Known, bools, case, complexes, f32, failing, floats, i32, i64, ints, text
 
 raw = tf.raw_ops
 WORDS = text([["River", " bank\t"], ["", "Ünï çode " * 9]])
@@ -409,4 +409,33 @@ CASES += [
         **ROWS,
     ),
     failing(unfilled_table, QUERY),
+]
+
+SETS = ints(0, 5, 2, 2, 4)
+SPARSE_SETS = (i64([[0, 0, 0], [0, 0, 1], [1, 1, 0]]), i32([3, 9, 1]), i64([2, 2, 3]))
+SPARSE_WORDS = ((i64([[0, 0], [0, 1], [1, 0]]),), (text(["a", "b", "c"]),), (i64([2, 2]),))
+CASES += [
+    *(
+        case("DenseToDenseSetOperation", SETS, ints(0, 5, 2, 2, 2), set_operation=operation)
+        for operation in ["a-b", "b-a", "intersection", "union"]
+    ),
+    case("DenseToDenseSetOperation", WORDS, WORDS[::-1, :1], set_operation="union"),
+    case("DenseToSparseSetOperation", SETS, *SPARSE_SETS, set_operation="a-b"),
+    case("SparseToSparseSetOperation", *SPARSE_SETS, *SPARSE_SETS, set_operation="a-b"),
+    case("SetSize", *SPARSE_SETS),
+    failing("DenseToDenseSetOperation", SETS, SETS[0], set_operation="union"),
+    *(
+        case(
+            "SparseCrossHashed", *SPARSE_WORDS, (WORDS,), np.int64(1000), strong, Known(i64([7, 8]))
+        )
+        for strong in (False, True)
+    ),
+    case("SparseSliceGrad", floats(1), SPARSE_SETS[0], i64([0, 0, 1]), i64([[0, 0, 0]])),
+    case(
+        "SparseAddGrad",
+        floats(2),
+        i64([[0, 1], [1, 1]]),
+        i64([[1, 1], [2, 0]]),
+        i64([[0, 1], [1, 1]]),
+    ),
 ]

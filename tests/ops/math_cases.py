@@ -246,3 +246,24 @@ CASES += [
     failing("MatMul", floats(2, 3), floats(2, 3)),
     failing("MatrixInverse", f32([[1, 2], [2, 4]])),
 ]
+
+
+def dequantize(x, low, high, dtype, **attrs):
+    return tf.raw_ops.Dequantize(input=tf.bitcast(x, dtype), min_range=low, max_range=high, **attrs)
+
+
+CASES += [
+    case("TopK", floats(3, 5), k=2, grad=False),
+    case("TridiagonalSolve", doubles(2, 3, 5), doubles(2, 5, 2)),
+    case("TridiagonalSolve", doubles(3, 1), doubles(1, 2)),
+    case("TridiagonalSolve", complexes(3, 4), complexes(4, 1), grad=False),
+    case("TridiagonalMatMul", *(floats(2, 1, 4) for _ in range(3)), floats(2, 4, 3)),
+    *(
+        case(dequantize, ints(0, 256, 9).astype(stored), -1.3, 2.1, dtype=dtype, mode=mode)
+        for stored, dtype in [(np.uint8, tf.quint8), (np.int8, tf.qint8)]
+        for mode in ["MIN_COMBINED", "MIN_FIRST", "SCALED"]
+    ),
+    case(
+        dequantize, ints(0, 99, 2, 3, dtype=np.uint8), [-1.0, 0], [1.0, 5], dtype=tf.quint8, axis=0
+    ),
+]

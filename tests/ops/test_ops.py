@@ -5,12 +5,15 @@ from pathlib import Path
 
 import array_cases
 import data_cases
+import dtype_cases
+import image_cases
 import math_cases
 import nn_cases
 import pytest
 from harness import check, ops_of
 
-CASES = [*math_cases.CASES, *array_cases.CASES, *nn_cases.CASES, *data_cases.CASES]
+MODULES = [math_cases, array_cases, nn_cases, image_cases, data_cases, dtype_cases]
+CASES = [case for module in MODULES for case in module.CASES]
 
 
 @pytest.mark.parametrize("case", CASES, ids=[case.name + "-fails" * case.fails for case in CASES])

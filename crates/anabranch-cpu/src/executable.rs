@@ -18,6 +18,7 @@ use crate::form::Form;
 use crate::fused;
 use crate::profile::{Counter, Timing};
 use crate::runtime::{Block, Code, Context, Entry, Heap, PackedSlot, Words};
+use crate::variables::update_in_place;
 
 pub struct Executable {
     code: Code,
@@ -94,7 +95,8 @@ impl Executable {
     }
 
     fn build(program: &Program, team: Arc<Team>, profiled: bool) -> Result<Self> {
-        let program = &fuse(program, anabranch_interp::builder(), fused::TARGET)?;
+        let program = update_in_place(program)?;
+        let program = &fuse(&program, anabranch_interp::builder(), fused::TARGET)?;
         anabranch_ir::stage("fused", program)?;
         let buffers = Buffers::of(program);
         let mut memory = CodeMemory(None);

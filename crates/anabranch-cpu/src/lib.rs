@@ -11,6 +11,7 @@ mod form;
 mod fused;
 mod profile;
 mod runtime;
+mod variables;
 
 pub use executable::Executable;
 pub use profile::Timing;

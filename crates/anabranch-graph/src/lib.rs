@@ -7,6 +7,7 @@ mod callees;
 mod data_type;
 mod def;
 mod device;
+mod feeding;
 mod frames;
 mod function;
 mod functionalize;

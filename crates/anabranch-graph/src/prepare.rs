@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 
 use crate::aliases::expose_aliases;
 use crate::callees::Callees;
+use crate::feeding::check_feedable;
 use crate::frames::Frames;
 use crate::prune::{Moves, reachable};
 use crate::structure::{self, Client, Request};
@@ -28,6 +29,7 @@ pub fn prepare(
     targets: &[NodeId],
 ) -> Result<Prepared> {
     let Module { graph, library, .. } = module;
+    feeds.iter().try_for_each(|&port| check_feedable(graph, port))?;
     if graph.nodes().iter().any(Node::is_enter) {
         let frames = Frames::new(graph)?;
         feeds.iter().try_for_each(|port| frames.check_outside(graph, port.node, "feed"))?;
@@ -96,7 +98,7 @@ fn cut(
     Ok(main)
 }
 
-fn is_placeholder(node: &Node) -> bool {
+pub(crate) fn is_placeholder(node: &Node) -> bool {
     matches!(&*node.op, "Placeholder" | "PlaceholderV2" | "PlaceholderWithDefault")
 }
 

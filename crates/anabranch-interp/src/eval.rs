@@ -1,7 +1,7 @@
 //! One primitive on actual operands.
 
 use anabranch_ir::{Datum, Env, List, Operand, Prim, Reduction, Type, infer};
-use anabranch_tensor::{Bytes, Dims, Error, Result, Tensor, dispatch, ensure};
+use anabranch_tensor::{Bytes, Dims, Error, Result, Tensor, bail, dispatch, ensure};
 use smallvec::SmallVec;
 
 use crate::cast::cast;
@@ -60,17 +60,13 @@ pub fn eval(prim: &Prim, args: Vec<Datum>, result_types: &[Type], env: &Env) -> 
             let (x, start) = (args.tensor()?, args.index()?);
             movement::extract(&x, &View::dense(x.dims()).sliced(*axis, start, *stride), dims)?
         }
-        Prim::UpdateSlice { axis, stride, combine } => {
-            let (mut x, update, start) = (args.tensor()?, args.tensor()?, args.index()?);
-            let view = View::dense(dims).sliced(*axis, start, *stride);
-            movement::insert(&mut x, &view, &update, combine.binary())?;
+        Prim::UpdateSlice { .. } | Prim::Scatter(..) => {
+            let mut x = args.tensor()?;
+            change_part(prim, &mut x, &args.tensor()?, &args.tensor()?)?;
             x
         }
         Prim::Gather(indexing) => {
             movement::gather(&args.tensor()?, &args.tensor()?, indexing, dims)?
-        }
-        Prim::Scatter(indexing, combine) => {
-            movement::scatter(args.tensor()?, &args.tensor()?, &args.tensor()?, indexing, *combine)?
         }
         Prim::NonZero => movement::non_zero(&args.tensor()?)?,
 
@@ -163,6 +159,23 @@ pub fn eval(prim: &Prim, args: Vec<Datum>, result_types: &[Type], env: &Env) -> 
         Prim::Host(_) => unreachable!("a host op has run above"),
     };
     Ok(vec![tensor.into()])
+}
+
+/// Applies a `Scatter` or an `UpdateSlice` to `x` itself, which stays as it was if that fails.
+pub fn update(prim: &Prim, x: &mut Tensor, [second, third]: [&Datum; 2]) -> Result<()> {
+    check(prim, &[x.clone().into(), second.clone(), third.clone()])?;
+    change_part(prim, x, second.tensor()?, third.tensor()?)
+}
+
+fn change_part(prim: &Prim, x: &mut Tensor, second: &Tensor, third: &Tensor) -> Result<()> {
+    match prim {
+        Prim::UpdateSlice { axis, stride, combine } => {
+            let view = View::dense(x.dims()).sliced(*axis, third.to_i64s()?[0] as isize, *stride);
+            movement::insert(x, &view, second, combine.binary())
+        }
+        Prim::Scatter(indexing, combine) => movement::scatter(x, second, third, indexing, *combine),
+        _ => bail!(Internal, "{prim:?} does not change a part of a tensor"),
+    }
 }
 
 /// Applies the typing rule to the actual operands. Gives the dimensions of the first result, if

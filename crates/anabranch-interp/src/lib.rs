@@ -18,8 +18,8 @@ mod strided;
 use anabranch_ir::{Builder, Datum, Env, Prim, Type};
 use anabranch_tensor::{Result, Tensor};
 
-pub use eval::{eval, summarize};
-pub use lists::{partial_shape, unwritten_dims};
+pub use eval::{eval, summarize, update};
+pub use lists::{full_list, partial_shape, unwritten_dims};
 pub use run::run;
 
 /// A builder that folds constants.

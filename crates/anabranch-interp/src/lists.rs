@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anabranch_ir::{Binary, Datum, List, Type};
-use anabranch_tensor::{DType, Dims, Result, Shape, Tensor, bail, ensure, err, memory};
+use anabranch_tensor::{DType, Dims, Error, Result, Shape, Tensor, bail, ensure, err, memory};
 
 use crate::elementwise::binary;
 use crate::movement::{extract, insert};
@@ -131,9 +131,16 @@ pub fn set(list: &mut List, index: usize, item: Datum) -> Result<()> {
 
 pub fn push(list: &mut List, item: Datum) -> Result<()> {
     let len = list.items.len();
-    ensure!(list.max_len.is_none_or(|max| len < max), "cannot push onto a full list of {len}");
+    if list.max_len.is_some_and(|max| len >= max) {
+        return Err(full_list(len));
+    }
     resize(list, len + 1)?;
     set(list, len, item)
+}
+
+/// The error for a push onto a list that has reached its limit.
+pub fn full_list(len: usize) -> Error {
+    err!("cannot push onto a full list of {len}")
 }
 
 pub fn resize(list: &mut List, len: usize) -> Result<()> {

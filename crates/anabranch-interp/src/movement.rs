@@ -63,15 +63,14 @@ pub fn gather(x: &Tensor, indices: &Tensor, indexing: &Indexing, dims: &[usize])
 }
 
 pub fn scatter(
-    mut x: Tensor,
+    x: &mut Tensor,
     indices: &Tensor,
     updates: &Tensor,
     indexing: &Indexing,
     combine: Combine,
-) -> Result<Tensor> {
+) -> Result<()> {
     let picks = Picks::new(x.dims(), indices, indexing)?;
-    combine_runs(&mut x, updates, combine.binary(), &|visit| picks.each_run(visit))?;
-    Ok(x)
+    combine_runs(x, updates, combine.binary(), &|visit| picks.each_run(visit))
 }
 
 /// The parts of a tensor that a gather reads and a scatter writes.

@@ -132,6 +132,10 @@ impl<'a> Context<'a> {
         err!(Internal, "an operand is not known until run time")
     }
 
+    pub(crate) fn resources(&self) -> &'a Resources {
+        self.resources
+    }
+
     /// State that this node keeps for the whole session.
     pub fn state<T: Any + Send + Sync>(&self, make: impl FnOnce() -> T) -> Arc<T> {
         self.resources.get_or_make(&format!("{}{}", self.scope, self.node.name), make)

@@ -18,6 +18,12 @@ impl Resources {
         self.get_or_make(name, || Variable::new(name, None))
     }
 
+    /// The `T` of this name, if there is one.
+    pub(crate) fn get<T: Any + Send + Sync>(&self, name: &str) -> Option<Arc<T>> {
+        let all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        all.get(&(TypeId::of::<T>(), name.into()))?.clone().downcast().ok()
+    }
+
     /// The `T` of this name, which `make` makes if there is none yet.
     pub fn get_or_make<T: Any + Send + Sync>(
         &self,

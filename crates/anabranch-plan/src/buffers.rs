@@ -3,13 +3,47 @@
 //! A value shares a group with whatever it becomes without being copied: a carry, a branch's
 //! result, a function's parameter, a reshaped or updated version of itself.
 
-use anabranch_ir::{Op, Prim, Program, Region, Type, Value, deeper};
+use std::ops::Range;
+
+use anabranch_ir::{Effects, Op, Prim, Program, Region, Type, Value, deeper};
 use anabranch_tensor::{DType, Shape};
+use rustc_hash::FxHashMap;
 
 pub struct Buffers {
     /// The representative of each value's group.
     group: Vec<u32>,
     facts: Vec<Facts>,
+}
+
+/// What the makers of a group's lists say of their greatest length.
+#[derive(Clone, Copy, PartialEq)]
+enum Limit {
+    Unsaid,
+    Unlimited,
+    Of(Value),
+    /// Only each list knows its own.
+    Mixed,
+}
+
+impl Limit {
+    fn and(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::Unsaid, limit) | (limit, Self::Unsaid) => limit,
+            _ if self == other => self,
+            _ => Self::Mixed,
+        }
+    }
+}
+
+/// What can be settled only once the groups are known. Positions count instructions as visited.
+#[derive(Default)]
+struct Pending {
+    position: usize,
+    pushes: Vec<(Value, usize)>,
+    /// Where each limit is in scope.
+    scopes: FxHashMap<Value, Vec<Range<usize>>>,
+    contents: Vec<Value>,
+    updates_variables: bool,
 }
 
 #[derive(Clone)]
@@ -20,6 +54,9 @@ struct Facts {
     element: Type,
     /// What the group's lists are known to promise of their elements, unless they disagree.
     promised: Option<Shape>,
+    limit: Limit,
+    /// Whether a push could not tell what its list's limit is.
+    hides_limit: bool,
 }
 
 /// What is known, while compiling, of the partial shape `shape`.
@@ -39,20 +76,37 @@ impl Buffers {
             meets_loop: false,
             element: Type::Never,
             promised: Some(Shape::UNKNOWN),
+            limit: Limit::Unsaid,
+            hides_limit: false,
         };
         let mut buffers = Self { group: (0..count as u32).collect(), facts: vec![facts; count] };
+        let mut pending = Pending::default();
         for (id, function) in program.functions() {
-            buffers.visit(program, &function.body, id != program.entry);
+            buffers.visit(program, &function.body, id != program.entry, &mut pending);
+        }
+        for content in pending.contents.iter().filter(|_| pending.updates_variables) {
+            buffers.facts[content.index()].updated = true;
         }
         for value in 0..count {
             let group = buffers.find(value);
             buffers.group[value] = group as u32;
-            let Facts { updated, meets_loop, element, promised } = buffers.facts[value].clone();
+            let Facts { updated, meets_loop, element, promised, limit, .. } =
+                buffers.facts[value].clone();
             let all = &mut buffers.facts[group];
             all.updated |= updated;
             all.meets_loop |= meets_loop;
             all.element = all.element.join(&element);
             all.promised = all.promised.as_ref().zip(promised).and_then(|(a, b)| a.meet(&b));
+            all.limit = all.limit.and(limit);
+        }
+        for (list, position) in pending.pushes {
+            let facts = &mut buffers.facts[buffers.group[list.index()] as usize];
+            facts.hides_limit |= match facts.limit {
+                Limit::Of(limit) if program.constant(limit).is_none() => {
+                    !pending.scopes[&limit].iter().any(|scope| scope.contains(&position))
+                }
+                limit => limit == Limit::Mixed,
+            };
         }
         buffers
     }
@@ -64,22 +118,29 @@ impl Buffers {
     }
 
     /// The type of each row, if the list `value` is stored as one flat buffer. Such a list forgets
-    /// which elements are unwritten and how long it may grow, so only lists that meet a loop are flat.
+    /// which elements are unwritten, so only lists that meet a loop are flat.
     pub fn row_type(&self, value: Value) -> Option<&Type> {
-        let Facts { meets_loop, element, promised, .. } = self.facts(value);
+        let Facts { meets_loop, element, promised, hides_limit, .. } = self.facts(value);
         // Only a boxed list reports an element that breaks the promise.
         let kept = promised.as_ref()?.admits(&element.fixed_dims()?);
         let plain = kept && element.dtype() != Some(DType::String);
-        (*meets_loop && plain).then_some(element)
+        (*meets_loop && plain && !hides_limit).then_some(element)
+    }
+
+    /// The greatest length of a flat list, if it has one. It is in scope at every push.
+    pub fn limit(&self, list: Value) -> Option<Value> {
+        if let Limit::Of(limit) = self.facts(list).limit { Some(limit) } else { None }
     }
 
     fn facts(&self, value: Value) -> &Facts {
         &self.facts[self.group[value.index()] as usize]
     }
 
-    fn visit(&mut self, program: &Program, region: &Region, repeated: bool) {
+    fn visit(&mut self, program: &Program, region: &Region, repeated: bool, pending: &mut Pending) {
         self.note(program, &region.params, repeated);
+        let mut limits = vec![];
         for inst in &region.insts {
+            pending.position += 1;
             let repeated = repeated || matches!(inst.op, Op::While(_));
             self.note(program, &inst.results, repeated);
             for operand in inst.op.operands() {
@@ -93,9 +154,26 @@ impl Buffers {
                         prim,
                         Prim::Reshape | Prim::Refine(_) | Prim::StopGradient | Prim::Watch
                     );
-                    if let Prim::ListNew(_) = prim {
-                        self.facts[inst.results[0].index()].promised =
-                            Some(promise(program, args[1]));
+                    let is_variable = |&arg: &Value| matches!(program.ty(arg), Type::Variable(_));
+                    match prim {
+                        Prim::ListNew(_) => {
+                            let facts = &mut self.facts[inst.results[0].index()];
+                            facts.promised = Some(promise(program, args[1]));
+                            facts.limit = match program.values.constant_int(args[2]) {
+                                Some(..0) => Limit::Unlimited,
+                                _ => Limit::Of(args[2]),
+                            };
+                            limits.push((args[2], pending.position));
+                        }
+                        Prim::ListFromTensor => {
+                            self.facts[inst.results[0].index()].limit = Limit::Unlimited
+                        }
+                        Prim::ListPush => pending.pushes.push((args[0], pending.position)),
+                        Prim::Read => pending.contents.push(inst.results[0]),
+                        Prim::Host(_) if inst.effects.intersects(Effects::WRITES) => {
+                            pending.updates_variables |= args.iter().any(is_variable)
+                        }
+                        _ => {}
                     }
                     if updates {
                         self.facts[args[0].index()].updated = true;
@@ -125,8 +203,11 @@ impl Buffers {
                 Op::Derivative(_) | Op::CustomGradient(_) => {}
             }
             for inner in inst.op.regions() {
-                deeper(|| self.visit(program, inner, repeated));
+                deeper(|| self.visit(program, inner, repeated, pending));
             }
+        }
+        for (limit, start) in limits {
+            pending.scopes.entry(limit).or_default().push(start..pending.position + 1);
         }
     }
 

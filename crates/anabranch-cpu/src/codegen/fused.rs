@@ -3,20 +3,19 @@
 use std::mem::offset_of;
 use std::sync::Arc;
 
-use anabranch_ir::{Datum, Inst, Op, Prim, Region, Type, Value};
+use anabranch_ir::{Inst, Op, Prim, Region, Value};
 use anabranch_kernels as kernels;
 use anabranch_plan::{Guard, MAX_EXTENT, Nest, Size, Store, Term, Unknown};
 use anabranch_simd::MAX_LANES;
 use anabranch_tensor::{DType, Result, memory};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{self as clif, InstBuilder};
-use rustc_hash::FxHashMap;
 
 use super::dense::{Dense, Repr, Scalars, Storage, TRUSTED};
 use super::extent::{AT_MOST, Extent, Extents};
 use super::{Codegen, WORD};
 use crate::form::Form;
-use crate::fused::{Design, NestKernel};
+use crate::fused::{Design, NestKernel, Unfused};
 use crate::runtime::Block;
 use crate::runtime::rows::around;
 
@@ -221,7 +220,7 @@ impl<'p> Codegen<'p, '_> {
         });
     }
 
-    /// Defines the results by `fast` if all `conditions` hold, and by the interpreter if not.
+    /// Defines the results by `fast` if all `conditions` hold, and by [`Unfused`] if not.
     /// Gives `None`, having defined nothing, if they never hold.
     fn guarded(
         &mut self,
@@ -250,7 +249,7 @@ impl<'p> Codegen<'p, '_> {
                 let reprs = fast(self);
                 leave(self, reprs);
                 self.b.switch_to_block(slow);
-                let reprs = self.interpret_region(region, &forms);
+                let reprs = self.unfused(region, &forms);
                 leave(self, reprs);
                 self.b.switch_to_block(join);
                 results
@@ -269,37 +268,21 @@ impl<'p> Codegen<'p, '_> {
         dynamic.reduce(|all, it| self.b.ins().band(all, it))
     }
 
-    /// Evaluates a region of primitives on dense tensors, which it borrows.
-    fn interpret_region(&mut self, region: &Region, forms: &[Form]) -> Vec<Repr> {
-        let program = self.unit.program;
-        let used = region.insts.iter().flat_map(|inst| inst.op.operands());
-        let constant = |value| Some((value, Datum::from(program.constant(value)?.clone())));
-        let constants: FxHashMap<_, _> =
-            used.chain(region.results.iter().copied()).filter_map(constant).collect();
-        let types: Vec<Type> =
-            region.insts.iter().map(|inst| program.ty(inst.results[0]).clone()).collect();
+    /// Runs a region of primitives on dense tensors, which it borrows, without its kernel.
+    fn unfused(&mut self, region: &Region, forms: &[Form]) -> Vec<Repr> {
+        let unfused = Unfused::new(self.unit.program, region, self.unit.team.clone());
         let mut inputs = Scalars::new();
         for &capture in &region.captures {
             let repr = self.repr(capture);
             inputs.extend(self.words_of(&repr));
         }
-        let (region, from, to) = (region.clone(), self.forms(&region.captures), forms.to_vec());
+        let (from, to) = (self.forms(&region.captures), forms.to_vec());
         let outputs = self.call(&inputs, forms.iter().map(Form::width).sum(), move |cx, words| {
-            let mut values = constants.clone();
-            for (&capture, form) in region.captures.iter().zip(&from) {
-                // SAFETY: the words are those of live values, and results are detached below.
-                values.insert(capture, unsafe { form.decode(words)? });
-            }
-            for (inst, ty) in region.insts.iter().zip(&types) {
-                let Op::Prim(prim, args) = &inst.op else { continue };
-                let args = args.iter().map(|arg| values[arg].clone()).collect();
-                let results = anabranch_interp::eval(prim, args, std::slice::from_ref(ty), &cx.env);
-                let results = results.map_err(|error| inst.origin.blame(error))?;
-                values.extend(inst.results.iter().copied().zip(results));
-            }
-            let mut results = region.results.iter().zip(&to);
-            results
-                .try_for_each(|(it, form)| form.encode(cx, values[it].clone().detached()?, words))
+            // SAFETY: the words are those of live values, and results are detached below.
+            let args = from.iter().map(|form| unsafe { form.decode(words) });
+            let mut results =
+                unfused.run(args.collect::<Result<_>>()?, &cx.env)?.into_iter().zip(&to);
+            results.try_for_each(|(result, form)| form.encode(cx, result.detached()?, words))
         });
         let mut outputs = outputs.into_iter();
         forms.iter().map(|form| self.received(form, &mut outputs)).collect()

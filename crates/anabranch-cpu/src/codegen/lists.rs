@@ -1,6 +1,8 @@
 //! Flat lists, which are held as the tensor that stacking them gives, with room to grow.
 
 use anabranch_ir::{Combine, Inst, Prim, Value};
+use cranelift_codegen::ir::InstBuilder;
+use cranelift_codegen::ir::condcodes::IntCC;
 
 use super::Codegen;
 use super::dense::Dense;
@@ -61,6 +63,7 @@ impl Codegen<'_, '_> {
             Prim::ListPush => {
                 self.holds_rows_like(args[0], args[1])?;
                 let len = self.dims(args[0])[0];
+                self.require_room(args[0], len)?;
                 let longer = self.plus(len, Extent::ONE);
                 let mut list = self.take_with_len(args[0], longer);
                 self.set_row(&mut list, len, args[1]);
@@ -106,6 +109,20 @@ impl Codegen<'_, '_> {
         let mut sum = self.take_writable(args[0]);
         self.update(&mut sum, (0, Extent::ZERO, 1), &addend, Combine::Add);
         self.define_dense(result, sum)
+    }
+
+    /// Fails if the list has a limit and is as long as that. A negative limit is none.
+    fn require_room(&mut self, list: Value, len: Extent) -> Option<()> {
+        let Some(limit) = self.unit.buffers.limit(list) else { return Some(()) };
+        let limit = self.index(limit)?;
+        let fits = self.holds(len, IntCC::UnsignedLessThan, limit);
+        let (fits, len) = (self.word(fits), self.word(len));
+        let (next, full) = (self.b.create_block(), self.cold_block());
+        self.b.ins().brif(fits, next, &[], full, &[]);
+        self.b.switch_to_block(full);
+        self.fail_with(&[len], |_, words| Err(anabranch_interp::full_list(words.next())));
+        self.b.switch_to_block(next);
+        Some(())
     }
 
     fn holds_rows_like(&self, list: Value, element: Value) -> Option<()> {

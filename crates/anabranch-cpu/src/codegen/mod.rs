@@ -47,7 +47,7 @@ const WORD: clif::Type = types::I64;
 pub struct Unit<'p> {
     program: &'p Program,
     buffers: &'p Buffers,
-    team: &'p Team,
+    team: &'p Arc<Team>,
     bindings: Vec<Option<Binding>>,
     retained: Vec<Box<dyn Any + Send + Sync>>,
     /// The slot for each invariant operand, packed as it is or transposed.
@@ -70,7 +70,7 @@ struct Binding {
 }
 
 impl<'p> Unit<'p> {
-    pub fn new(program: &'p Program, buffers: &'p Buffers, team: &'p Team) -> Self {
+    pub fn new(program: &'p Program, buffers: &'p Buffers, team: &'p Arc<Team>) -> Self {
         let bindings = vec![None; program.values.len()];
         Self {
             program,

@@ -6,6 +6,7 @@ mod launch;
 mod nest;
 mod reduction;
 mod terms;
+mod unfused;
 
 use anabranch_ir::{Binary, Inst, Op, Prim, Program};
 use anabranch_plan::Target;
@@ -16,6 +17,7 @@ use elementwise::lane_type;
 pub use lanes::LaneLoop;
 pub use launch::NestKernel;
 pub use nest::Design;
+pub use unfused::Unfused;
 
 pub const TARGET: Target = Target { small: MAX_IN_REGISTERS, supports: is_fusible };
 

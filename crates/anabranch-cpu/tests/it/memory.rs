@@ -4,19 +4,21 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
-use anabranch_ir::{Datum, Env, parse};
-use anabranch_tensor::{Code, Tensor};
+use anabranch_ir::{Datum, Env, Variable, parse};
+use anabranch_tensor::{Code, DType, Tensor};
 
 struct Counting;
 
 thread_local! {
     static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
+    static BYTES: Cell<usize> = const { Cell::new(0) };
 }
 
 // SAFETY: it only counts, and leaves the work to the system's allocator.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        BYTES.set(BYTES.get() + layout.size());
         // SAFETY: the caller's promise.
         unsafe { System.alloc(layout) }
     }
@@ -131,4 +133,67 @@ fn a_list_in_a_loop_keeps_its_promised_element_shape() {
         crate::compile(&program).unwrap().run(&args, &Env::default()).unwrap_err(),
         expected
     );
+}
+
+#[test]
+fn a_list_in_a_loop_keeps_its_limit() {
+    let body = "%next: list<float32[40,40]> = list_push(%x, %w)";
+    for limit in ["3", "%limit"] {
+        let setup = format!(
+            "%limit: int64[] = min(%n, 3)
+            %init: list<never;0> = list_new<never>(0, -1, {limit})"
+        );
+        let text = repeated(&setup, "list<float32[40,40]>", body);
+        let program = parse(&text).unwrap();
+        let executable = crate::compile(&program).unwrap();
+        let weights = Tensor::new(&[40, 40], vec![0f32; 1600]).unwrap();
+        let args = |trips: i64| [Tensor::scalar(trips), weights.clone()].map(Datum::from);
+        executable.run(&args(3), &Env::default()).unwrap();
+        let expected = anabranch_interp::run(&program, args(4).to_vec(), &Env::default());
+        assert_eq!(executable.run(&args(4), &Env::default()).unwrap_err(), expected.unwrap_err());
+    }
+}
+
+#[test]
+fn rows_of_a_variable_are_updated_without_copying_it() {
+    let text = "func main(%n: int64[], %v: variable<float32[10000,40]>) -> (float32[40]) {
+      %ones: float32[40] = broadcast(float32(1.0), [40])
+      %last: int64[], %y: float32[40] = while(0, %ones) |%j: int64[], %unused: float32[40]| {
+        %go: bool[] = lt(%j, %n)
+        yield %go
+      } |%i: int64[], %x: float32[40]| {
+        %old: float32[10000,40] = read(%v)
+        %row: float32[40] = gather<axis=0>(%old, %i)
+        %following: int64[] = add(%i, 1)
+        %new: float32[10000,40] = scatter<add, axis=0>(%old, %following, %x)
+        write(%v, %new)
+        %next: float32[40] = add(%row, %ones)
+        yield %following, %next
+      }
+      yield %y
+    }";
+    let program = parse(text).unwrap();
+    let executable = crate::compile(&program).unwrap();
+    let fresh = |trips: i64| {
+        let zeros = Tensor::zeros(DType::F32, &[10_000, 40]).unwrap();
+        [
+            Tensor::scalar(trips).into(),
+            Datum::Variable(Variable::new("v", Some(zeros.into())).into()),
+        ]
+    };
+    let content =
+        |args: &[Datum]| args[1].variable().unwrap().read().unwrap().into_tensor().unwrap();
+    let (ours, theirs, before) = (fresh(20), fresh(20), BYTES.get());
+    executable.run(&ours, &Env::default()).unwrap();
+    executable.run(&ours, &Env::default()).unwrap();
+    assert!(BYTES.get() - before < 10_000 * 40, "the variable was copied");
+    for _ in 0..2 {
+        anabranch_interp::run(&program, theirs.to_vec(), &Env::default()).unwrap();
+    }
+    assert_eq!(content(&ours), content(&theirs));
+
+    let too_far = fresh(10_000);
+    let error = executable.run(&too_far, &Env::default()).unwrap_err();
+    assert!(error.message().contains("10000 is out of range"), "{error}");
+    assert_eq!(content(&too_far).dims(), [10_000, 40]);
 }

@@ -1,6 +1,7 @@
 //! Checkpoints: an index `PREFIX.index`, and shards `PREFIX.data-00000-of-00001` with the elements.
 //! Reading verifies every checksum, and puts partitioned variables back together.
 
+mod draft;
 mod slice;
 mod table;
 
@@ -12,11 +13,12 @@ use std::path::{Path, PathBuf};
 use anabranch_graph::DataType;
 use anabranch_tensor::{Bytes, DType, Dims, Result, Tensor, element_count, ensure, err, memory};
 
+pub use self::draft::Draft;
 use self::slice::Slice;
 pub(crate) use self::table::is_table;
 use self::table::{Table, mask};
-use crate::files::{io_error, write_atomically};
-use crate::proto::{decode_shape, encode_shape};
+use crate::files::io_error;
+use crate::proto::decode_shape;
 use crate::wire::{self, Writer};
 
 /// Tensors by their keys.
@@ -78,24 +80,30 @@ impl Reader {
 
     /// Every tensor of a type that we can hold.
     pub fn read_all(&self) -> Result<Tensors> {
+        self.entries().map(|(key, _)| Ok((key.to_owned(), self.get(key)?))).collect()
+    }
+
+    /// The key and the entry of each tensor of a type that we can hold.
+    fn entries(&self) -> impl Iterator<Item = (&str, &[u8])> {
         // The header's key is empty, and the key of a slice starts with a zero.
-        let entries = self.index.range(vec![1]..).filter_map(|(key, entry)| {
+        self.index.range(vec![1]..).filter_map(|(key, entry)| {
             let is_held = wire::int_at(entry, 1).map(|n| DataType(n as i32).dtype().is_some());
-            str::from_utf8(key).ok().filter(|_| is_held != Ok(false))
-        });
-        entries.map(|key| Ok((key.to_owned(), self.get(key)?))).collect()
+            Some((str::from_utf8(key).ok().filter(|_| is_held != Ok(false))?, &entry[..]))
+        })
+    }
+
+    /// The slices of a partitioned variable, and none of any other tensor.
+    fn parts(&self, key: &str, entry: &[u8]) -> Result<Vec<(Slice, Tensor)>> {
+        let part = |slice| {
+            let slice = Slice::decode(slice)?;
+            let entry = self.index.get(&slice.key(key));
+            Ok((slice, self.read(entry.ok_or_else(|| err!(DataLoss, "a slice is missing"))?)?))
+        };
+        wire::all_at(entry, 7)?.into_iter().map(part).collect()
     }
 
     fn assemble(&self, key: &str, entry: &[u8]) -> Result<Tensor> {
-        let mut parts = vec![];
-        for slice in wire::all_at(entry, 7)? {
-            let slice = Slice::decode(slice)?;
-            let entry = self.index.get(&slice.key(key));
-            parts.push((
-                slice,
-                self.read(entry.ok_or_else(|| err!(DataLoss, "a slice is missing"))?)?,
-            ));
-        }
+        let parts = self.parts(key, entry)?;
         if parts.is_empty() {
             return self.read(entry);
         }
@@ -195,24 +203,7 @@ pub fn remove(prefix: &Path, with_folder: bool) {
 
 /// Writes a checkpoint of one shard.
 pub fn write(prefix: &Path, tensors: &Tensors) -> Result<()> {
-    let header = Writer::build(|w| {
-        w.int(1, 1);
-        w.message(3, |version| version.int(1, 1));
-    });
-    let (mut index, mut shard) = (Table::from([(vec![], header)]), Writer::default());
-    for (key, tensor) in tensors {
-        ensure!(!key.is_empty(), "a tensor in a checkpoint needs a name");
-        let offset = shard.0.len();
-        let crc = append(tensor, &mut shard)?;
-        let entry = Writer::build(|w| {
-            w.int(1, DataType::from(tensor.dtype()).0.into());
-            w.message(2, |w| encode_shape(&tensor.shape(), w));
-            w.int_unless_zero(4, offset as i64);
-            w.int_unless_zero(5, (shard.0.len() - offset) as i64);
-            w.fixed32(6, mask(crc));
-        });
-        index.insert(key.clone().into(), entry);
-    }
-    write_atomically(&shard_path(prefix, 0, 1), &shard.0)?;
-    write_atomically(&index_path(prefix), &table::write(&index))
+    let mut draft = Draft::default();
+    tensors.iter().try_for_each(|(key, tensor)| draft.add(key, "", tensor))?;
+    draft.write(prefix)
 }

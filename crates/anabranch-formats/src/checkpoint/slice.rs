@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use anabranch_tensor::{Dims, Result, Tensor, dispatch, ensure, err, strides};
 
-use crate::wire;
+use crate::wire::{self, Writer};
 
 /// A start and a length for each axis, or `None` for all of it.
 pub struct Slice(Vec<Option<(usize, usize)>>);
@@ -17,6 +17,17 @@ impl Slice {
             length.map(|length| Ok((start as usize, length.int()? as usize))).transpose()
         };
         wire::all_at(message, 1)?.into_iter().map(extent).collect::<Result<_>>().map(Self)
+    }
+
+    pub fn encode(&self, w: &mut Writer) {
+        for extent in &self.0 {
+            w.message(1, |w| {
+                if let Some((start, length)) = *extent {
+                    w.int_unless_zero(1, start as i64);
+                    w.int(2, length as i64);
+                }
+            });
+        }
     }
 
     /// Reads the slice from a spec such as `10 4 0,5:-`, which begins with the whole shape.
@@ -47,14 +58,24 @@ impl Slice {
         key
     }
 
-    /// The dimensions of this part of a tensor, and where each of its rows lies in the whole.
-    fn rows(&self, whole: &[usize]) -> Result<(Dims, Vec<Range<usize>>)> {
+    /// The start and the length of this part of a tensor along each axis.
+    fn extents(&self, whole: &[usize]) -> Result<Vec<(usize, usize)>> {
         let extents: Vec<_> =
             self.0.iter().zip(whole).map(|(extent, &dim)| extent.unwrap_or((0, dim))).collect();
         let inside = (extents.iter().zip(whole))
             .all(|(&(start, length), &dim)| start <= dim && length <= dim - start);
         ensure!(inside && self.0.len() == whole.len(), "a slice lies outside shape {whole:?}");
-        let dims: Dims = extents.iter().map(|extent| extent.1).collect();
+        Ok(extents)
+    }
+
+    /// The dimensions of this part of a tensor.
+    pub fn dims(&self, whole: &[usize]) -> Result<Dims> {
+        Ok(self.extents(whole)?.iter().map(|extent| extent.1).collect())
+    }
+
+    /// The dimensions of this part of a tensor, and where each of its rows lies in the whole.
+    fn rows(&self, whole: &[usize]) -> Result<(Dims, Vec<Range<usize>>)> {
+        let (extents, dims) = (self.extents(whole)?, self.dims(whole)?);
         if dims.contains(&0) {
             return Ok((dims, vec![]));
         }

@@ -14,6 +14,9 @@ const FOOTER_BYTES: usize = 48;
 const ENTRIES_PER_BLOCK: usize = 256;
 /// Prefix sharing and compression let a small file describe huge keys; real ones stay far below this.
 const MAX_EXPANSION: usize = 256;
+/// A fuzzer seldom gets a checksum right, and would not reach what lies behind one.
+#[allow(unexpected_cfgs)]
+const IS_FUZZING: bool = cfg!(fuzzing);
 
 /// Checksums are stored rotated and offset, since the data that they cover may hold checksums too.
 pub fn mask(crc: u32) -> [u8; 4] {
@@ -41,7 +44,7 @@ fn take_block<'a>(mut file: &'a [u8], handle: &mut &[u8]) -> Result<Cow<'a, [u8]
     take(&mut file, take_varint(handle)?)?;
     let checked = take(&mut file, take_varint(handle)?.saturating_add(1))?;
     let intact = take(&mut file, 4)? == mask(crc32c::crc32c(checked));
-    ensure!(intact, DataLoss, "the index is corrupt: a checksum does not match");
+    ensure!(intact || IS_FUZZING, DataLoss, "the index is corrupt: a checksum does not match");
     let plausible = |block: &[u8]| {
         snap::raw::decompress_len(block).is_ok_and(|len| len / MAX_EXPANSION <= block.len())
     };

@@ -95,6 +95,7 @@ pub(super) struct Editor {
     pub function: Function,
     notes: Vec<Notes>,
     forwards: FxHashMap<Port, Port>,
+    is_main: bool,
 }
 
 impl Editor {
@@ -102,8 +103,11 @@ impl Editor {
         graph.settle_colocations();
         let named = keep.named(&graph)?;
         let notes = vec![Notes { is_pinned: keep.everything, ..Notes::default() }; graph.len()];
-        let mut editor =
-            Self { notes, ..Self::of(Function { body: graph, ..Function::default() }) };
+        let mut editor = Self {
+            notes,
+            is_main: true,
+            ..Self::of(Function { body: graph, ..Function::default() })
+        };
         for id in named {
             editor.notes[id.index()] = Notes { is_pinned: true, is_fed: true, ..Notes::default() };
         }
@@ -124,7 +128,7 @@ impl Editor {
 
     fn of(function: Function) -> Self {
         let notes = vec![Notes::default(); function.body.len()];
-        Self { function, notes, forwards: FxHashMap::default() }
+        Self { function, notes, forwards: FxHashMap::default(), is_main: false }
     }
 
     pub fn graph(&self) -> &Graph {
@@ -268,6 +272,9 @@ impl Editor {
 
     /// Applies the forwards, and keeps just the roots and what they need.
     pub fn finish(mut self) -> Function {
+        for from in self.forwards.keys().filter(|_| self.is_main) {
+            self.function.body[from.node].mark_fetch_only();
+        }
         for id in self.graph().ids() {
             self.resolve_inputs(id);
             let mut seen = FxHashSet::default();

@@ -1,7 +1,7 @@
 //! Lowers If, Case and While to Switch, Merge and frames.
 //!
-//! A lowered node's name goes to an IdentityN of its outputs, so fetches, feeds and control edges
-//! work as before. Every new node takes the device of the node that it came from, unless it is a
+//! A lowered node's name goes to an IdentityN of its outputs, so fetches and control edges work
+//! as before, and feeds too if the name is kept. Every new node takes the device of the node that it came from, unless it is a
 //! copy of one that names its own. Calls that hide control flow are inlined; a function that cannot
 //! be (it is recursive, say) is lowered where it stands.
 

@@ -12,6 +12,7 @@ mod purity;
 mod region;
 
 use anabranch_tensor::{Result, err};
+use rustc_hash::FxHashSet;
 
 pub use freeze::{Frozen, freeze};
 pub use lower::lower;
@@ -40,6 +41,12 @@ impl Keep {
     /// Keeps every name.
     pub fn everything() -> Self {
         Self { everything: true, ..Self::default() }
+    }
+
+    /// The nodes that may be fed.
+    fn fed_names(&self, graph: &Graph) -> FxHashSet<String> {
+        let ids = self.names.iter().chain(&self.inputs).filter_map(|name| find(graph, name));
+        ids.map(|id| graph[id].name.clone()).collect()
     }
 
     fn named(&self, graph: &Graph) -> Result<Vec<NodeId>> {

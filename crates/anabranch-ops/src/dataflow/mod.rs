@@ -13,7 +13,7 @@ use anabranch_ir::{Datum, Effects, Env, HostOp, Type};
 use anabranch_tensor::{DType, Result};
 use rustc_hash::FxHashMap;
 
-use self::single::Single;
+pub(crate) use self::single::Single;
 use crate::Resources;
 use crate::context::widest_type;
 

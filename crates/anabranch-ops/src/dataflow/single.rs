@@ -1,16 +1,16 @@
-//! One node as a program of its own, imported once for each list of operand ranks.
+//! One node or function as a program of its own, imported once for each list of operand ranks.
 
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anabranch_graph::{DataType, Function, Library, Node};
 use anabranch_ir::{Datum, Env, Type};
-use anabranch_tensor::{Result, Shape, err};
+use anabranch_tensor::{Result, Shape, ensure, err};
 use rustc_hash::FxHashMap;
 
 use super::dereferenced;
 use crate::{Imported, Resources, Source};
 
-pub(super) struct Single {
+pub(crate) struct Single {
     source: Source,
     inputs: Vec<DataType>,
     programs: Mutex<FxHashMap<Vec<Type>, Arc<Imported>>>,
@@ -29,9 +29,13 @@ impl Single {
             function.add_result(id.out(index), if ty.is_ref() { DataType::RESOURCE } else { ty });
         }
         function.add_control_result(id);
+        Self::of(function.into(), library)
+    }
+
+    pub fn of(function: Arc<Function>, library: &Arc<Library>) -> Result<Self> {
         Ok(Self {
-            source: Source::new(function.into(), library.clone())?,
-            inputs,
+            inputs: function.arg_types().into_iter().collect(),
+            source: Source::new(function, library.clone())?,
             programs: Mutex::default(),
         })
     }
@@ -43,6 +47,8 @@ impl Single {
         scope: &str,
         env: &Env,
     ) -> Result<Vec<Datum>> {
+        let (name, count) = (self.source.main().name(), self.inputs.len());
+        ensure!(inputs.len() == count, "'{name}' takes {count} inputs, not {}", inputs.len());
         let read = inputs.into_iter().zip(&self.inputs).map(|(input, &ty)| dereferenced(input, ty));
         let mut args: Vec<_> = read.collect::<Result<_>>()?;
         let imported = self.program(args.iter().map(outline).collect(), resources, scope)?;

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anabranch_formats::checkpoint::{self, Reader, Tensors};
+use anabranch_formats::checkpoint::{self, Draft, Reader};
 use anabranch_ir::{Effects, Value, Values};
 use anabranch_tensor::{Bytes, DType, Result, Shape, Tensor, ensure, err};
 
@@ -38,19 +38,11 @@ fn entries(args: &[Tensor], count: usize) -> Result<impl Iterator<Item = (&str, 
 
 fn save(cx: &mut Context) -> Result<Values> {
     let kernel = Kernel::pure(|args| {
-        let mut tensors = Tensors::new();
+        let mut draft = Draft::default();
         for ((name, slice), tensor) in entries(args, args.len() - 3)?.zip(&args[3..]) {
-            ensure!(
-                slice.is_empty(),
-                Unimplemented,
-                "cannot save '{name}', which is a part of a variable"
-            );
-            ensure!(
-                tensors.insert(name.into(), tensor.clone()).is_none(),
-                "two tensors are called '{name}'"
-            );
+            draft.add(name, slice, tensor)?;
         }
-        checkpoint::write(&prefix(&args[0])?, &tensors).map(|()| vec![])
+        draft.write(&prefix(&args[0])?).map(|()| vec![])
     });
     kernel.effects(Effects::WRITES).emit(cx)
 }
@@ -77,15 +69,15 @@ fn merge(cx: &mut Context) -> Result<Values> {
     let (tidy, lenient): (bool, bool) =
         (cx.attr("delete_old_dirs")?, cx.attr("allow_missing_files")?);
     let kernel = Kernel::pure(move |args| {
-        let (destination, mut tensors, mut merged) = (prefix(&args[1])?, Tensors::new(), vec![]);
+        let (destination, mut draft, mut merged) = (prefix(&args[1])?, Draft::default(), vec![]);
         for part in texts(&args[0])?.into_iter().map(PathBuf::from) {
             match Reader::open(&part) {
                 Err(_) if lenient => continue,
-                reader => tensors.append(&mut reader?.read_all()?),
+                reader => draft.merge(&reader?)?,
             }
             merged.push(part);
         }
-        checkpoint::write(&destination, &tensors)?;
+        draft.write(&destination)?;
         for part in merged.iter().filter(|&part| *part != destination) {
             checkpoint::remove(part, tidy);
         }

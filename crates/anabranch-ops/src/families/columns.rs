@@ -1,6 +1,7 @@
 //! Feature columns: reading them from CSV records, and crossing them.
 
 use anabranch_tensor::{Bytes, DType, Result, Shape, Tensor, bail, ensure, err, memory};
+use siphasher::sip::SipHasher24;
 
 use super::text::parse_numbers;
 use crate::Kernel;
@@ -16,6 +17,12 @@ pub(super) const OPS: &[Op] = &[
     several("SparseCrossV2", |s| {
         let separator = s.all_inputs().pop().ok_or_else(|| err!("the separator is missing"))?;
         sparse_cross(s, Crossing::Joined(separator.known_tensor()?.item()?))
+    }),
+    several("SparseCrossHashed", |s| {
+        let [.., buckets, strong, salt] = s.all_inputs()[..] else { bail!("an input is missing") };
+        let [first, second] = salt.known_ints()?[..] else { bail!("the salt must be two numbers") };
+        let salt = strong.known_tensor()?.item::<bool>()?.then_some([first as u64, second as u64]);
+        sparse_cross(s, Crossing::Hashed { key: None, salt, buckets: buckets.known_int()? })
     }),
     several("RaggedCross", ragged_cross),
 ];
@@ -128,9 +135,13 @@ impl<'t> Column<'t> {
         }
     }
 
-    fn fingerprints(&self) -> Result<Vec<u64>> {
+    fn fingerprints(&self, salt: Option<[u64; 2]>) -> Result<Vec<u64>> {
+        let hash = |text: &Bytes| match salt {
+            Some([first, second]) => SipHasher24::new_with_keys(first, second).hash(text),
+            None => farmhash::fingerprint64(text),
+        };
         match self.values.data::<Bytes>() {
-            Ok(texts) => Ok(texts.iter().map(|text| farmhash::fingerprint64(text)).collect()),
+            Ok(texts) => Ok(texts.iter().map(hash).collect()),
             Err(_) => Ok(self.values.to_i64s()?.into_iter().map(|n| n as u64).collect()),
         }
     }
@@ -146,15 +157,19 @@ fn combine_fingerprints(a: u64, b: u64) -> u64 {
 /// How one value of each column make a value of the cross.
 enum Crossing {
     Joined(Bytes),
-    Hashed { key: u64, buckets: u64 },
+    /// Without a key to start from, the columns must be strings.
+    Hashed {
+        key: Option<u64>,
+        salt: Option<[u64; 2]>,
+        buckets: i64,
+    },
 }
 
 impl Crossing {
     fn from_attrs(s: Site) -> Result<Self> {
         let (key, buckets) = (s.attr::<i64>("hash_key")? as u64, s.attr::<i64>("num_buckets")?);
-        let buckets = if buckets > 0 { buckets } else { i64::MAX } as u64;
         Ok(if s.attr("hashed_output")? {
-            Self::Hashed { key, buckets }
+            Self::Hashed { key: Some(key), salt: None, buckets }
         } else {
             Self::Joined(b"_X_".into())
         })
@@ -198,16 +213,18 @@ impl Crossing {
                 };
                 Tensor::vector(combinations.map(join).collect())
             }
-            Self::Hashed { key, buckets } => {
-                let prints =
-                    columns.iter().map(Column::fingerprints).collect::<Result<Vec<_>>>()?;
-                let hash = |picks: &[usize]| {
-                    prints
-                        .iter()
-                        .zip(picks)
-                        .fold(*key, |hash, (all, &at)| combine_fingerprints(hash, all[at]))
+            &Self::Hashed { key, salt, buckets } => {
+                let are_texts = columns.iter().all(|column| column.values.dtype() == DType::String);
+                ensure!(are_texts || key.is_some(), Unimplemented, "only strings can be crossed");
+                let prints = columns.iter().map(|column| column.fingerprints(salt));
+                let prints = prints.collect::<Result<Vec<_>>>()?;
+                let buckets = if buckets > 0 { buckets } else { i64::MAX } as u64;
+                let bucket = |picks: &[usize]| {
+                    let own = prints.iter().zip(picks).map(|(all, &at)| all[at]);
+                    let hash = key.into_iter().chain(own).reduce(combine_fingerprints);
+                    (hash.unwrap_or_default() % buckets) as i64
                 };
-                Tensor::vector(combinations.map(|picks| (hash(picks) % buckets) as i64).collect())
+                Tensor::vector(combinations.map(bucket).collect())
             }
         };
         Ok((values, counts))

@@ -10,6 +10,7 @@ mod color;
 mod columns;
 mod convolution;
 mod ctc;
+pub(crate) mod datasets;
 mod diagonal;
 mod example;
 mod fourier;
@@ -23,6 +24,7 @@ mod matmul;
 mod normalization;
 mod optimizers;
 mod pattern;
+mod pictures;
 mod pooling;
 mod quantization;
 mod queues;
@@ -32,6 +34,7 @@ mod recurrent;
 mod reduction;
 mod resize;
 mod segment;
+mod sets;
 mod shape;
 mod slicing;
 mod sorting;
@@ -44,6 +47,7 @@ mod text;
 mod unicode;
 pub(crate) mod variables;
 pub(crate) mod variants;
+mod warp;
 mod window;
 
 use crate::registry::Op;
@@ -57,6 +61,7 @@ pub(crate) const FAMILIES: &[(&str, &[Op])] = &[
     ("Variants", variants::OPS),
     ("TensorArrays and stacks", arrays::OPS),
     ("Queues", queues::OPS),
+    ("Datasets and iterators", datasets::OPS),
     ("Random numbers", random::OPS),
     ("Optimisers", optimizers::OPS),
     ("Checkpoints", checkpoints::OPS),
@@ -79,7 +84,10 @@ pub(crate) const FAMILIES: &[(&str, &[Op])] = &[
     ("Space, batch and depth", blocks::OPS),
     ("Sparse tensors", sparse::OPS),
     ("Ragged tensors", ragged::OPS),
+    ("Sets", sets::OPS),
     ("Resizing and cropping", resize::OPS),
+    ("Filtered and projective resampling", warp::OPS),
+    ("Image files", pictures::OPS),
     ("Non-maximum suppression", suppression::OPS),
     ("Fourier transforms", fourier::OPS),
     ("Audio", audio::OPS),
@@ -92,7 +100,7 @@ pub(crate) const FAMILIES: &[(&str, &[Op])] = &[
     ("Linear algebra", linalg::OPS),
     ("Sequence labelling", ctc::OPS),
     ("Colour", color::OPS),
-    ("Fake quantisation", quantization::OPS),
+    ("Quantisation", quantization::OPS),
     ("Unicode", unicode::OPS),
     ("CSV and feature crosses", columns::OPS),
 ];

@@ -2,11 +2,11 @@
 //! serves reference and resource variables, whole or a row at a time.
 
 use anabranch_graph::{ArgDef, ArgType, DataType, op_signature};
-use anabranch_ir::{Combine, Indexing, Prim, Type, Value, Values};
+use anabranch_ir::{Type, Value, Values};
 use anabranch_tensor::{Result, Shape, err};
 
 use super::basic::scalar;
-use super::variables::{changed, read, same_shape, write};
+use super::variables::{changed, read, same_shape, update_rows, write};
 use crate::formula::{Formula, Site, Term};
 use crate::registry::{Op, multi};
 use crate::{Context, Resources};
@@ -72,24 +72,16 @@ fn update(cx: &mut Context, rule: Rule) -> Result<Values> {
         inputs[gradient] = same_shape(b, inputs[gradient], inputs[0])?;
         Formula::Several(rule).translate(&mut Context::new(b, node, &inputs, &resources, ""))
     };
-    let contents = match indices.map(|at| inputs[at]) {
-        None => apply(cx, inputs)?,
-        // Rows go in turn, since an index may come twice.
-        Some(indices) => {
-            let count = cx.dim(indices, 0)?;
-            cx.counted_loop(count, &inputs[..slots], None, |b, trip, contents| {
-                let (index, mut rows) = (b.gather(indices, trip, 0)?, inputs.clone());
-                rows[gradient] = b.gather(inputs[gradient], trip, 0)?;
-                for (row, &content) in rows.iter_mut().zip(contents) {
-                    *row = b.gather(content, index, 0)?;
-                }
-                let put = Prim::Scatter(Indexing::default(), Combine::Set);
-                let updated = apply(b, rows)?.into_iter().zip(contents);
-                updated.map(|(row, &content)| b.prim(put.clone(), &[content, index, row])).collect()
-            })?
-        }
-    };
-    contents.into_iter().enumerate().try_for_each(|(slot, content)| write(cx, slot, content))?;
+    if let Some(indices) = indices {
+        update_rows(cx, &inputs[..slots], inputs[indices], |b, position, rows| {
+            let mut inputs = [rows, &inputs[slots..]].concat();
+            inputs[gradient] = b.gather(inputs[gradient], position, 0)?;
+            apply(b, inputs)
+        })?;
+    } else {
+        let contents = apply(cx, inputs)?;
+        contents.into_iter().enumerate().try_for_each(|(slot, new)| write(cx, slot, new))?;
+    }
     changed(cx)
 }
 

@@ -1,12 +1,14 @@
-//! Rounding floats to the values that a quantised type could hold, as training for it does.
+//! Rounding floats to the values that a quantised type could hold, as training for it does; and
+//! reading such values back as floats.
 
 use anabranch_ir::Reduction;
-use anabranch_tensor::{DType, Result, bail, ensure};
+use anabranch_tensor::{DType, Result, bail, dispatch, ensure};
 
 use crate::formula::{Site, Term, several, single};
 use crate::registry::Op;
 
 pub(super) const OPS: &[Op] = &[
+    single("Dequantize", dequantize),
     single("FakeQuantWithMinMaxArgs", |s| Ok(Grid::from_attrs(s)?.quantize(s.input(0)))),
     single("FakeQuantWithMinMaxVars", |s| {
         Ok(Grid::new(s.input(1), s.input(2))?.quantize(s.input(0)))
@@ -118,4 +120,32 @@ fn symmetric(s: Site, bits: i64, clips: bool) -> Result<Term> {
     };
     let passes = if clips { x.ge(given[0]) & x.le(given[1]) } else { s.flag(true) };
     Ok((rounded * spacing).with_gradient(&[x], |dy| vec![dy.only_where(passes)]))
+}
+
+/// The numbers that quantised integers stand for, as in a graph whose weights were shrunk.
+fn dequantize(s: Site) -> Result<Term> {
+    let (x, axis) = (s.input(0), s.attr::<i64>("axis")?);
+    let trailing = if axis == -1 { 0 } else { x.rank()? - x.axis(axis)? };
+    let [low, high] = [1, 2].map(|input| match trailing {
+        0 => s.input(input).reshape(&[]),
+        _ => s.input(input).expect_rank(1).expand_to(trailing),
+    });
+    let (lowest, highest) = dispatch!(x.dtype(), [int], T => (T::MIN as f64, T::MAX as f64),
+        _ => bail!("{} is not a quantised type", x.dtype()));
+    let (x, step) = (x.cast(DType::F32), (high - low) / (highest - lowest));
+    let real = match s.attr("mode")? {
+        "MIN_COMBINED" => (x - lowest) * step + low,
+        "MIN_FIRST" => {
+            let steps = low / step;
+            let start = steps.sign() * (steps.abs() + 0.5).floor() * step;
+            high.eq(low).select(low, start) - lowest * step + x * step
+        }
+        "SCALED" if lowest == 0.0 => x * (high / highest),
+        "SCALED" => {
+            let lowest = lowest + f64::from(s.attr::<bool>("narrow_range")?);
+            x * (low / lowest).max(high / highest)
+        }
+        other => bail!("there is no quantisation mode '{other}'"),
+    };
+    Ok(real.cast(s.attr("dtype")?))
 }

@@ -12,6 +12,9 @@ use crate::formula::{Site, Term, several, single};
 use crate::registry::Op;
 
 pub(super) const OPS: &[Op] = &[
+    several("TopK", |s| {
+        s.apply_all("TopKV2", &[], &[s.input(0), s.size(s.attr("k")?).cast(DType::I32)])
+    }),
     several("TopKV2", top_k),
     several("ApproxTopK", approximate_top_k),
     single("NthElement", nth_element),

@@ -1,7 +1,7 @@
 //! Sparse tensors as coordinates, values and a dense shape.
 
 use anabranch_ir::{Combine, Reduction};
-use anabranch_tensor::{DType, Result, Shape, ensure, normalize_axis};
+use anabranch_tensor::{DType, Result, Shape, Tensor, ensure, normalize_axis};
 
 use super::indexing::{coordinates, positions};
 use super::segment::{bincount, identity};
@@ -23,6 +23,14 @@ pub(super) const OPS: &[Op] = &[
         let x = Sparse::input(s, 0)?;
         let [start, size] = [3, 4].map(|input| s.input(input).entries_of_len(x.dims.len()));
         Ok(x.slice(&start?, &size?).outputs())
+    }),
+    single("SparseSliceGrad", |s| {
+        let [dy, indices, start, kept] = s.inputs();
+        values_at(indices, kept + start, dy)
+    }),
+    several("SparseAddGrad", |s| {
+        let [dy, a, b, sum] = s.inputs();
+        Ok(vec![values_at(a, sum, dy)?, values_at(b, sum, dy)?])
     }),
     several("SparseSplit", split),
     several("SparseAdd", |s| {
@@ -133,6 +141,16 @@ pub(super) fn groups(keys: Term) -> Result<[Term; 2]> {
     let (s, order) = (keys.site, argsort(keys));
     let unique = s.apply_all("Unique", &[], &[keys.gather(0, order)])?;
     Ok([unique[0], keys.zeros_like().scatter(order, unique[1].index(), Combine::Set)])
+}
+
+/// For each row of `wanted`, the value that has those `indices`, or zero.
+fn values_at<'a>(wanted: Term<'a>, indices: Term<'a>, values: Term<'a>) -> Result<Term<'a>> {
+    let (s, count) = (values.site, indices.dim(0));
+    let (all, axis) = (s.concat(&[indices, wanted], 0), s.constant(Tensor::vector(vec![0i64])));
+    let group = s.apply_all("UniqueV2", &[], &[all, axis])?[1];
+    let table =
+        combined(values.expect_rank(1), group.slice(0, 0, count), all.dim(0), Combine::Add)?;
+    Ok(table.gather(0, group.slice(0, count, wanted.dim(0))))
 }
 
 /// Combines the values of each of `count` groups.

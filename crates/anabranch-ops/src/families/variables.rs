@@ -27,6 +27,7 @@ pub(super) const OPS: &[Op] = &[
     op("IsVariableInitialized", is_initialized),
     op("ResourceGather", gather),
     op("ResourceGatherNd", gather_nd),
+    op("RefSelect", select),
     op("CountUpTo", count_up_to),
     op("ResourceCountUpTo", count_up_to),
     multi("Assign", assign),
@@ -173,6 +174,19 @@ fn gather_nd(cx: &mut Context) -> Result<Value> {
     Ok(apply(cx, "GatherNd", [], &operands)?[0])
 }
 
+fn select(cx: &mut Context) -> Result<Value> {
+    let (index, count) = (cx.input(0)?, cx.all_inputs().len() - 1);
+    super::basic::scalar(cx, index, "the index")?;
+    let handles: Values = (1..=count).map(|input| handle(cx, input)).collect::<Result<_>>()?;
+    let ty = handles.iter().fold(Type::Never, |ty, &handle| ty.join(cx.ty(handle)));
+    let kernel = Kernel::general(Effects::MAY_FAIL, |args, _| {
+        let index = args[0].tensor()?.item::<i32>()?;
+        let chosen = usize::try_from(index).ok().and_then(|index| args[1..].get(index));
+        Ok(vec![chosen.cloned().ok_or_else(|| err!("there is no input {index} to select"))?])
+    });
+    kernel.types([ty]).single(cx)
+}
+
 fn count_up_to(cx: &mut Context) -> Result<Value> {
     let (count, limit) = (read(cx, 0)?, cx.attr::<i64>("limit")?);
     let count = super::basic::scalar(cx, count, "the counter")?;
@@ -259,17 +273,46 @@ fn scatter_in_turn(
     let flat = cx.ints(&[-1]);
     let indices = cx.reshape(indices, flat)?;
     let mut dims = cx.all_dims(old)?;
-    let count = cx.dim(indices, 0)?;
-    *dims.first_mut().ok_or_else(|| err!("a scalar has no rows to update"))? = count;
+    *dims.first_mut().ok_or_else(|| err!("a scalar has no rows to update"))? =
+        cx.dim(indices, 0)?;
     let shape = cx.shape_from(&dims)?;
     let updates = cx.reshape(updates, shape)?;
-    let new = cx.counted_loop(count, &[old], None, |b, trip, carries| {
-        let (index, update) = (b.gather(indices, trip, 0)?, b.gather(updates, trip, 0)?);
-        let row = b.gather(carries[0], index, 0)?;
-        let row = b.binary(op, row, update)?;
-        b.emit(Prim::Scatter(Indexing::default(), Combine::Set), &[carries[0], index, row])
+    update_rows(cx, &[old], indices, |b, position, rows| {
+        let update = b.gather(updates, position, 0)?;
+        b.emit(Prim::Binary(op), &[rows[0], update])
     })?;
-    store(cx, new[0])
+    changed(cx)
+}
+
+/// Changes rows of the variables that are the first inputs and hold `contents`. `step` gives the new
+/// rows for one position of `indices`; they go in turn, since an index may come twice. The loop works
+/// on a copy of just the rows concerned, so its cost does not depend on the size of the variables.
+pub(super) fn update_rows(
+    cx: &mut Context,
+    contents: &[Value],
+    indices: Value,
+    step: impl Fn(&mut Builder, Value, &[Value]) -> Result<Values>,
+) -> Result<()> {
+    cx.known_rank(contents[0])?;
+    let (count, unique) = (cx.dim(indices, 0)?, apply(cx, "Unique", [], &[indices])?);
+    let put = Prim::Scatter(Indexing::default(), Combine::Set);
+    let touched = contents.iter().map(|&content| cx.gather(content, unique[0], 0));
+    let touched: Values = touched.collect::<Result<_>>()?;
+    let touched = cx.counted_loop(count, &touched, None, |b, position, tables| {
+        let place = b.gather(unique[1], position, 0)?;
+        let rows: Values =
+            tables.iter().map(|&it| b.gather(it, place, 0)).collect::<Result<_>>()?;
+        let updated = step(b, position, &rows)?.into_iter().zip(tables);
+        updated.map(|(row, &table)| b.prim(put.clone(), &[table, place, row])).collect()
+    })?;
+    for (input, rows) in touched.into_iter().enumerate() {
+        // Read anew, so that each variable's read, scatter and write have no other write between.
+        let (content, ty) = (read(cx, input)?, cx.ty(contents[input]).clone());
+        let content = cx.refine(content, &ty)?;
+        let content = cx.prim(put.clone(), &[content, unique[0], rows])?;
+        write(cx, input, content)?;
+    }
+    Ok(())
 }
 
 /// Replaces the content by what the op on plain tensors makes of it.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anabranch_graph::{DataType, FuncRef, Function, Library, Node};
 use anabranch_tensor::{Result, ensure};
 
+use crate::families::datasets::function_attr;
 use crate::registry::{self, Op, Translation, structural};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,6 +18,8 @@ pub(crate) enum Structure {
     SymbolicGradient,
     Gradient,
     Dataflow,
+    /// An op of `tf.data` that runs a function.
+    Dataset,
     Variable,
     Undefined,
 }
@@ -32,6 +35,7 @@ pub(crate) const OPS: &[Op] = &[
     structural("PartitionedCall", Structure::Call),
     structural("StatefulPartitionedCall", Structure::Call),
     structural("RemoteCall", Structure::Call),
+    structural("BatchFunction", Structure::Call),
     structural("SymbolicGradient", Structure::SymbolicGradient),
     structural("_AnabranchGradient", Structure::Gradient),
     structural("_Dataflow", Structure::Dataflow),
@@ -63,7 +67,9 @@ pub(super) fn callees(
         Ok(function)
     };
     let alike = |functions: Vec<&FuncRef>| {
-        let (args, results) = (types("Tin")?, types("Tout")?);
+        // A request is a batch of its own, so a BatchFunction is a call.
+        let captured = node.get_opt::<Vec<DataType>>("Tcaptured")?.unwrap_or_default();
+        let (args, results) = ([types("Tin")?, captured].concat(), types("Tout")?);
         ensure!(!functions.is_empty(), "there is no branch to take");
         functions.into_iter().map(|function| checked(function, &args, Some(&results))).collect()
     };
@@ -72,8 +78,14 @@ pub(super) fn callees(
         Structure::Case => alike(node.get("branches")?),
         Structure::Call => match library.callee(node) {
             Some(function) => Ok(vec![library.instantiate(&function)?]),
-            None => alike(vec![node.get("f")?]),
+            None => {
+                let executor = node.get_opt("executor_type")?.unwrap_or("");
+                let is_known = ["", "DEFAULT", "SINGLE_THREADED_EXECUTOR"].contains(&executor);
+                ensure!(is_known, NotFound, "there is no executor '{executor}'");
+                alike(vec![node.get("f")?])
+            }
         },
+        Structure::Dataset => Ok(vec![library.instantiate(node.get(function_attr(&node.op))?)?]),
         Structure::While => {
             let carried = types("T")?;
             let cond = checked(node.get("cond")?, &carried, None)?;

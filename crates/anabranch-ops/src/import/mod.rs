@@ -23,6 +23,7 @@ use anabranch_tensor::{Result, err};
 pub(crate) use schedule::lateness;
 pub use variables::{Binding, Guard};
 
+use self::callees::{Structure, structure};
 use self::plan::{Plan, Planner};
 use self::trace::Importer;
 use crate::Resources;
@@ -91,15 +92,19 @@ impl Source {
         &self.plans[0].function
     }
 
-    /// Why each part that runs on the dataflow executor does so.
+    /// Why each part that does not run as native code does not.
     pub fn fallbacks(&self) -> Vec<String> {
-        let nodes = self.plans.iter().flat_map(Plan::nodes).filter(|node| node.op == "_Dataflow");
-        let reasons: BTreeSet<_> =
-            nodes.map(|node| node.get::<&str>("reason").unwrap_or_default()).collect();
-        reasons
-            .into_iter()
-            .map(|reason| format!("runs on the dataflow executor: {reason}"))
-            .collect()
+        let reason = |node: &Node| match structure(node, &self.library)? {
+            Structure::Dataflow => {
+                Some(format!("runs on the dataflow executor: {}", node.get::<&str>("reason").ok()?))
+            }
+            Structure::Dataset => {
+                Some(format!("the function of dataset '{}' is interpreted", node.name))
+            }
+            _ => None,
+        };
+        let nodes = self.plans.iter().flat_map(Plan::nodes);
+        nodes.filter_map(reason).collect::<BTreeSet<_>>().into_iter().collect()
     }
 
     /// The program for arguments of these types, in which every variable is a parameter.

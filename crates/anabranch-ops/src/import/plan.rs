@@ -177,7 +177,7 @@ impl<'a> Planner<'a> {
         let functions = callees(node, structure, self.library)?;
         let mut wanted = (!keep).then_some(&demand.outputs);
         match structure {
-            Structure::While | Structure::For => wanted = None,
+            Structure::While | Structure::For | Structure::Dataset => wanted = None,
             Structure::Gradient => self.differentiates = true,
             Structure::SymbolicGradient => {
                 (self.differentiates, wanted) = (true, None);

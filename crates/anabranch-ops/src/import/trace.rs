@@ -1,9 +1,10 @@
 //! Walking a plan: each node's operands are gathered and its translation is added to the program.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use anabranch_graph::{DataType, Node, Port, merge_devices};
-use anabranch_ir::{Builder, Host, Origin, Prim, Type, Value, Values, deeper};
+use anabranch_ir::{Builder, Env, Host, Origin, Prim, Type, Value, Values, deeper};
 use anabranch_tensor::{Bytes, Result, Tensor, ensure};
 use rustc_hash::FxHashMap;
 use smallvec::smallvec;
@@ -13,7 +14,8 @@ use super::calls::Instances;
 use super::plan::{PlanId, Step, is_from_dataflow};
 use super::variables::Variables;
 use super::{Imported, Source};
-use crate::dataflow::Dataflow;
+use crate::dataflow::{Dataflow, Single};
+use crate::families::datasets;
 use crate::{Context, Resources};
 
 pub(super) struct Importer<'a> {
@@ -207,6 +209,14 @@ impl<'a> Importer<'a> {
                 let executor =
                     Dataflow::new(node, &self.source.library, self.resources, &self.scope)?;
                 b.emit(Prim::Host(Host::new(executor)), &inputs)
+            }
+            Structure::Dataset => {
+                let function = self.source.plans[step.callees[0]].function.clone();
+                let single = Single::of(function, &self.source.library)?;
+                let (resources, scope) = (self.resources.clone(), self.scope.clone());
+                let run = move |args, env: &Env| single.run(args, &resources, &scope, env);
+                let mut cx = Context::new(b, node, &inputs, self.resources, &self.scope);
+                datasets::translate(&mut cx, Arc::new(run))
             }
             Structure::Variable => Ok(smallvec![self.variables.handle(b, node, self.resources)?]),
             Structure::Undefined => Ok(smallvec![self.undefined(b)]),

@@ -98,12 +98,13 @@ pub(super) fn declared(plans: &[Plan], library: &Library) -> Result<BTreeMap<Str
     variables.map(|node| Ok((resource_name(node)?, node.clone()))).collect()
 }
 
-/// The variables that the entry itself does not plainly write. The dataflow executor finds its
-/// variables at run time, so with it in play there are none.
+/// The variables that the entry itself does not plainly write. The dataflow executor and datasets
+/// find their variables at run time, so with them in play there are none.
 pub(super) fn freezable(source: &Source) -> BTreeSet<String> {
     let is = |node: &Node, kind| structure(node, &source.library) == Some(kind);
-    let runs_dataflow = |plan: &Plan| plan.nodes().any(|node| is(node, Structure::Dataflow));
-    if source.is_spread || source.variables.is_empty() || source.plans.iter().any(runs_dataflow) {
+    let is_opaque = |node: &Node| is(node, Structure::Dataflow) || is(node, Structure::Dataset);
+    let has_opaque = || source.plans.iter().flat_map(Plan::nodes).any(is_opaque);
+    if source.is_spread || source.variables.is_empty() || has_opaque() {
         return BTreeSet::new();
     }
     let mut names: BTreeSet<_> = source.variables.keys().cloned().collect();

@@ -16,6 +16,8 @@ use anabranch_tensor::{Result, Shape, Tensor};
 
 use super::Keep;
 use super::editor::{Editor, Workshop};
+use crate::feeding::mark_relied_on;
+use crate::prepare::is_placeholder;
 use crate::{Module, Node};
 
 /// Each round can expose more for the next, but after the third that is rare.
@@ -87,6 +89,7 @@ pub fn optimize(module: &Module, keep: &Keep, options: Optimizations) -> Result<
     const FOLDED_BYTES: usize = 1 << 30;
     let (mut current, mut size, mut spare_bytes) = (module.clone(), None, FOLDED_BYTES);
     let mut graph = Editor::of_main(std::mem::take(&mut current.graph), keep)?.finish().body;
+    let (before, fed) = (graph.clone(), keep.fed_names(&graph));
     // Inlining must not make the new nodes into names that have to survive.
     let keep = |graph| {
         let mut editor = Editor::of_main(graph, &Keep { everything: false, ..keep.clone() })?;
@@ -115,5 +118,6 @@ pub fn optimize(module: &Module, keep: &Keep, options: Optimizations) -> Result<
             break;
         }
     }
+    mark_relied_on(&before, &mut graph, &|node| is_placeholder(node) || fed.contains(&node.name));
     Ok(Module { graph, ..current })
 }

@@ -150,7 +150,7 @@ impl<'p, 'l> Writer<'p, 'l> {
         if site.parent.is_some() && !self.is_zeros(list) {
             let shape = self.typed("Shape", &[value], site.dtype);
             let old = self.get(list, index, shape, site.dtype);
-            value = self.typed("AddV2", &[old, value], site.dtype);
+            value = self.sum(old, value, site.dtype);
         }
         let list = self.list_op("TensorListSetItem", &[list, index, value], site.dtype);
         if site.parent.is_none() && site.size.is_none() {
@@ -201,7 +201,7 @@ impl<'p, 'l> Writer<'p, 'l> {
             let row_shape =
                 self.add(typed("", "Slice", inputs, DataType::I32).with("Index", DataType::I32));
             let old = self.list_op("TensorListGather", &[list, indices, row_shape], dtype);
-            value = self.typed("AddV2", &[old, value], dtype);
+            value = self.sum(old, value, dtype);
         }
         self.list_op("TensorListScatterIntoExistingList", &[list, value, indices], dtype)
     }
@@ -212,7 +212,14 @@ impl<'p, 'l> Writer<'p, 'l> {
         if site.parent.is_none() || self.is_zeros(list) {
             return pieces;
         }
-        self.add(typed("", "AddN", [list, pieces], DataType::VARIANT).with("N", 2))
+        self.sum(list, pieces, DataType::VARIANT)
+    }
+
+    fn sum(&mut self, x: Port, y: Port, dtype: DataType) -> Port {
+        match dtype {
+            DataType::VARIANT => self.add(typed("", "AddN", [x, y], dtype).with("N", 2)),
+            _ => self.typed("AddV2", &[x, y], dtype),
+        }
     }
 
     fn gather(

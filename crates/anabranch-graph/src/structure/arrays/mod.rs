@@ -4,6 +4,7 @@
 
 mod bound;
 mod lists;
+mod misuse;
 mod sites;
 mod thread;
 

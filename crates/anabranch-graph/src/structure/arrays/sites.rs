@@ -4,7 +4,7 @@
 use anabranch_tensor::{Error, Result, Shape, err};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Access, bound};
+use super::{Access, bound, misuse};
 use crate::structure::program::{Kind, Program, RegionId};
 use crate::structure::{Client, Request};
 use crate::{DataType, NodeId, Port};
@@ -69,6 +69,13 @@ impl Sites {
             let creator = &program[sites.sites[*site].creator].node.name;
             return Err(why.clone().about(format_args!("'{creator}' cannot become a list")));
         }
+        if is_undifferentiated_run(program, request) {
+            for site in 0..sites.sites.len() {
+                if let Some(op) = misuse::repeated_access(program, &sites.sites[site]) {
+                    sites.refuse(program, site, op, "an element may be written or taken twice");
+                }
+            }
+        }
         let refused = sites.linked(sites.refusals.iter().map(|refusal| refusal.0).collect());
         let wanted = sites.linked(sites.worth_converting(program, request));
         let is_converted = |site: usize| wanted[site] && !refused[site];
@@ -79,9 +86,7 @@ impl Sites {
 
     /// Arrays that no branch, loop or derivative can touch keep their own ops, and so their errors.
     fn worth_converting(&self, program: &Program, request: &Request) -> Vec<usize> {
-        let all = request.client == Client::TensorFlow
-            || !request.is_main
-            || program.items.iter().any(|item| item.node.op == "_AnabranchGradient");
+        let all = !is_undifferentiated_run(program, request);
         let is_nested =
             |site: &Site| site.ops.iter().any(|&op| program[op].region != RegionId::ROOT);
         (0..self.sites.len()).filter(|&site| all || is_nested(&self.sites[site])).collect()
@@ -300,4 +305,11 @@ impl Sites {
     fn refuse(&mut self, program: &Program, site: usize, at: NodeId, why: &str) {
         self.refusals.push((site, err!("{why}").at(&program[at].node.name)));
     }
+}
+
+/// Whether arrays may keep their own ops, which have no derivative and cannot enter a saved While.
+fn is_undifferentiated_run(program: &Program, request: &Request) -> bool {
+    request.client == Client::Importer
+        && request.is_main
+        && !program.items.iter().any(|item| item.node.op == "_AnabranchGradient")
 }

@@ -110,7 +110,8 @@ impl<'l> Recovery<'_, 'l> {
         }
         let types: Result<Vec<_>> =
             pin.inputs.iter().map(|&port| Ok(self.program.type_of(port)?.base())).collect();
-        let pin = Node { op: "IdentityN".into(), ..pin }.with("T", Attr::list(types?));
+        let mut pin = Node { op: "IdentityN".into(), ..pin }.with("T", Attr::list(types?));
+        pin.mark_fetch_only();
         Ok(self.program.add(pin, Kind::Op, ScopeId::ROOT))
     }
 

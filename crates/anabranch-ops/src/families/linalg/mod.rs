@@ -1,6 +1,7 @@
 //! Solving and factorising stacks of matrices.
 
 mod dense;
+mod tridiagonal;
 
 use anabranch_tensor::{
     Complex64, DType, Dim, Dims, Result, Shape, Tensor, bail, broadcast_dims, ensure, memory,
@@ -39,6 +40,8 @@ pub(super) const OPS: &[Op] = &[
     several("Qr", qr),
     several("SelfAdjointEigV2", eigen),
     several("Svd", svd),
+    single("TridiagonalMatMul", tridiagonal::multiply),
+    single("TridiagonalSolve", tridiagonal::solve),
 ];
 
 #[derive(Clone, Copy)]

@@ -2,6 +2,7 @@
 //! stateless one is a pure function of its seed.
 
 mod philox;
+mod rejection;
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -9,8 +10,10 @@ use std::sync::{Arc, Mutex, PoisonError};
 use anabranch_ir::{Effects, Prim, Value, Values};
 use anabranch_tensor::{DType, Dims, Result, Shape, Tensor, bail, element_count, ensure, err};
 
-use self::philox::{Distribution, Philox, RESERVED, Words, filled, floats};
+use self::philox::{Distribution, Philox, RESERVED, filled};
+use self::rejection::{gamma, gamma_slope, poisson};
 use super::lists::{rows, stacked};
+use crate::formula::single;
 use crate::registry::{Op, multi, op};
 use crate::{Context, Kernel};
 
@@ -22,6 +25,10 @@ pub(super) const OPS: &[Op] = &[
     op("RandomShuffle", shuffle),
     op("Multinomial", multinomial),
     op("RandomGamma", gamma),
+    single("RandomGammaGrad", gamma_slope),
+    op("RandomPoisson", poisson),
+    op("RandomPoissonV2", poisson),
+    op("StatelessRandomPoisson", poisson),
     op("StatelessRandomUniform", |cx| sample(cx, Distribution::Uniform)),
     op("StatelessRandomUniformV2", |cx| sample(cx, Distribution::Uniform)),
     op("StatelessRandomNormal", |cx| sample(cx, Distribution::Normal)),
@@ -126,10 +133,18 @@ fn emit(
     shape: Shape,
     draw: impl Fn(&Seed, &[Tensor]) -> Result<Tensor> + Send + Sync + 'static,
 ) -> Result<Value> {
+    kernel(cx, shape, draw)?.single(cx)
+}
+
+fn kernel(
+    cx: &Context,
+    shape: Shape,
+    draw: impl Fn(&Seed, &[Tensor]) -> Result<Tensor> + Send + Sync + 'static,
+) -> Result<Kernel> {
     let seed = Seed::of(cx)?;
     let effects = if matches!(seed, Seed::Stream(_)) { Effects::WRITES } else { Effects::NONE };
     let kernel = Kernel::pure(move |args| Ok(vec![draw(&seed, args)?]));
-    kernel.effects(effects).shapes([shape]).single(cx)
+    Ok(kernel.effects(effects).shapes([shape]))
 }
 
 /// What is known of the shape that the first input asks for.
@@ -237,59 +252,6 @@ fn running_weights(logits: &[f64]) -> Vec<f64> {
         Some(*total)
     };
     logits.iter().scan(0.0, add).collect()
-}
-
-fn gamma(cx: &mut Context) -> Result<Value> {
-    // Only the stateful op leaves the axes of alpha out of the shape that it is given.
-    let (at, appends) = (cx.all_inputs().len().saturating_sub(1), cx.node().op == "RandomGamma");
-    let (samples, alphas) =
-        (asked_shape(cx)?, if appends { cx.shape(cx.input(at)?) } else { Shape::scalar() });
-    let shape =
-        samples.dims().zip(alphas.dims()).map(|(a, b)| a.iter().chain(b).copied().collect());
-    emit(cx, shape.unwrap_or_default(), move |seed, args| {
-        let alpha = &args[at];
-        let dims = [&asked_dims(&args[0])?[..], if appends { alpha.dims() } else { &[] }].concat();
-        ensure!(
-            dims.ends_with(alpha.dims()),
-            "shape {dims:?} must end with that of alpha, {}",
-            alpha.shape()
-        );
-        let (philox, alphas) = (seed.generator(args, blocks_for(&dims)?)?, as_f64(alpha)?);
-        let (alphas, len, mut drawn) = (alphas.data::<f64>()?, element_count(&dims)?, 0);
-        floats(alpha.dtype(), &dims, || {
-            // Each alpha has its samples side by side in the stream.
-            let (sample, alpha) = (drawn / alphas.len(), drawn % alphas.len());
-            drawn += 1;
-            let place = alpha * (len / alphas.len()) + sample;
-            one_gamma(&mut philox.skipped(place as u128 * RESERVED).words(), alphas[alpha])
-        })
-    })
-}
-
-/// Marsaglia and Tsang's method. TensorFlow draws pairs, and uses the second of each first.
-fn one_gamma(words: &mut Words, alpha: f64) -> f64 {
-    fn next(spare: &mut Option<f64>, pair: impl FnOnce() -> [f64; 2]) -> f64 {
-        spare.take().unwrap_or_else(|| {
-            let [first, second] = pair();
-            *spare = Some(first);
-            second
-        })
-    }
-    let (mut normal, mut uniform) = (None, None);
-    let mut uniform = |words: &mut Words| next(&mut uniform, || [words.f64(), words.f64()]);
-    if !(alpha > 0.0 && alpha.is_finite()) {
-        return f64::NAN;
-    } else if alpha == 1.0 {
-        return -(1.0 - uniform(words)).ln();
-    }
-    let d = alpha + if alpha < 1.0 { 2.0 / 3.0 } else { -1.0 / 3.0 };
-    loop {
-        let x = next(&mut normal, || words.normals_f64());
-        let v = (1.0 + x / (3.0 * d.sqrt())).powi(3);
-        if v > 0.0 && uniform(words).ln() < 0.5 * x * x + d * (1.0 - v + v.ln()) {
-            return d * v * if alpha < 1.0 { uniform(words).powf(1.0 / alpha) } else { 1.0 };
-        }
-    }
 }
 
 fn key_and_counter(cx: &mut Context) -> Result<Values> {

@@ -114,11 +114,7 @@ pub(super) fn filled<T: Element>(dims: &[usize], next: impl FnMut() -> T) -> Res
 }
 
 /// A tensor of a float dtype, each element rounded from what `next` gives.
-pub(super) fn floats(
-    dtype: DType,
-    dims: &[usize],
-    mut next: impl FnMut() -> f64,
-) -> Result<Tensor> {
+fn floats(dtype: DType, dims: &[usize], mut next: impl FnMut() -> f64) -> Result<Tensor> {
     match dtype {
         DType::F16 => filled(dims, || f16::from_f64(next())),
         DType::BF16 => filled(dims, || bf16::from_f64(next())),

@@ -6,13 +6,14 @@
 mod ragged;
 mod sparse;
 
+use std::any::Any;
 use std::sync::Arc;
 
 use anabranch_graph::{Attr, DataType, op_signature};
 use anabranch_ir::{Datum, Effects, HostOp, List, Type, Value, Values};
 use anabranch_tensor::{DType, Dims, Result, Shape, Tensor, bail, element_count, ensure};
 
-use super::lists::rows;
+use super::lists::{partial_shape, rows};
 use crate::context::widest_type;
 use crate::deferred::{Deferred, Recipe};
 use crate::registry::{Op, multi, op};
@@ -22,6 +23,7 @@ pub(super) const OPS: &[Op] = &[
     op("TensorListPushBackBatch", push_back_batch),
     op("TensorListConcatLists", concat_lists),
     op("RaggedTensorToVariant", ragged::encode),
+    op("RaggedTensorToVariantGradient", ragged::encode_gradient),
     multi("RaggedTensorFromVariant", ragged::decode),
     op("SerializeSparse", |cx| sparse::serialize(cx, false)),
     op("SerializeManySparse", |cx| sparse::serialize(cx, true)),
@@ -55,20 +57,38 @@ const MOVES: &[&str] = &[
     "Unpack",
 ];
 
-#[derive(Clone)]
 struct Variants {
     dims: Dims,
     items: Vec<Datum>,
 }
 
+/// `items` as a list that starts with `layout`, so that sums and zeros reach the items.
+fn with_layout<T: Any + Send + Sync>(layout: T, items: impl IntoIterator<Item = Datum>) -> Datum {
+    let items = [Datum::Opaque(Arc::new(layout))].into_iter().chain(items).map(Some).collect();
+    List { items, ..List::default() }.into()
+}
+
+/// The inverse of [`with_layout`].
+fn layout_of<T: Any>(datum: &Datum) -> Option<(&T, impl Iterator<Item = &Datum>)> {
+    let Datum::List(list) = datum else { return None };
+    let (Some(Datum::Opaque(layout)), items) = list.items.split_first()? else { return None };
+    Some((layout.downcast_ref()?, items.iter().flatten()))
+}
+
 impl Variants {
     fn of(datum: &Datum) -> Self {
-        let whole = Kernel::open::<Self>(datum, "variants").cloned();
-        whole.unwrap_or_else(|_| Self { dims: Dims::new(), items: vec![datum.clone()] })
+        match layout_of::<Dims>(datum) {
+            Some((dims, items)) => Self { dims: dims.clone(), items: items.cloned().collect() },
+            None => Self { dims: Dims::new(), items: vec![datum.clone()] },
+        }
     }
 
     fn into_datum(mut self) -> Datum {
-        if self.dims.is_empty() { self.items.swap_remove(0) } else { Datum::Opaque(Arc::new(self)) }
+        if self.dims.is_empty() {
+            self.items.swap_remove(0)
+        } else {
+            with_layout(self.dims, self.items)
+        }
     }
 }
 
@@ -137,7 +157,8 @@ pub(super) fn unstack(cx: &mut Context) -> Result<Value> {
         let part = |i: usize| {
             Some(Variants { dims: row.into(), items: items[i * len..][..len].into() }.into_datum())
         };
-        Ok(vec![List { items: (0..count).map(part).collect(), ..List::default() }.into()])
+        let (items, element_shape) = ((0..count).map(part).collect(), partial_shape(&args[1])?);
+        Ok(vec![List { items, element_shape, max_len: None }.into()])
     });
     unstacking.types([Type::list(Type::Any, None)]).single(cx)
 }
@@ -151,7 +172,7 @@ pub(super) fn stack(cx: &mut Context) -> Result<Value> {
         let row = parts
             .first()
             .map(|part| part.dims.clone())
-            .or_else(|| super::lists::partial_shape(&args[1]).ok()?.to_fixed());
+            .or_else(|| partial_shape(&args[1]).ok()?.to_fixed());
         let row = row.unwrap_or_default();
         ensure!(parts.iter().all(|part| part.dims == row), "the list's elements differ in shape");
         let dims = [parts.len()].into_iter().chain(row).collect();

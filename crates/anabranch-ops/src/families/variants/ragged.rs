@@ -1,15 +1,14 @@
 //! Ragged tensors as variants, whole or one for each row.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use anabranch_ir::{Datum, List, Prim, Value, Values};
 use anabranch_tensor::{DType, Dims, Result, Shape, Tensor, bail, ensure};
 
-use super::{Variants, kernel};
+use super::{Variants, kernel, layout_of, with_layout};
+use crate::Context;
 use crate::families::lists::{join, pieces};
 use crate::kernel::evaluate;
-use crate::{Context, Kernel};
 
 struct Ragged {
     /// Where each row starts and the last one ends, outermost axis first.
@@ -18,6 +17,15 @@ struct Ragged {
 }
 
 impl Ragged {
+    fn of(datum: &Datum) -> Option<Self> {
+        let (splits, mut values) = layout_of::<Vec<Vec<i64>>>(datum)?;
+        Some(Self { splits: splits.clone(), values: values.next()?.tensor().ok()?.clone() })
+    }
+
+    fn into_datum(self) -> Datum {
+        with_layout(self.splits, [self.values.into()])
+    }
+
     /// How many rows there are to be split at this depth.
     fn rows(&self, depth: usize) -> usize {
         self.splits.get(depth).map_or_else(|| self.values.dims()[0], |splits| splits.len() - 1)
@@ -62,7 +70,7 @@ impl Ragged {
     }
 
     /// The tensor whose outer axes have sizes `dims`, with `parts` at the end of them.
-    fn batched(dims: &[usize], parts: &[&Self], depth: usize, dtype: DType) -> Result<Self> {
+    fn batched(dims: &[usize], parts: &[Self], depth: usize, dtype: DType) -> Result<Self> {
         let running = |lengths: &mut dyn Iterator<Item = i64>| {
             let ends =
                 lengths.scan(0, |end, length| Some(std::mem::replace(end, *end + length) + length));
@@ -90,14 +98,44 @@ impl Ragged {
 pub(super) fn encode(cx: &mut Context) -> Result<Value> {
     let by_row: bool = cx.attr("batched_input")?;
     let encoding = kernel(move |args| {
-        let (whole, wrap) = (Ragged::new(args)?, |ragged| Datum::Opaque(Arc::new(ragged)));
+        let whole = Ragged::new(args)?;
         if !by_row {
-            return Ok(vec![wrap(whole)]);
+            return Ok(vec![whole.into_datum()]);
         }
-        let items: Vec<_> = whole.unbatched()?.into_iter().map(wrap).collect();
+        let items: Vec<_> = whole.unbatched()?.into_iter().map(Ragged::into_datum).collect();
         Ok(vec![Variants { dims: Dims::from_elem(items.len(), 1), items }.into_datum()])
     });
     encoding.single(cx)
+}
+
+/// The cotangent of the values that were encoded. A variant that was never written stands for zeros.
+pub(super) fn encode_gradient(cx: &mut Context) -> Result<Value> {
+    let dtype = cx.attr("Tvalues")?;
+    let joining = kernel(move |args| {
+        let (parts, splits) = (Variants::of(&args[0]).items, args[1].tensor()?.to_i64s()?);
+        let dims = args[2].tensor()?.to_i64s()?.into_iter().map(|dim| usize::try_from(dim).ok());
+        let Some(dims) = dims.collect::<Option<Dims>>() else { bail!("a size is negative") };
+        let values = |(i, part): (usize, &Datum)| {
+            let Some(Ragged { values, .. }) = Ragged::of(part) else {
+                let rows = match splits.get(i..i + 2) {
+                    _ if parts.len() == 1 => return Tensor::zeros(dtype, &dims),
+                    Some(bounds) => bounds[1].abs_diff(bounds[0]) as usize,
+                    None => 1,
+                };
+                return Tensor::zeros(
+                    dtype,
+                    &[&[rows], dims.get(1..).unwrap_or_default()].concat(),
+                );
+            };
+            Ok(values)
+        };
+        let flat = |values: Tensor| Ok(Some(values.clone().reshaped(&[values.len()])?.into()));
+        let items =
+            parts.iter().enumerate().map(|part| flat(values(part)?)).collect::<Result<_>>()?;
+        let joined = join(&List { items, ..List::default() }, dtype, &Shape::of_rank(1), &[])?.0;
+        Ok(vec![joined.reshaped(&dims)?.into()])
+    });
+    joining.single(cx)
 }
 
 pub(super) fn decode(cx: &mut Context) -> Result<Values> {
@@ -106,10 +144,8 @@ pub(super) fn decode(cx: &mut Context) -> Result<Values> {
         (cx.attr("input_ragged_rank")?, cx.attr("output_ragged_rank")?);
     let decoding = kernel(move |args| {
         let Variants { dims, items } = Variants::of(&args[0]);
-        let parts: Vec<&Ragged> = items
-            .iter()
-            .map(|item| Kernel::open(item, "a ragged tensor"))
-            .collect::<Result<_>>()?;
+        let parts: Option<Vec<_>> = items.iter().map(Ragged::of).collect();
+        let Some(parts) = parts else { bail!("the variants are not ragged tensors") };
         let outputs = |ragged: &Ragged| {
             let cast = |splits: &Vec<i64>| {
                 evaluate(&Prim::Cast(split_dtype), &[Tensor::vector(splits.clone())])
@@ -127,7 +163,7 @@ pub(super) fn decode(cx: &mut Context) -> Result<Values> {
             && parts.iter().all(|part| part.splits.len() == depth);
         ensure!(agree, "the parts do not make a tensor with {wanted} ragged axes");
         match (dims.len(), wanted) {
-            (0, _) => outputs(parts[0]),
+            (0, _) => outputs(&parts[0]),
             (1, 0) if !parts.is_empty() => {
                 let rows: Vec<_> = parts.iter().map(|part| part.values.clone()).collect();
                 Ok(vec![crate::families::lists::stacked(&rows)?.into()])
