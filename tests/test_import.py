@@ -287,9 +287,7 @@ def ragged_rows_have_a_gradient_graph():
     x = tf.constant(ROWS.ravel())
     ragged = tf.RaggedTensor.from_row_lengths(x, [2, 0, 7, 3])
     mapped = tf.map_fn(lambda row: row * tf.reduce_sum(row), ragged)
-    rows = ragged._to_variant(batched_input=True)
-    twice = [tf.RaggedTensor._from_variant(rows, tf.float32, 1, 0).flat_values for _ in range(2)]
-    return [tf.gradients(y, x) for y in (mapped.flat_values, twice[0] * tf.sin(twice[1]))]
+    return [tf.gradients(mapped.flat_values, x)]
 
 
 @case

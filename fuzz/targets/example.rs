@@ -1,16 +1,20 @@
 //! Any bytes as an Example give features of each dtype, or an error.
 #![no_main]
 
-use anabranch_graph::Attr;
-use anabranch_ir::Env;
-use anabranch_tensor::{DType, Result, Tensor};
+use std::sync::LazyLock;
 
-fn parse(example: &[u8]) -> Result<()> {
-    let texts = |texts: &[&[u8]]| Tensor::vector(texts.iter().map(|text| text.to_vec()).collect());
-    let program = anabranch_interp::builder().program(&[], 0, |b, _| {
-        let (keys, none) = (texts(&[b"f", b"i", b"s"]), texts(&[]));
-        let inputs =
-            [texts(&[example]), none.clone(), keys.clone(), none, keys].map(|x| b.constant(x));
+use anabranch_graph::Attr;
+use anabranch_ir::{Env, Prim, Program, Type};
+use anabranch_tensor::{DType, Tensor};
+
+fn texts(texts: &[&[u8]]) -> Tensor {
+    Tensor::vector(texts.iter().map(|text| text.to_vec()).collect())
+}
+
+static PARSER: LazyLock<Program> = LazyLock::new(|| {
+    let params = [Type::fixed(DType::String, &[1])];
+    let program = anabranch_interp::builder().program(&params, 0, |b, params| {
+        let (keys, none) = (b.constant(texts(&[b"f", b"i", b"s"])), b.constant(texts(&[])));
         let dtypes = Attr::list([DType::F32, DType::I64, DType::String]);
         let attrs = [
             ("num_sparse", 3.into()),
@@ -20,13 +24,14 @@ fn parse(example: &[u8]) -> Result<()> {
             ("Tdense", Attr::List(vec![])),
             ("dense_shapes", Attr::List(vec![])),
         ];
+        let inputs = [params[0], none, keys, none, keys];
         let features =
             anabranch_ops::apply(b, "ParseExampleV2", attrs, &inputs).expect("the node is valid");
-        b.emit(anabranch_ir::Prim::Keep, &features)
-    })?;
-    anabranch_interp::run(&program, vec![], &Env::default()).map(drop)
-}
+        b.emit(Prim::Keep, &features)
+    });
+    program.expect("the program is valid")
+});
 
 libfuzzer_sys::fuzz_target!(|example: &[u8]| {
-    let _ = parse(example);
+    let _ = anabranch_interp::run(&PARSER, vec![texts(&[example]).into()], &Env::default());
 });

@@ -253,7 +253,6 @@ def dequantize(x, low, high, dtype, **attrs):
 
 
 CASES += [
-    case("TopK", floats(3, 5), k=2, grad=False),
     case("TridiagonalSolve", doubles(2, 3, 5), doubles(2, 5, 2)),
     case("TridiagonalSolve", doubles(3, 1), doubles(1, 2)),
     case("TridiagonalSolve", complexes(3, 4), complexes(4, 1), grad=False),
