@@ -206,7 +206,11 @@ def test_tapes_of_many_scalars_and_of_nested_loops():
     def f(x):
         def step(state, row):
             grown = ab.while_loop(lambda y: y < 3, lambda y: y * (1.2 + row**2), state[0] ** 2 + 1)
-            more = ab.fori_loop(0, 3, lambda i, y: anp.sin(y * grown), state[1])
+            more = ab.cond(
+                row > 0.5,
+                lambda: ab.fori_loop(0, 3, lambda i, y: anp.sin(y * grown), state[1]),
+                lambda: power(3 + state[2]) / 100,
+            )
             return [anp.sin(state[i] * state[i - 1] + row) for i in range(7)] + [more], None
 
         return sum(ab.scan(step, list(x), x)[0])

@@ -1,12 +1,13 @@
 //! Replaces a tape of tapes, which the gradient of nested loops makes, by one long tape.
 //!
-//! The inner loop goes on where its last run stopped, and the outer one notes the span of each run.
-//! Compiled code keeps such a tape in one buffer, whereas a list of lists boxes every element.
+//! The inner loop, which may be in a branch, goes on where its last run stopped, and the outer one
+//! notes the span of each run. Compiled code keeps such a tape in one buffer, whereas a list of lists
+//! boxes every element.
 
 use anabranch_interp::builder;
 use anabranch_ir::{
-    Binary, Builder, Compare, Inst, LoopPart, Op, Pass, Prim, Program, Rebuilder, Type, Value,
-    While, rebuild,
+    Binary, Builder, Compare, Inst, LoopPart, Op, Pass, Prim, Program, Rebuilder, Region, Type,
+    Value, While, deeper, rebuild,
 };
 use anabranch_tensor::{DType, Result};
 use rustc_hash::FxHashMap;
@@ -34,8 +35,18 @@ enum Role {
     FindsRun(Value),
 }
 
-/// The tapes of one inner loop, which have the same spans, each as `(outer, inner)`.
-type Group<'p> = Vec<(Tape<'p>, Tape<'p>)>;
+/// How the list that one trip pushes onto an outer tape is made.
+#[derive(Default)]
+struct Run<'p> {
+    /// The branches and loops that it comes out of, which decide its length.
+    path: Vec<InstId>,
+    /// The instructions that make it empty, one for each way through the branches.
+    starts: Vec<&'p Inst>,
+    refinements: Vec<&'p Inst>,
+}
+
+/// Outer tapes whose runs have the same spans.
+type Group<'p> = Vec<(Tape<'p>, Run<'p>)>;
 
 impl<'p> Pass<'p> for Flatten<'p> {
     fn inst(&mut self, r: &mut Rebuilder<'p>, b: &mut Builder, inst: &'p Inst) -> Result<()> {
@@ -73,24 +84,46 @@ impl<'p> Flatten<'p> {
                     && lists.users(read.results[0]).iter().all(is_read)
             })
         };
-        let outers = lists.tapes(inst, repeat).into_iter().filter(only_read);
-        let mut outers: FxHashMap<_, _> =
-            outers.map(|tape| (InstId::of(tape.push), tape)).collect();
-        let mut groups = vec![];
-        for inst in &repeat.body.insts {
-            let (Op::While(nested), false) = (&inst.op, outers.is_empty()) else { continue };
-            let pair = |inner: Tape<'p>| {
-                let [user] = inner.users[..] else { return None };
-                // A list from outside the body would not be emptied on each trip.
-                let is_fresh = repeat.body.captures.binary_search(&inner.new.results[0]).is_err();
-                let outer = outers.remove(&InstId::of(user))?;
-                (is_fresh && outer.element.element() == Some(inner.element))
-                    .then_some((outer, inner))
-            };
-            let group: Group = lists.tapes(inst, nested).into_iter().filter_map(pair).collect();
-            groups.extend((!group.is_empty()).then_some(group));
+        let (mut groups, mut positions) = (Vec::<Group>::new(), FxHashMap::default());
+        for tape in lists.tapes(inst, repeat).into_iter().filter(only_read) {
+            let mut run = Run::default();
+            if self.follow(tape.item, &repeat.body, &mut run).is_some() {
+                let position = *positions.entry(run.path.clone()).or_insert(groups.len());
+                groups.resize_with(groups.len().max(position + 1), Vec::new);
+                groups[position].push((tape, run));
+            }
         }
         groups
+    }
+
+    /// Follows `list` back to where it is empty, if all of that happens in `region`, unobserved.
+    fn follow(&self, list: Value, region: &'p Region, run: &mut Run<'p>) -> Option<()> {
+        let lists = &self.lists;
+        (lists.users(list).len() == 1 && region.captures.binary_search(&list).is_err())
+            .then_some(())?;
+        let inst = *lists.producers.get(&list)?;
+        let position = inst.results.iter().position(|&result| result == list)?;
+        match &inst.op {
+            Op::Case(case) => {
+                run.path.push(InstId::of(inst));
+                case.branches.iter().try_for_each(|branch| {
+                    deeper(|| self.follow(branch.results[position], branch, run))
+                })
+            }
+            Op::While(repeat) => {
+                run.path.push(InstId::of(inst));
+                lists.push(repeat, position)?;
+                self.follow(repeat.inits[position], region, run)
+            }
+            Op::Prim(Prim::Refine(ty), args) => {
+                let Op::While(repeat) = &lists.producers.get(&args[0])?.op else { return None };
+                (*ty == lists.finished(repeat, lists.program.ty(args[0]).element()?))
+                    .then_some(())?;
+                run.refinements.push(inst);
+                self.follow(args[0], region, run)
+            }
+            _ => lists.makes_empty(inst).then(|| run.starts.push(inst)),
+        }
     }
 
     fn repeat(
@@ -102,12 +135,16 @@ impl<'p> Flatten<'p> {
     ) -> Result<()> {
         let (mut inits, mut hint) = (r.values(b, &repeat.inits)?, r.old_types(&inst.results));
         let (width, empty, span) = (inits.len(), b.int(0), Type::fixed(DType::I64, &[2]));
-        for (outer, inner) in groups.iter().flatten() {
-            inits[outer.carry] = b.list_new(inner.element.clone(), empty)?;
-            hint[outer.carry] = Type::list(inner.element.clone(), None);
-            let refinements = outer.refinements.iter().chain(&inner.refinements);
-            let passed = [(inner.new, repeat.body.params[outer.carry]), (outer.push, outer.item)];
-            let passed = refinements.map(|&inst| (inst, operand(inst, 0))).chain(passed);
+        for (outer, run) in groups.iter().flatten() {
+            let element = outer.element.element().expect("the tape holds lists");
+            inits[outer.carry] = b.list_new(element.clone(), empty)?;
+            hint[outer.carry] = Type::list(element.clone(), None);
+            let refinements = outer.refinements.iter().chain(&run.refinements);
+            let starts = run.starts.iter().map(|&inst| (inst, repeat.body.params[outer.carry]));
+            let passed = refinements
+                .map(|&inst| (inst, operand(inst, 0)))
+                .chain(starts)
+                .chain([(outer.push, outer.item)]);
             self.roles.extend(passed.map(|(inst, old)| (InstId::of(inst), Role::Passes(old))));
         }
         for _ in groups {

@@ -16,8 +16,6 @@ use smallvec::SmallVec;
 struct Tape<'p> {
     carry: usize,
     element: &'p Type,
-    /// The instruction that makes the empty list.
-    new: &'p Inst,
     push: &'p Inst,
     item: Value,
     /// Those that only state the finished tape's length.
@@ -60,37 +58,41 @@ impl<'p> Lists<'p> {
 
     /// The tapes of the loop `inst`.
     fn tapes(&self, inst: &'p Inst, repeat: &'p While) -> Vec<Tape<'p>> {
-        let trips = repeat.constant_trips(&self.program.values).map(|trips| trips as usize);
-        let tape = |(carry, &end)| self.tape(repeat, carry, end, trips);
+        let tape = |(carry, &end)| self.tape(repeat, carry, end);
         inst.results.iter().enumerate().filter_map(tape).collect()
     }
 
-    fn tape(
-        &self,
-        repeat: &'p While,
-        carry: usize,
-        end: Value,
-        trips: Option<usize>,
-    ) -> Option<Tape<'p>> {
-        let element = self.program.ty(end).element()?;
+    /// The instruction that pushes onto a carry, if it starts empty and the loop does no more with it.
+    fn push(&self, repeat: &While, carry: usize) -> Option<&'p Inst> {
         let [init, tested, taken, given] = repeat.carries().map(|values| values[carry]);
-        let (new, push) = (*self.producers.get(&init)?, *self.producers.get(&given)?);
-        let (Op::Prim(Prim::ListNew(_), settings), Op::Prim(Prim::ListPush, args)) =
-            (&new.op, &push.op)
-        else {
-            return None;
-        };
-        let setting = |&x: &Value| self.program.values.constant_int(x);
-        let is_plain = settings.iter().map(setting).eq([0, -1, -1].map(Some));
+        let push = *self.producers.get(&given)?;
+        let pushes = matches!(&push.op, Op::Prim(Prim::ListPush, args) if args[0] == taken);
         let is_private = [init, taken, given].iter().all(|&x| self.users(x).len() == 1)
             && self.users(tested).is_empty();
-        (is_plain && is_private && args[0] == taken).then_some(())?;
+        (pushes && is_private && self.makes_empty(self.producers.get(&init)?)).then_some(push)
+    }
 
+    /// Whether `inst` makes an empty list that promises no shape and has no limit.
+    fn makes_empty(&self, inst: &Inst) -> bool {
+        let setting = |&x: &Value| self.program.values.constant_int(x);
+        matches!(&inst.op, Op::Prim(Prim::ListNew(_), args) if args.iter().map(setting).eq([0, -1, -1].map(Some)))
+    }
+
+    /// The type that a finished tape is sure to have.
+    fn finished(&self, repeat: &While, element: &Type) -> Type {
+        Type::list(
+            element.clone(),
+            repeat.constant_trips(&self.program.values).map(|trips| trips as usize),
+        )
+    }
+
+    fn tape(&self, repeat: &'p While, carry: usize, end: Value) -> Option<Tape<'p>> {
+        let (element, push) = (self.program.ty(end).element()?, self.push(repeat, carry)?);
         let (mut refinements, mut users, mut pending) = (vec![], vec![], vec![end]);
         while let Some(list) = pending.pop() {
             for &user in self.users(list) {
                 match &user?.op {
-                    Op::Prim(Prim::Refine(ty), _) if *ty == Type::list(element.clone(), trips) => {
+                    Op::Prim(Prim::Refine(ty), _) if *ty == self.finished(repeat, element) => {
                         refinements.push(user?);
                         pending.push(user?.results[0]);
                     }
@@ -98,7 +100,7 @@ impl<'p> Lists<'p> {
                 }
             }
         }
-        Some(Tape { carry, element, new, push, item: args[1], refinements, users })
+        Some(Tape { carry, element, push, item: operand(push, 1), refinements, users })
     }
 
     /// Whether `inst` reads one element of a list of `element`s, and expects no more of it.
