@@ -2,20 +2,18 @@
 
 from anabranch._control import check, cond, device, fori_loop, map, scan, switch, while_loop
 from anabranch._core import Array
-from anabranch._state import List, Variable
-from anabranch._transforms import (
+from anabranch._derivatives import (
     custom_vjp,
-    export,
     grad,
     hessian,
     jacobian,
-    jit,
     jvp,
     stop_gradient,
     value_and_grad,
     vjp,
-    vmap,
 )
+from anabranch._state import List, Variable
+from anabranch._transforms import export, jit, vmap
 from anabranch._tree import tree_map
 
 # fmt: off

@@ -10,7 +10,7 @@ from jax.interpreters import batching
 
 import anabranch as ab
 from anabranch import numpy as anp
-from anabranch._transforms import by_arguments, split_aux
+from anabranch._derivatives import by_arguments, split_aux
 from anabranch.jax._translate import evaluate, rule
 
 # Its jaxpr takes `varied` operands last, and its first result is the one to differentiate. It gives

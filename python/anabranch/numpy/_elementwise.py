@@ -166,7 +166,7 @@ def isclose(x: Any, y: Any, rtol: float = 1e-5, atol: float = 1e-8) -> Array:
 def nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Array:
     x = asarray(x)
     if x.dtype.kind in "biu":
-        return x
+        return asarray(x)
     high = np.finfo(x.dtype).max if posinf is None else posinf
     low = np.finfo(x.dtype).min if neginf is None else neginf
     return select([isnan(x), x == np.inf, x == -np.inf], [nan, high, low], x)

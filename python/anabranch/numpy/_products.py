@@ -108,7 +108,7 @@ def polyval(p: Any, x: Any) -> Array:
     result = p[0] + prim("zeros_like", x)
     for coefficient in p[1:]:
         result = result * x + coefficient
-    return result
+    return asarray(result)
 
 
 def convolve(a: Any, v: Any, mode: str = "full") -> Array:

@@ -4,7 +4,7 @@
 //! more room than it does, or if it is far wider than the state that it comes from. So a slice of a
 //! changing table is saved, and the table never is.
 
-use std::ops::Range;
+mod layout;
 
 use anabranch_ir::{
     Binary, Effects, FunctionId, Induction, Inst, Op, Prim, Program, Region, Type, Unary, Value,
@@ -18,6 +18,7 @@ use super::{Demand, Need};
 use crate::derivative::Span;
 use crate::derivative::path::Path;
 use crate::derivative::zeros::extent_type;
+pub use layout::{Construct, Counter, Layout, Slot, frame_type};
 
 /// The most elements that the back end keeps in registers.
 pub const SMALL: usize = 16;
@@ -35,65 +36,6 @@ pub struct Plan<'p> {
     pub demand: Demand,
     constructs: FxHashMap<Value, Construct<'p>>,
     functions: FxHashMap<FunctionId, (Layout<'p>, Vec<usize>)>,
-}
-
-/// What a region saves, and how its backward counterpart gets the rest.
-#[derive(Default)]
-pub struct Layout<'p> {
-    pub slots: Vec<Slot>,
-    pub types: Vec<Type>,
-    /// Whether the residuals leave the region as one list.
-    pub packed: bool,
-    pub counters: Vec<Counter>,
-    pub replayed: Vec<&'p Inst>,
-    height: usize,
-}
-
-#[derive(Clone, Copy)]
-pub enum Slot {
-    Own(Need),
-    /// So many residuals of the instruction with this first result.
-    Nested(Value, usize),
-}
-
-/// An integer carry that the trip's number determines.
-pub struct Counter {
-    pub carry: Value,
-    pub start: Value,
-    pub step: i64,
-}
-
-/// A branch or a loop.
-pub struct Construct<'p> {
-    pub layouts: Vec<Layout<'p>>,
-    /// Where the residuals of each branch start.
-    starts: Vec<usize>,
-    /// The types of all its residuals. A loop's first is its number of trips.
-    pub types: Vec<Type>,
-    /// In a loop with checkpoints, each instruction that must not run again, with the types of its
-    /// results and its residuals, which are saved on every trip.
-    pub pinned: Vec<(&'p Inst, Vec<Type>)>,
-}
-
-pub fn frame_type() -> Type {
-    Type::list(Type::Any, None)
-}
-
-impl Layout<'_> {
-    pub fn outer_types(&self) -> Vec<Type> {
-        if self.packed { vec![frame_type()] } else { self.types.clone() }
-    }
-
-    fn outer_height(&self) -> usize {
-        if self.packed { 0 } else { self.height }
-    }
-}
-
-impl Construct<'_> {
-    pub fn range(&self, branch: usize) -> Range<usize> {
-        let (start, layout) = (self.starts[branch], &self.layouts[branch]);
-        start..start + if layout.packed { 1 } else { layout.types.len() }
-    }
 }
 
 impl<'p> Plan<'p> {
