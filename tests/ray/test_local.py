@@ -19,3 +19,10 @@ for line in subprocess.check_output(["ss", "-Hltnp"], text=True).splitlines():
 def test_a_local_ray_asks_nothing_of_other_hosts():
     own_network = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
     subprocess.run([*own_network, sys.executable, "-c", SCRIPT], check=True, timeout=300)
+
+
+def test_an_address_where_nothing_listens_is_unavailable():
+    script = "import anabranch.ray; anabranch.ray.Cluster(address='127.0.0.1:9')"
+    command = [sys.executable, "-c", script]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert "Error: no Ray cluster answers at 127.0.0.1:9" in result.stderr

@@ -3,6 +3,8 @@
 import math
 import operator
 import os
+import re
+import socket
 import threading
 import time
 from collections.abc import Sequence
@@ -12,6 +14,8 @@ from unittest import mock
 import ray
 
 from anabranch._native import Error
+
+CONNECT_SECONDS = 10
 
 _connecting = threading.Lock()
 
@@ -37,9 +41,12 @@ def connect(address: str | None) -> None:
         if address == "local":
             return _start()
         try:
+            if direct := re.fullmatch(r"\[?([^/\]]+)\]?:(\d{1,5})", address):
+                # Ray itself would keep trying a wrong address for many minutes.
+                socket.create_connection((direct[1], int(direct[2])), CONNECT_SECONDS).close()
             ray.init(address)
-        except ConnectionError as cause:
-            raise error("Unavailable", f"no Ray cluster answers at {address}") from cause
+        except OSError as cause:
+            raise error("Unavailable", f"no Ray cluster answers at {address}: {cause}") from cause
 
 
 def _refuse_other(address: str | None) -> None:
