@@ -122,15 +122,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trips", type=int, default=100_000)
     trips = parser.parse_args().trips
+    with tempfile.TemporaryDirectory() as folder:
+        in_new_process(write_graphs, Path(folder))
+        for measure in (linear_time, bounded_memory):
+            print(in_new_process(measure, Path(folder), trips))
+    # Last, since a new process inherits this one's peak of memory.
     for name, activation in (("tanh", anp.tanh), ("linear", lambda y: 0.5 * y)):
         for count in (trips // 100, trips // 5):
             cost = slowdown(partial(many_scalars, activation), count)
             print(f"{SCALARS} separate scalars, a {name} body, {count} trips: {cost}")
     print(f"Newton's method on each of {trips // 5} trips: {slowdown(nested_loops, trips // 5)}")
-    with tempfile.TemporaryDirectory() as folder:
-        in_new_process(write_graphs, Path(folder))
-        for measure in (linear_time, bounded_memory):
-            print(in_new_process(measure, Path(folder), trips))
 
 
 if __name__ == "__main__":

@@ -20,6 +20,19 @@ MAX_COMPILED = 64
 """How many combinations of argument types a function stays compiled for."""
 
 
+class Specializations(dict[Any, tuple[Compiled, Any]]):
+    """A function's latest compiled forms by argument types, with what rebuilds their results."""
+
+    def add(self, key: Any, code: Compiled, form: Any) -> tuple[Compiled, Any]:
+        for old in list(self)[: 1 - MAX_COMPILED]:
+            self.pop(old, None)
+        self[key] = code, form
+        return code, form
+
+    def placement(self) -> Any:
+        return Compiled.placement([code for code, _ in self.values()])
+
+
 def jit(
     fun: Function | None = None,
     *,
@@ -53,7 +66,7 @@ def jit(
     if engine not in ("native", "interpreter"):
         raise ValueError(f"unknown engine '{engine}'; choose 'native' or 'interpreter'")
     statics = static_keys(fun, static_argnums, static_argnames)
-    known: dict[Any, tuple[Compiled, Form]] = {}
+    known = Specializations()
 
     def hidden(key: int | str, value: Any) -> Any:
         # 1, 1.0 and True are equal, but do not trace alike.
@@ -84,15 +97,10 @@ def jit(
         if is_nested:
             return results.take(Tracer.nested_jit(body, items(given)))
         code = Compiled(body, items(given), engine == "interpreter", strict, threads)
-        for old in list(known)[: 1 - MAX_COMPILED]:
-            known.pop(old, None)
-        known[key] = code, results
+        known.add(key, code, results)
         return results.take(code(items(given)))
 
-    def placement() -> Any:
-        return Compiled.placement([code for code, _ in known.values()])
-
-    return Jitted(compiled).made_by(remake, fun, placement)
+    return Jitted(compiled).made_by(remake, fun, known.placement)
 
 
 def static_keys(fun: Function, numbers: Argnums, names: str | Sequence[str]) -> set[int | str]:

@@ -11,10 +11,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 
 import anabranch as ab
+from anabranch._core import from_host
+from anabranch._native import Compiled, Item, Tracer
 from anabranch._pickling import Jitted
-from anabranch._transforms import static_keys
+from anabranch._state import items
+from anabranch._transforms import Specializations, static_keys
 from anabranch._tree import Static
 
 # Importing them adds their rules.
@@ -33,13 +37,19 @@ class _Fixed(Static):
 
 
 class _Function:
-    def __init__(self, fun: Callable[..., Any], statics: set[int | str], **options: Any) -> None:
-        self._fun, self._statics = fun, statics
-        self._compiled: Any = ab.jit(self._translate, **options)
+    def __init__(
+        self,
+        fun: Callable[..., Any],
+        statics: set[int | str],
+        device: str = "",
+        strict: bool = False,
+    ) -> None:
+        self._fun, self._statics, self._device, self._strict = fun, statics, device, strict
+        self._known = Specializations()
 
     def made_by(self, remake: Callable[..., Any], original: Callable[..., Any]) -> Jitted:
         """This function in a form that pickles, as the call of `remake` on `original`."""
-        return Jitted(self).made_by(remake, original, self._compiled.placement)
+        return Jitted(self).made_by(remake, original, self._known.placement)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         given: Any = args, kwargs
@@ -50,9 +60,16 @@ class _Function:
             isinstance(x, jax.core.Tracer) for x in leaves
         ):
             return self._fun(*args, **kwargs)
-        avals = tuple([jax.typeof(leaf) for leaf in leaves])
-        form, results = self._compiled(Static((tree, avals)), list(map(from_jax, leaves, avals)))
-        return jax.tree.unflatten(form.value[0], map(to_jax, results, form.value[1]))
+        avals = tuple([_type_of(leaf) for leaf in leaves])
+        inputs = [
+            from_host(from_jax(*pair), borrow=True)._item
+            for pair in zip(leaves, avals, strict=True)
+        ]
+        key = tree, avals, Tracer.device()
+        code, form = self._known.get(key) or self._known.add(
+            key, *self._compile(tree, avals, inputs)
+        )
+        return form[0].unflatten(map(to_jax, code(inputs), form[1]))
 
     def _on_statics(self, f: Callable[[Any], Any], args: Any, kwargs: Any) -> Any:
         return (
@@ -60,21 +77,37 @@ class _Function:
             {key: f(arg) if key in self._statics else arg for key, arg in kwargs.items()},
         )
 
-    def _translate(self, form: Static, leaves: list[ab.Array]) -> tuple[Static, list[ab.Array]]:
-        """From the tree, the types and the leaves of the arguments to those of the result."""
+    def _compile(self, tree: Any, avals: Any, inputs: list[Item]) -> tuple[Compiled, Any]:
+        """Also gives the tree and the types of the result."""
 
         def call(*given: Any) -> Any:
             args, kwargs = self._on_statics(lambda fixed: fixed.value[0], *given)
             return self._fun(*args, **kwargs)
 
-        tree, avals = form.value
+        def body(params: list[Item]) -> list[Item]:
+            with ab.device(self._device):
+                return items(evaluate(jaxpr, [ab.Array._of(param) for param in params]))
+
         examples = [jax.ShapeDtypeStruct(a.shape, a.dtype, weak_type=a.weak_type) for a in avals]
         _tracing.active = True
         try:
             jaxpr, shapes = jax.make_jaxpr(call, return_shape=True)(*tree.unflatten(examples))
         finally:
             _tracing.active = False
-        return Static((jax.tree.structure(shapes), tuple(jaxpr.out_avals))), evaluate(jaxpr, leaves)
+        code = Compiled(body, inputs, False, self._strict, None)
+        return code, (jax.tree.structure(shapes), jaxpr.out_avals)
+
+
+def _type_of(leaf: Any) -> Any:
+    """Asking JAX takes longer than a small call."""
+    if type(leaf) is np.ndarray:
+        return _array_type(leaf.shape, leaf.dtype, jax.config.jax_enable_x64)
+    return jax.typeof(leaf)
+
+
+@functools.lru_cache(1024)
+def _array_type(shape: tuple[int, ...], dtype: Any, _is_x64: bool) -> Any:
+    return jax.typeof(np.broadcast_to(np.zeros((), dtype), shape))
 
 
 def jit(

@@ -11,7 +11,7 @@ from jax.extend import core
 
 import anabranch as ab
 from anabranch import numpy as anp
-from anabranch._native import Tracer
+from anabranch._native import Item, Tracer
 from anabranch._state import items, like
 
 Rule = Callable[..., Any]
@@ -45,8 +45,8 @@ def from_jax(value: Any, aval: Any) -> Any:
     return np.asarray(value, aval.dtype)
 
 
-def to_jax(array: ab.Array, aval: Any) -> Any:
-    value = array._item.numpy()
+def to_jax(result: Item, aval: Any) -> Any:
+    value = result.numpy()
     if jax.dtypes.issubdtype(aval.dtype, jax.dtypes.prng_key):
         return jax.random.wrap_key_data(
             np.stack([value >> 32, value], -1).astype(np.uint32), impl="threefry2x32"
