@@ -30,6 +30,8 @@ pub enum Method {
     Host,
     /// A part of a buffer that is updated later. A view of it would make that update copy the whole.
     CopyOut,
+    /// A part of what each trip makes anew. A list of small views would keep every whole alive.
+    CopyOutIfSmall,
     Fused(Box<Fused>),
     /// A loop that is one shader.
     Threads(Box<Loop>),
@@ -51,6 +53,8 @@ struct Survey<'p> {
 struct Setting<'p> {
     /// What the innermost loop's body captures.
     invariants: &'p [Value],
+    /// Whether it is in a loop, or in a function that one may call.
+    repeats: bool,
     is_failing: bool,
 }
 
@@ -59,7 +63,10 @@ impl Sites {
         let (numbers, methods, on_host, blanks) = Default::default();
         let sites = Self { numbers, methods, on_host, blanks };
         let mut survey = Survey { program, features, buffers: Buffers::of(program), sites };
-        program.functions().for_each(|(_, it)| survey.region(&it.body, Setting::default()));
+        for (id, function) in program.functions() {
+            let repeats = id != program.entry;
+            survey.region(&function.body, Setting { repeats, ..Setting::default() });
+        }
         let body = &program.main().body;
         let producers: FxHashMap<_, _> =
             body.insts.iter().flat_map(|it| it.results.iter().map(move |&v| (v, it))).collect();
@@ -103,7 +110,9 @@ impl<'p> Survey<'p> {
                 ..Site::default()
             });
             let inner = match &inst.op {
-                Op::While(repeat) => Setting { invariants: &repeat.body.captures, ..setting },
+                Op::While(repeat) => {
+                    Setting { invariants: &repeat.body.captures, repeats: true, ..setting }
+                }
                 _ => setting,
             };
             inst.op.regions().for_each(|region| deeper(|| self.region(region, inner)));
@@ -138,10 +147,10 @@ impl<'p> Survey<'p> {
             }
             return Method::Host;
         }
-        let is_updated =
-            |x| self.buffers.is_updated(x) && setting.invariants.binary_search(&x).is_err();
-        match prim {
-            Prim::Slice { .. } | Prim::Gather(_) if is_updated(args[0]) => Method::CopyOut,
+        let is_part = matches!(prim, Prim::Slice { .. } | Prim::Gather(_));
+        match args.first().filter(|x| is_part && setting.invariants.binary_search(x).is_err()) {
+            Some(&x) if self.buffers.is_updated(x) => Method::CopyOut,
+            Some(_) if setting.repeats => Method::CopyOutIfSmall,
             _ => Method::Plain,
         }
     }

@@ -60,7 +60,7 @@ impl List {
     }
 
     /// Its first rows, if they are all that it has.
-    fn as_rows(&self) -> Option<&Array> {
+    pub(super) fn as_rows(&self) -> Option<&Array> {
         self.rows.as_ref().filter(|rows| rows.dims()[0] == self.len && self.written.is_empty())
     }
 }

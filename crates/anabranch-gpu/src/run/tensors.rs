@@ -11,6 +11,9 @@ use crate::device::Array;
 use crate::sites::{BOOKKEEPING, Method};
 use crate::{kernels, products};
 
+/// A view that a loop may collect keeps at most so many times its own size alive.
+const MAX_KEPT_PER_ELEMENT: usize = 16;
+
 /// The operand that decides the result's shape by its elements.
 fn sizing_operand(prim: &Prim) -> Option<usize> {
     match prim {
@@ -63,9 +66,9 @@ impl<'a> Machine<'a> {
         let typed = self.executable.program.ty(inst.results[0]);
         let (Some(dtype), Val::Array(x)) = (typed.dtype(), &args[0]) else { return Ok(Err(args)) };
         let method = self.executable.sites.method(self.executable.sites.number(inst));
-        let may_view = !matches!(method, Method::CopyOut) || x.is_known();
-        let view =
-            |dims: &Dims| Some(x.view(viewed(prim, &args, dims).filter(|_| may_view)?, dims));
+        let view = |dims: &Dims| {
+            Some(x.view(viewed(prim, &args, dims)?, dims)).filter(|it| may_view(method, x, it))
+        };
         let (fixed, may_fail) = (typed.fixed_dims(), inst.effects.intersects(Effects::MAY_FAIL));
         // Reading and writing rows is what loops do most, and the typing rule is slow.
         if let (Prim::Gather(_) | Prim::Slice { .. }, Some(row)) =
@@ -157,6 +160,15 @@ impl<'a> Machine<'a> {
             true => Ok(x),
             false => kernels::run(&mut self.stream, &Prim::Binary(Binary::Add), vec![x, y], &dims),
         }
+    }
+}
+
+fn may_view(method: &Method, whole: &Array, part: &Array) -> bool {
+    match method {
+        _ if whole.is_known() => true,
+        Method::CopyOut => false,
+        Method::CopyOutIfSmall => whole.len() <= MAX_KEPT_PER_ELEMENT * part.len().max(BOOKKEEPING),
+        _ => true,
     }
 }
 

@@ -103,7 +103,7 @@ impl<'a> Machine<'a> {
             (Val::List(list), Some((dtype, row))) => {
                 // An enclosing loop would stack the list again on each of its trips.
                 let most = ELEMENTS_PER_TRIP.saturating_mul(trips.unwrap_or(1));
-                if !self.trips.is_empty() && list.written.size() as u64 > most {
+                if !self.trips.is_empty() && list.as_rows().is_none() && list.len as u64 > most {
                     return Ok(None);
                 }
                 if let Some(rows) = self.rows(&list, dtype, &row)? {
