@@ -194,6 +194,28 @@ for device in "cpu", "gpu":
     assert output.split() == ["False", "True"]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="it forks")
+def test_a_forked_child_is_told_that_it_cannot_use_the_gpu():
+    program = """
+import os, signal
+import anabranch as ab
+double = ab.jit(lambda x: x + x, device="gpu")
+double(1.0)
+if os.fork() == 0:
+    signal.alarm(60)
+    try:
+        double(1.0)
+    except ab.Error as error:
+        print("spawn" in str(error))
+    print(float(ab.jit(lambda x: x * x, device="gpu")(3.0)))
+else:
+    print(os.wait()[1], float(double(2.0)))
+"""
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    output = subprocess.check_output([sys.executable, "-c", program], env=environment, text=True)
+    assert output.split() == ["True", "9.0", "0", "4.0"]
+
+
 def test_a_gpu_that_is_missing_is_the_cpu(tmp_path):
     with pytest.warns(RuntimeWarning, match="GPU:99"):
         assert devices_of(run(build(tmp_path, on("/gpu:99", tf.sin), X))) == {CPU}

@@ -63,6 +63,7 @@ impl Executable {
         {
             ensure!(arg.fits(ty), "argument {i} must be {ty}, not {}", arg.ty());
         }
+        Gpu::check_process()?;
         let idle = lock(&self.idle).pop();
         let (mut workspace, mut resident) = match idle {
             Some(idle) => idle,
@@ -70,18 +71,27 @@ impl Executable {
         };
         let mut machine = Machine::new(self, Stream::new(&mut workspace, *env), &mut resident);
         let results = machine.run(args, *env);
-        let (counts, is_broken) = (machine.stream.counts, machine.stream.is_broken);
+        let (counts, is_clean) = (machine.stream.counts, machine.stream.is_clean());
         let mut activity = lock(&self.activity);
         machine.tallies.iter().for_each(|(&site, tally)| activity.sites[site].add(tally));
         activity.waits += counts.waits;
         activity.dispatches += counts.dispatches;
         drop((activity, machine));
-        lock(&self.idle).extend((!is_broken).then_some((workspace, resident)));
+        lock(&self.idle).extend(is_clean.then_some((workspace, resident)));
         results
     }
 
     pub(crate) fn schedule(&self, id: FunctionId) -> &Schedule {
         let body = &self.program.function(id).body;
         self.schedules[id.index()].get_or_init(|| Schedule::new(&self.program, body))
+    }
+}
+
+impl Drop for Executable {
+    fn drop(&mut self) {
+        // A forked child shares the driver's handles, and would free its parent's memory.
+        if Gpu::check_process().is_err() {
+            std::mem::forget(std::mem::take(&mut self.idle));
+        }
     }
 }

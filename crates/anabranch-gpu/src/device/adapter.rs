@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
 
-use anabranch_tensor::{DType, Error, Result, err};
+use anabranch_tensor::{DType, Error, Result, ensure, err};
 use rustc_hash::FxHashMap;
 use wgpu::DeviceType;
 
@@ -56,6 +56,9 @@ pub(super) struct Layout {
 
 type Slot = (wgpu::Adapter, OnceLock<Result<Arc<Gpu>>>);
 
+/// The process that has loaded the drivers.
+static PROCESS: OnceLock<u32> = OnceLock::new();
+
 /// Best first. A card is listed under one API only, and software only where there is no card.
 static ADAPTERS: LazyLock<Vec<Slot>> = LazyLock::new(|| {
     let mut options = wgpu::InstanceDescriptor::new_without_display_handle();
@@ -82,11 +85,23 @@ static ADAPTERS: LazyLock<Vec<Slot>> = LazyLock::new(|| {
 impl Gpu {
     /// The GPU with this number. The first call loads the drivers.
     pub fn open(index: usize) -> Result<Arc<Self>> {
+        PROCESS.get_or_init(std::process::id);
+        Self::check_process()?;
         let (adapter, gpu) = ADAPTERS.get(index).ok_or_else(|| match ADAPTERS.len() {
             0 => err!(NotFound, "no GPU with a Vulkan, Metal or DirectX 12 driver was found"),
             count => err!(NotFound, "there is no GPU {index}: this machine has {count}"),
         })?;
         gpu.get_or_init(|| Self::new(adapter).map(Arc::new)).clone()
+    }
+
+    /// A forked child lacks the drivers' threads, so it would wait for them for ever.
+    pub(crate) fn check_process() -> Result<()> {
+        ensure!(
+            PROCESS.get().is_none_or(|&it| it == std::process::id()),
+            FailedPrecondition,
+            "a process that was forked from one that uses a GPU cannot use it; spawn the process instead"
+        );
+        Ok(())
     }
 
     fn new(adapter: &wgpu::Adapter) -> Result<Self> {

@@ -33,7 +33,8 @@ pub(super) struct Buffers {
     pub grids: wgpu::Buffer,
     /// The first segment and the grids.
     pub switch_group: Option<wgpu::BindGroup>,
-    readback: wgpu::Buffer,
+    /// A read takes it, and gives it back unless it breaks off while the buffer is being mapped.
+    readback: Option<wgpu::Buffer>,
 }
 
 fn create(gpu: &Gpu, words: usize, usage: Usage) -> Result<wgpu::Buffer> {
@@ -65,7 +66,7 @@ impl Buffers {
             groups: vec![],
             grids: create(gpu, GRID_WORDS, Usage::STORAGE | Usage::INDIRECT)?,
             switch_group: None,
-            readback: create(gpu, 1 << 10, Usage::MAP_READ | Usage::COPY_DST)?,
+            readback: None,
         })
     }
 
@@ -106,12 +107,13 @@ impl Buffers {
         mut take: impl FnMut(&[u32]) -> Result<()>,
     ) -> Result<()> {
         let total: usize = spans.iter().map(|span| span.1).sum();
-        if self.readback.size() < bytes(total) {
-            self.readback = create(gpu, total, Usage::MAP_READ | Usage::COPY_DST)?;
-        }
+        let readback = match self.readback.take().filter(|it| it.size() >= bytes(total)) {
+            Some(readback) => readback,
+            None => create(gpu, total.max(1 << 10), Usage::MAP_READ | Usage::COPY_DST)?,
+        };
         let mut next = 0;
         for &(at, words) in spans {
-            let (from, to) = (&self.segments[at.segment], &self.readback);
+            let (from, to) = (&self.segments[at.segment], &readback);
             encoder.copy_buffer_to_buffer(from, bytes(at.word), to, bytes(next), bytes(words));
             next += words;
         }
@@ -119,7 +121,7 @@ impl Buffers {
         let submitted = gpu.checked(|| {
             let submitted = gpu.queue.submit([encoder.finish()]);
             let done = move |outcome| drop(mapped.send(outcome));
-            self.readback.map_async(wgpu::MapMode::Read, ..bytes(total), done);
+            readback.map_async(wgpu::MapMode::Read, ..bytes(total), done);
             submitted
         })?;
         let start = Instant::now();
@@ -135,7 +137,7 @@ impl Buffers {
         }
         // Another thread's poll may be the one that calls back.
         is_mapped.recv().map_err(|it| gpu.failed(it))?.map_err(|it| gpu.failed(it))?;
-        let view = self.readback.get_mapped_range(..bytes(total)).map_err(|it| gpu.failed(it))?;
+        let view = readback.get_mapped_range(..bytes(total)).map_err(|it| gpu.failed(it))?;
         let mut rest: &[u32] = bytemuck::cast_slice(&view);
         let taken = spans.iter().try_for_each(|&(_, words)| {
             let span;
@@ -143,7 +145,8 @@ impl Buffers {
             take(span)
         });
         drop(view);
-        self.readback.unmap();
+        readback.unmap();
+        self.readback = Some(readback);
         taken
     }
 }

@@ -60,9 +60,19 @@ fn arrays_of_every_size_and_width_go_there_and_back() {
     });
 }
 
+/// Runs `test` a second time with a gap at the end of the second segment, where small arrays then go.
+fn in_first_and_second_segment(test: impl Fn(&mut Stream)) {
+    with_stream(&test);
+    with_stream(|stream| {
+        let _filler = stream.allocate(DType::U32, &[stream.gpu().segments().1 - 4096]).unwrap();
+        assert_eq!(stream.allocate(DType::U32, &[]).unwrap().address().unwrap().segment, 1);
+        test(stream);
+    });
+}
+
 #[test]
 fn a_closed_gate_switches_off_all_that_is_behind_it() {
-    with_stream(|stream| {
+    in_first_and_second_segment(|stream| {
         let count = stream.allocate(DType::I32, &[]).unwrap();
         add(stream, &Tensor::scalar(0i32).into(), &count, 0);
         let gates: Vec<_> = (0..300)
@@ -81,7 +91,7 @@ fn a_closed_gate_switches_off_all_that_is_behind_it() {
 
 #[test]
 fn rows_are_collected_from_the_host_and_the_device() {
-    with_stream(|stream| {
+    in_first_and_second_segment(|stream| {
         let known: Array = Tensor::vector(vec![1i32, 2]).into();
         let computed = stream.allocate(DType::I32, &[2]).unwrap();
         add(stream, &known, &computed, 10);

@@ -48,10 +48,10 @@ impl<'a> Machine<'a> {
     /// `stream.closed` or `stream.failed` says why.
     pub(super) fn verify(&mut self, error: Error) -> Error {
         let is_known = |it: &Self| it.stream.closed.is_some() || it.stream.failed.is_some();
-        if self.stream.is_broken || is_known(self) {
+        if !self.stream.is_clean() || is_known(self) {
             return error;
         }
-        self.stream.settle().err().filter(|_| self.stream.is_broken).unwrap_or(error)
+        self.stream.settle().err().filter(|_| !self.stream.is_clean()).unwrap_or(error)
     }
 
     /// The error of a run that ended with `error`: that of the device, if it failed first.

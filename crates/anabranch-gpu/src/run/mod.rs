@@ -78,8 +78,7 @@ impl<'a> Machine<'a> {
         let results = self.call(self.executable.program.entry, args, env);
         let results = results.and_then(|results| self.fetch(&results));
         let results = results.map_err(|error| self.first_failure(error, env));
-        // A run that failed keeps what it wrote until then.
-        let stored = self.store_variables();
+        let stored = self.finish_variables();
         self.stream.is_broken |= stored.is_err();
         results.and_then(|results| stored.map(|()| results))
     }

@@ -1,8 +1,13 @@
-use anabranch_ir::{Datum, Env, Program, parse};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anabranch_ir::{Datum, Env, Program, Variable, parse};
 use anabranch_tensor::{Code, Result, Tensor};
 use anabranch_testing::{Failures, Options, check_back_end, compare_outcomes};
 
+use super::{Machine, Resident};
 use crate::device::tests::gpu;
+use crate::device::{Stream, Workspace};
 use crate::{Activity, Executable};
 
 fn run(program: &Program, args: Vec<Datum>) -> (Result<Vec<Datum>>, Activity) {
@@ -166,4 +171,60 @@ fn rows_that_a_counted_loop_sets_are_copied_together() {
     }";
     let Some((_, activity)) = agreed(text, &[ramp(&[1, 500]), ramp(&[300, 500])]) else { return };
     assert!(activity.dispatches < 610, "{} dispatches", activity.dispatches);
+}
+
+#[test]
+fn a_list_of_small_parts_does_not_keep_their_wholes() {
+    let text = "func main(%x: float32[4096,2], %w: float32[2,2]) {
+      %empty: list<never;0> = list_new<never>(0, [2], -1)
+      %n, %y, %all: list<float32[2]> = while(0, %x, %empty) |%j, %a, %u: list<float32[2]>| {
+        %go = lt(%j, 100)
+        yield %go
+      } |%i, %b, %parts: list<float32[2]>| {
+        %next = add(%i, 1)
+        %c = matmul(%b, %w)
+        %part = gather<axis=0>(%c, 3)
+        %more: list<float32[2]> = list_push(%parts, %part)
+        yield %next, %c, %more
+      }
+      yield %all
+    }";
+    let (Some(gpu), env) = (gpu(), Env::default()) else { return };
+    let executable = Executable::compile(&parse(text).unwrap(), gpu.clone()).unwrap();
+    let (mut workspace, mut resident) = (Workspace::new(gpu).unwrap(), Resident::default());
+    let mut machine = Machine::new(&executable, Stream::new(&mut workspace, env), &mut resident);
+    let args = [ramp(&[4096, 2]), ramp(&[2, 2])].map(|it| Datum::from(it).into());
+    let _list = machine.call(executable.program.entry, args.into_iter().collect(), env).unwrap();
+    assert!(machine.stream.bytes_in_use() < 4 * 4096 * 2, "{}", machine.stream.bytes_in_use());
+}
+
+#[test]
+fn a_run_that_is_stopped_during_a_wait_keeps_what_it_wrote() {
+    let text = "func main(%v: variable<float32[]>, %x: float32[400,400]) {
+      %top = reduce<max, axes=[0, 1]>(%x)
+      write(%v, %top)
+      %y = while(%x) |%a| {
+        %peak = reduce<max, axes=[0, 1]>(%a)
+        %go = lt(%peak, 2.0)
+        yield %go
+      } |%b| {
+        %c = matmul(%b, %b)
+        %d = tanh(%c)
+        yield %d
+      }
+      yield %y
+    }";
+    let Some(gpu) = gpu() else { return };
+    let executable = Executable::compile(&parse(text).unwrap(), gpu).unwrap();
+    let (variable, stop) = (Arc::new(Variable::new("v", None)), AtomicBool::new(false));
+    let args = [Datum::Variable(variable.clone()), ramp(&[400, 400]).into()];
+    let error = std::thread::scope(|scope| {
+        scope.spawn(|| {
+            std::thread::sleep(std::time::Duration::from_millis(700));
+            stop.store(true, Ordering::Relaxed);
+        });
+        executable.run(&args, &Env { stop: &stop, ..Env::default() }).unwrap_err()
+    });
+    assert_eq!(error.code(), Code::Cancelled);
+    assert_eq!(variable.read().unwrap().tensor().unwrap().item::<f32>().unwrap(), 0.75);
 }

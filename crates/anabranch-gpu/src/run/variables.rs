@@ -78,6 +78,24 @@ impl Machine<'_> {
         Ok(Ok(smallvec![]))
     }
 
+    /// Ends a run. One that failed or was stopped keeps all that it wrote until then, and not only
+    /// the values that the host happened to have.
+    pub(super) fn finish_variables(&mut self) -> Result<()> {
+        // The dispatches that compute the values may never have run.
+        if self.stream.is_broken {
+            return Ok(());
+        }
+        self.stream.ignore_stop();
+        let has_written = self.resident.variables.0.values().any(|it| it.content.is_none());
+        if self.stream.is_interrupted && has_written {
+            // The gates and checks that are left all came after the last write.
+            self.stream
+                .settle()
+                .or_else(|it| if self.stream.is_broken { Err(it) } else { Ok(()) })?;
+        }
+        self.store_variables()
+    }
+
     /// Gives each variable what has been written to it.
     pub(super) fn store_variables(&mut self) -> Result<()> {
         let mirrors = &mut self.resident.variables.0;

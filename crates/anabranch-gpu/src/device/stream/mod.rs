@@ -42,8 +42,10 @@ pub struct Stream<'a> {
     pub closed: Option<Gate>,
     /// The failure code that the last wait found raised.
     pub failed: Option<u32>,
-    /// Whether a wait or a submission broke off, which leaves the workspace unusable.
+    /// Whether a wait failed, or recorded work was lost. No array can be trusted afterwards.
     pub is_broken: bool,
+    /// Whether a wait was given up because the run was told to stop. The device is still at work.
+    pub is_interrupted: bool,
     pub counts: Counts,
 }
 
@@ -61,6 +63,7 @@ impl<'a> Stream<'a> {
             closed: None,
             failed: None,
             is_broken: false,
+            is_interrupted: false,
             counts: Counts::default(),
         }
     }
@@ -170,6 +173,16 @@ impl<'a> Stream<'a> {
     /// Waits if that is needed to know that what has been recorded does run, and does not fail.
     pub fn settle(&mut self) -> Result<()> {
         if self.is_gated() || self.codes_cleared < self.codes_made { self.wait() } else { Ok(()) }
+    }
+
+    /// From here on, waits run to their end even if the run has been told to stop.
+    pub fn ignore_stop(&mut self) {
+        self.env.stop = Env::default().stop;
+    }
+
+    /// Whether another run can use the workspace.
+    pub fn is_clean(&self) -> bool {
+        !self.is_broken && !self.is_interrupted
     }
 
     pub fn wait(&mut self) -> Result<()> {

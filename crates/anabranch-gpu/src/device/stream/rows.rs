@@ -64,7 +64,8 @@ impl Stream<'_> {
         while let Some(i) = self.deferred.iter().position(|it| is_needed(it.target.array())) {
             let Deferred { target, rows } = self.deferred.swap_remove(i);
             let rows: Vec<_> = rows.iter().map(|(&position, row)| (position, row)).collect();
-            self.copy_rows(target.array(), &rows)?;
+            // A variable may hold the target, and must not be stored without its rows.
+            self.copy_rows(target.array(), &rows).inspect_err(|_| self.is_broken = true)?;
         }
         Ok(())
     }

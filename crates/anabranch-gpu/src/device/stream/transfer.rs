@@ -1,6 +1,6 @@
 //! Gets operands to the device, and results and the state of gates and checks back from it.
 
-use anabranch_tensor::{DType, Result, Tensor, bail};
+use anabranch_tensor::{Code, DType, Error, Result, Tensor, bail};
 use smallvec::SmallVec;
 
 use super::Stream;
@@ -105,7 +105,10 @@ impl Stream<'_> {
             }
             Ok(())
         });
-        self.is_broken |= read.is_err();
+        match read.as_ref().map_err(Error::code) {
+            Err(Code::Cancelled) => self.is_interrupted = true,
+            other => self.is_broken |= other.is_err(),
+        }
         read?;
         self.counts.waits += 1;
         self.submission.start_small();
