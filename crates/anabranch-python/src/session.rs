@@ -72,6 +72,7 @@ impl Session {
     #[new]
     #[pyo3(signature = (model, engine="native", device="cpu", threads=None, *, max_call_depth=None, profile=false, strict=false, ignore_devices=false, cluster=None))]
     #[allow(clippy::too_many_arguments, reason = "they are Python's keywords")]
+    #[allow(clippy::new_ret_no_self, reason = "a cluster makes a session of its own class")]
     fn new<'py>(
         model: &Bound<'py, Model>,
         engine: &str,

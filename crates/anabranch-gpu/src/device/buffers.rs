@@ -9,6 +9,7 @@ use wgpu::BufferUsages as Usage;
 
 use super::Gpu;
 use super::heap::Address;
+use super::submission::Submission;
 
 // The first words of the first segment are not the heap's.
 /// The code of the first check that failed, or zero.
@@ -26,6 +27,7 @@ const POLL: Duration = Duration::from_millis(20);
 /// How long a wait for a card spins first. Waking from sleep takes longer than most waits.
 const SPIN: Duration = Duration::from_millis(2);
 
+#[derive(Clone)]
 pub(super) struct Buffers {
     segments: Vec<wgpu::Buffer>,
     /// For the first segment, the first two, and so on.
@@ -70,6 +72,11 @@ impl Buffers {
         })
     }
 
+    pub fn covers(&self, extents: &[usize]) -> bool {
+        let mut segments = self.segments.iter();
+        extents.iter().all(|&extent| segments.next().is_some_and(|it| it.size() >= bytes(extent)))
+    }
+
     /// Grows each segment to at least its extent, keeping what it holds.
     pub fn cover(&mut self, gpu: &Gpu, extents: &[usize]) -> Result<()> {
         for (i, &extent) in extents.iter().enumerate() {
@@ -97,11 +104,11 @@ impl Buffers {
         gpu.queue.write_buffer(&self.segments[at.segment], bytes(at.word), data);
     }
 
-    /// Submits `encoder`, waits for it, and calls `take` with the words of each span in turn.
+    /// Submits `submission`, waits for it, and calls `take` with the words of each span in turn.
     pub fn read(
         &mut self,
         gpu: &Gpu,
-        mut encoder: wgpu::CommandEncoder,
+        submission: Submission,
         spans: &[(Address, usize)],
         env: &Env,
         mut take: impl FnMut(&[u32]) -> Result<()>,
@@ -111,7 +118,7 @@ impl Buffers {
             Some(readback) => readback,
             None => create(gpu, total.max(1 << 10), Usage::MAP_READ | Usage::COPY_DST)?,
         };
-        let mut next = 0;
+        let (mut encoder, mut next) = (gpu.checked(|| submission.encode(gpu, self))??, 0);
         for &(at, words) in spans {
             let (from, to) = (&self.segments[at.segment], &readback);
             encoder.copy_buffer_to_buffer(from, bytes(at.word), to, bytes(next), bytes(words));

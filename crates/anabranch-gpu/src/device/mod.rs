@@ -7,6 +7,7 @@ mod adapter;
 mod array;
 mod buffers;
 mod counts;
+mod courier;
 mod heap;
 mod shader;
 mod stream;

@@ -127,8 +127,19 @@ impl Submission {
         self.commands.push(Command::Dispatch { pipeline, segments, immediates, grid });
     }
 
-    /// Leaves this empty. The encoder must be the next thing that is submitted for these buffers.
-    pub fn encode(&mut self, gpu: &Gpu, buffers: &Buffers) -> Result<wgpu::CommandEncoder> {
+    /// Leaves an empty one to record in.
+    pub fn take(&mut self) -> Self {
+        let doublings = MAX_DOUBLINGS.min(self.doublings + usize::from(!self.is_empty()));
+        std::mem::replace(self, Self { doublings, ..Self::default() })
+    }
+
+    pub fn submit(self, gpu: &Gpu, buffers: &Buffers) -> Result<()> {
+        let submit = |encoder: wgpu::CommandEncoder| gpu.queue.submit([encoder.finish()]);
+        gpu.checked(|| self.encode(gpu, buffers).map(submit))?.map(drop)
+    }
+
+    /// The encoder must be the next thing that is submitted for these buffers.
+    pub fn encode(mut self, gpu: &Gpu, buffers: &Buffers) -> Result<wgpu::CommandEncoder> {
         let mut encoder = gpu.device.create_command_encoder(&Default::default());
         let switches = std::mem::take(&mut self.switches);
         let switching = switches.first().map(|_| gpu.pipeline(switch_source(), 2)).transpose()?;
@@ -138,14 +149,12 @@ impl Submission {
         if !self.arguments.is_empty() {
             let start = Address { segment: 0, word: ARGUMENTS.start };
             buffers.write(gpu, start, bytemuck::cast_slice(&self.arguments));
-            self.arguments.clear();
         }
         if self.is_empty() {
             return Ok(encoder);
         }
-        self.doublings = MAX_DOUBLINGS.min(self.doublings + 1);
         let mut pass = encoder.begin_compute_pass(&Default::default());
-        for command in self.commands.drain(..) {
+        for command in self.commands {
             match (command, &switching) {
                 (Command::Dispatch { pipeline, segments, immediates, grid }, _) => {
                     pass.set_pipeline(&pipeline);

@@ -14,6 +14,7 @@ use anabranch_tensor::{DType, Result, element_count, err};
 use smallvec::SmallVec;
 
 use super::array::width;
+use super::courier::Courier;
 use super::heap::Block;
 use super::shader::{self, Operand};
 use super::submission::{Submission, Test};
@@ -31,6 +32,7 @@ pub struct Stream<'a> {
     space: &'a mut Workspace,
     env: Env<'a>,
     submission: Submission,
+    courier: Option<Courier>,
     /// Outermost first, each with its switch in this submission, if it has one yet.
     gates: Vec<(Gate, Option<usize>)>,
     deferred: Vec<Deferred>,
@@ -55,6 +57,7 @@ impl<'a> Stream<'a> {
             space,
             env,
             submission: Submission::default(),
+            courier: None,
             gates: vec![],
             deferred: vec![],
             gates_made: 0,
@@ -189,23 +192,37 @@ impl<'a> Stream<'a> {
         self.download(&[]).map(drop)
     }
 
-    /// Hands what has been recorded to the device, without waiting.
+    /// Hands what has been recorded to the device, without waiting for that.
     pub fn flush(&mut self) -> Result<()> {
-        if self.submission.is_empty() {
-            return self.space.buffers.cover(&self.space.gpu, &self.space.heap.extents());
-        }
-        let (encoder, gpu) = (self.encode()?, &self.space.gpu);
-        let submitted = gpu.checked(|| gpu.queue.submit([encoder.finish()])).map(drop);
+        let (submission, Workspace { gpu, buffers, .. }) = (self.take()?, &*self.space);
+        let submitted =
+            if submission.is_empty() { Ok(()) } else { submission.submit(gpu, buffers) };
         self.is_broken |= submitted.is_err();
         submitted
     }
 
-    fn encode(&mut self) -> Result<wgpu::CommandEncoder> {
+    /// Like [`flush`](Self::flush), but on another thread, since more is to be recorded.
+    fn hand_over(&mut self) -> Result<()> {
+        let Workspace { gpu, buffers, heap, .. } = &*self.space;
+        if self.courier.is_none() {
+            self.courier = Courier::start(gpu.clone());
+        }
+        let Some(courier) = self.courier.as_mut().filter(|_| buffers.covers(&heap.extents()))
+        else {
+            return self.flush();
+        };
+        self.gates.iter_mut().for_each(|gate| gate.1 = None);
+        courier.send(self.submission.take(), buffers.clone());
+        Ok(())
+    }
+
+    /// What has been recorded, once all before it has been submitted and its memory is there.
+    fn take(&mut self) -> Result<Submission> {
         self.gates.iter_mut().for_each(|gate| gate.1 = None);
         let Workspace { gpu, buffers, heap, .. } = &mut *self.space;
-        let encoder = (buffers.cover(gpu, &heap.extents()))
-            .and_then(|()| gpu.checked(|| self.submission.encode(gpu, buffers))?);
-        self.is_broken |= encoder.is_err();
-        encoder
+        let ready = (self.courier.as_mut().map_or(Ok(()), Courier::drain))
+            .and_then(|()| buffers.cover(gpu, &heap.extents()));
+        self.is_broken |= ready.is_err();
+        ready.map(|()| self.submission.take())
     }
 }

@@ -33,7 +33,7 @@ impl Stream<'_> {
         if words > Submission::ROOM {
             bail!(ResourceExhausted, "a kernel has too many operands for the GPU");
         } else if !self.submission.has_room(words) {
-            self.flush()?;
+            self.hand_over()?;
         }
         let stage = |array: &&Array| {
             array.address().unwrap_or_else(|| {
@@ -92,10 +92,10 @@ impl Stream<'_> {
         self.copy_deferred(|target| arrays.iter().any(|it| it.overlaps(target)))?;
         let spans = arrays.iter().filter_map(|array| Some((array.address()?, array.words())));
         let spans: Vec<_> = [(STATUS, STATUS_WORDS)].into_iter().chain(spans).collect();
-        let (encoder, gates) = (self.encode()?, self.gates.len());
+        let (submission, gates) = (self.take()?, self.gates.len());
         let (mut status, mut tensors) = (None::<[usize; 2]>, vec![]);
         let Workspace { gpu, buffers, .. } = &mut *self.space;
-        let read = buffers.read(gpu, encoder, &spans, &self.env, |words| {
+        let read = buffers.read(gpu, submission, &spans, &self.env, |words| {
             match status {
                 None => status = Some([FAILURE, OPEN_GATES].map(|at| words[at] as usize)),
                 Some([0, open]) if open >= gates => {
