@@ -30,6 +30,10 @@ const MAX_INSTRUCTIONS: usize = 4000;
 /// One thread gets through about this much work in the time that an instruction's share of a
 /// dispatch takes.
 const DISPATCH_SHARE: usize = 600;
+/// A driver's time to compile grows with the square of the words that a thread keeps from trip to
+/// trip, and of its operands. A map may have more, since it has more to lose.
+const MAX_WIDTH: usize = 160;
+const MAX_PARALLEL_WIDTH: usize = 512;
 
 pub struct Loop {
     pub counted: Option<Counted>,
@@ -88,6 +92,8 @@ impl Loop {
         }
 
         (is_parallel || writer.cost <= DISPATCH_SHARE * instructions).then_some(())?;
+        let most = if is_parallel { MAX_PARALLEL_WIDTH } else { MAX_WIDTH };
+        (writer.state_words.max(writer.operands.len()) <= most).then_some(())?;
         writer.report();
         let pace = Pace::of(&writer, features, is_parallel)?;
         let is_float = |&value: &Value| program.ty(value).dtype().is_some_and(DType::is_float);

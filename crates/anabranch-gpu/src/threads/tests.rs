@@ -260,6 +260,21 @@ fn a_small_recurrence_keeps_its_tape_without_a_wait() {
 }
 
 #[test]
+fn a_wide_loop_is_not_one_shader_which_would_take_minutes_to_compile() {
+    let text = "func main(%x: float32[64]) {
+      %n, %p, %q, %r = while(0, %x, %x, %x) |%j, %d, %e, %f| { %more = lt(%j, 30) yield %more } |%i, %a, %b, %c| {
+        %next = add(%i, 1)
+        %sum = add(%a, %b)
+        yield %next, %b, %c, %sum
+      }
+      yield %r
+    }";
+    if has_gpu() {
+        assert!(agreed(&parse(text).unwrap(), &[Tensor::vector(vec![1f32; 64])]).dispatches >= 30);
+    }
+}
+
+#[test]
 fn an_endless_loop_can_be_interrupted() {
     let text = "func main(%x: float32[]) {
       %y = while(%x) |%a| { %more = lt(%a, 1.0) yield %more } |%b| { %c = mul(%b, 0.5) yield %c }
