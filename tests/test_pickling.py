@@ -5,6 +5,7 @@ import pickle
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -48,6 +49,15 @@ def test_a_model_carries_its_variables_and_assets(fixtures, tmp_path):
     session = ab.Session(model)
     np.testing.assert_array_equal(session.signature()(row=150)["y"], expected["y"])
     assert session.signature("lookup")(word=["branch", "sea"])["ids"].tolist() == [1, -1]
+
+
+@pytest.mark.parametrize("path", sorted(Path(__file__).with_name("stored").glob("*.pickle")))
+def test_what_a_release_pickled_still_opens(path):
+    model, row, array = pickle.loads(path.read_bytes())
+    session = ab.Session(model)
+    np.testing.assert_allclose(session.signature()(row=150)["y"], row, rtol=1e-6)
+    assert session.signature("lookup")(word=["branch", "sea"])["ids"].tolist() == [1, -1]
+    assert isinstance(array, ab.Array) and array.tolist() == [0, 1, 2]
 
 
 @pytest.mark.parametrize("name", ["session_model", "object_model", "checkpoint/model.ckpt.meta"])

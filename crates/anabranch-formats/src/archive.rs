@@ -26,7 +26,8 @@ const MUST_RESTORE: u64 = 5;
 const FILES: u64 = 6;
 
 impl StoredModel {
-    /// What [`from_archive`](Self::from_archive) reads. The form is not for keeping.
+    /// What [`from_archive`](Self::from_archive) reads. Users keep it in pickles, so fields may
+    /// be added but never changed.
     pub fn to_archive(&self) -> Result<Vec<u8>> {
         let mut w = Writer::default();
         w.bytes(META_GRAPH, encode_meta_graph(self)?);

@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 use crate::activity::Site;
 use crate::device::Features;
 use crate::kernels::{self, Fused};
+use crate::run::takes_or_gives_a_list;
 use crate::threads::Loop;
 
 /// Integers and bools of at most this many elements are computed on the host if it has them.
@@ -192,30 +193,9 @@ pub fn is_transfer(host: &Host) -> bool {
 /// Whether the primitive reads or makes elements, as opposed to passing whole values around.
 fn computes(prim: &Prim) -> bool {
     use Prim::*;
-    !matches!(
-        prim,
-        Shape
-            | Reshape
-            | ListNew(_)
-            | ListFromTensor
-            | ListStack(_)
-            | ListLen
-            | ListElementShape
-            | ListGet(_)
-            | ListSet
-            | ListPush
-            | ListPop(_)
-            | ListResize
-            | ZerosLike
-            | Accumulate
-            | Read
-            | Write
-            | Refine(_)
-            | StopGradient
-            | Watch
-            | Keep
-            | Fail { .. }
-    )
+    let only_looks = matches!(prim, Shape | Refine(_) | Keep | Fail { .. });
+    let passes = matches!(prim, Reshape | Read | Write | StopGradient | Watch);
+    !(only_looks || passes || matches!(prim, ZerosLike | Accumulate) || takes_or_gives_a_list(prim))
 }
 
 /// Whether a user would care where a value of this type is computed.

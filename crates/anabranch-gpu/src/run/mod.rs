@@ -29,6 +29,7 @@ use crate::kernels::Fused;
 use crate::sites::Method;
 use checks::Check;
 use frame::Frame;
+pub use lists::takes_or_gives_a_list;
 use value::{Val, Vals};
 use variables::Variables;
 
@@ -150,7 +151,7 @@ impl<'a> Machine<'a> {
             Prim::Refine(ty) if args[0].fits(ty) => Ok(args),
             Prim::Refine(_) | Prim::Fail { .. } => Err(args),
             Prim::ZerosLike | Prim::Accumulate => self.tangent(prim, args)?,
-            _ if lists::takes_or_gives_a_list(prim) => self.list(inst, prim, args)?,
+            _ if takes_or_gives_a_list(prim) => self.list(inst, prim, args)?,
             _ => self.tensor(inst, prim, args)?,
         };
         match outcome {
