@@ -1,10 +1,11 @@
 """What is public is kept for good, so the listings in `interface/` must match the product."""
 
 import runpy
+from pathlib import Path
 
 import pytest
-from conftest import ROOT
 
+ROOT = Path(__file__).parent.parent
 SCRIPT = runpy.run_path(str(ROOT / "scripts" / "list_interface.py"))
 
 

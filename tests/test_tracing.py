@@ -4,15 +4,16 @@ import dataclasses
 import functools
 import re
 import runpy
+from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import ROOT
 from numpy.testing import assert_allclose, assert_array_equal
 
 import anabranch as ab
 import anabranch.numpy as anp
 
+ROOT = Path(__file__).parent.parent
 MODES = {
     "eager": lambda f: f,
     "jit": ab.jit,
