@@ -219,3 +219,52 @@ else:
 def test_a_gpu_that_is_missing_is_the_cpu(tmp_path):
     with pytest.warns(RuntimeWarning, match="GPU:99"):
         assert devices_of(run(build(tmp_path, on("/gpu:99", tf.sin), X))) == {CPU}
+
+
+def shuffled_loop(seed):
+    """A loop whose state holds numbers, a table of rows and a list, in a random order."""
+    rng = np.random.default_rng(seed)
+    width, kinds = rng.choice([1, 3, 80]), ["a", "b", "count", "table", "list"]
+    names = list(rng.permutation(kinds)[: rng.integers(3, 6)])
+    is_map, is_counted, branches, nests, backwards = rng.random(5) < [0.3, 0.7, 0.5, 0.3, 0.3]
+
+    def f(xs):
+        def step(state):
+            i, *rest = state
+            old = dict(zip(names, rest, strict=True))
+            y = xs[i] if is_map else xs[i] + old.get("a", 1) * old.get("b", 0.5)
+            if branches:
+                y = ab.cond(xs[i, 0] > 0, anp.sin, lambda y: y / 2, y)
+            if nests:
+                y = ab.fori_loop(0, (abs(xs[i, 0]) * 3).astype("int32"), lambda _, y: y / 2 + 1, y)
+            make = {
+                "a": lambda a: a if is_map else anp.tanh(y),
+                "b": lambda b: b if is_map else old.get("a", b) - y / 4,
+                "count": lambda count: count + (xs[i, 0] > 0.5).astype("int32"),
+                "table": lambda table: table.at[6 - i if backwards else i].set(y + 1),
+                "list": lambda items: items.push(y * 2),
+            }
+            return [i + 1, *(make[name](old[name]) for name in names)]
+
+        def goes_on(state):
+            return state[0] < 7 if is_counted else (state[0] < 6) & (xs[state[0], 0] < 1.2)
+
+        start = {"a": xs[0], "b": xs[1], "count": anp.asarray(3, "int32"), "table": xs * 0}
+        start["list"] = ab.List([xs[2]])
+        end = ab.while_loop(goes_on, step, [0, *(start[name] for name in names)])
+        return [it.stack() if isinstance(it, ab.List) else it for it in end]
+
+    return f, rng.normal(size=(7, width)).astype(np.float32)
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("ANABRANCH_LOOPS", 16))))
+def test_loops_with_their_state_in_any_order_agree_with_the_interpreter(seed):
+    f, xs = shuffled_loop(seed)
+
+    def gradient(xs):
+        return ab.grad(lambda xs: sum((it * it).sum() for it in f(xs)) + xs.sum())(xs)
+
+    for function in [f, lambda xs: [gradient(xs)]]:
+        expected = ab.jit(function, engine="interpreter")(xs)
+        for ours, theirs in zip(ab.jit(function, device="gpu")(xs), expected, strict=True):
+            np.testing.assert_allclose(ours, theirs, 1e-3, 1e-4)

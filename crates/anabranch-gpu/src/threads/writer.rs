@@ -147,7 +147,9 @@ impl<'p> Writer<'p> {
 
     /// Sets all at once, so that sources may be among the targets.
     pub fn assign(&mut self, targets: &[Elements], sources: &[Elements]) {
-        let pairs = targets.iter().flatten().zip(sources.iter().flatten()).filter(|(a, b)| a != b);
+        // A carry that is given rows has no variables, so the values are paired before their elements.
+        let pairs = targets.iter().zip(sources).flat_map(|(a, b)| a.iter().zip(b));
+        let pairs = pairs.filter(|(a, b)| a != b);
         let copies: Vec<_> =
             pairs.map(|(target, source)| (target, self.code.bind(source))).collect();
         copies.into_iter().for_each(|(target, copy)| emit!(self.code, "{target} = {copy};"));
