@@ -1,6 +1,8 @@
 """What runs on the GPU, what crosses to it and how often it is waited for, all by count."""
 
+import itertools
 import json
+import operator
 import os
 import subprocess
 import sys
@@ -268,3 +270,18 @@ def test_loops_with_their_state_in_any_order_agree_with_the_interpreter(seed):
         expected = ab.jit(function, engine="interpreter")(xs)
         for ours, theirs in zip(ab.jit(function, device="gpu")(xs), expected, strict=True):
             np.testing.assert_allclose(ours, theirs, 1e-3, 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("source", "target"), list(itertools.permutations(["int32", "uint32", "int64", "uint64"], 2))
+)
+def test_a_cast_and_the_comparison_after_it_survive_the_drivers_compiler(source, target):
+    def f(x):
+        pair = x.astype(target), anp.asarray(3, target)
+        tests = operator.lt, operator.ge, operator.eq, anp.maximum
+        return [test(*operands) for test in tests for operands in (pair, pair[::-1])]
+
+    x = np.arange(-50, 50).astype(source)
+    np.testing.assert_equal(
+        [np.asarray(it) for it in ab.jit(f, device="gpu")(x)], [np.asarray(it) for it in f(x)]
+    )

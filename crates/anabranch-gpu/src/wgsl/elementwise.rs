@@ -107,7 +107,10 @@ pub fn cast(x: &str, from: DType, to: DType) -> String {
         // The source's signedness decides how it is extended.
         let signed = if to.size() == 8 { DType::I64 } else { DType::I32 };
         let resized = if from.is_signed() { signed } else { unsigned(to) };
-        format!("bitcast<{target}>({}({x}))", wgsl_type(resized))
+        let cast = format!("bitcast<{target}>({}({x}))", wgsl_type(resized));
+        // Mesa 22 gets an order comparison with a constant wrong if it sees a widening before it.
+        let zero = format!("bitcast<{target}>(u64(hidden_zero) << 32u)");
+        if to.size() > from.size() { format!("({cast} | {zero})") } else { cast }
     } else {
         format!("{target}({x})")
     }
