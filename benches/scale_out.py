@@ -118,7 +118,7 @@ def messages(repeats: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--batches", type=int, default=512, help=f"of {BATCH} rows, to score")
+    parser.add_argument("--batches", type=int, default=256, help=f"of {BATCH} rows, to score")
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     if not os.environ.get("ANABRANCH_ISOLATED"):

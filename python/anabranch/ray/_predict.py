@@ -68,10 +68,14 @@ def predict(
     if (schema := dataset.schema()) is not None:
         _check_columns(dict(zip(schema.names, schema.types, strict=True)), inputs, outputs, kept)
 
-    tasks = workers or max(1, int(ray.cluster_resources().get("CPU", 1)) // threads)
+    cores = int(ray.cluster_resources().get("CPU", 1))
+    tasks = workers or max(1, cores // threads)
     rows = _rows_per_task(dataset.count() if is_counted else None, tasks, batch_size or SINGLE_ROWS)
     dataset = dataset.repartition(target_num_rows_per_block=rows)
     dataset.context.execution_options.preserve_order = True
+    if 2 * tasks * threads > cores:
+        # Ray would hold cores back for reading and writing, and leave them idle most of the time.
+        dataset.context.op_resource_reservation_enabled = False
     job = _Job(ray.put(pickle.dumps(model)), threads, inputs, outputs, kept, batch_size)
     return dataset.map_batches(
         job.predict,
