@@ -1,4 +1,4 @@
-"""Writes crates/anabranch-graph/src/op_signatures.txt from TensorFlow's op registry.
+"""Writes crates/front/tensorflow/graph/src/op_signatures.txt from TensorFlow's op registry.
 
 One op a line, sorted by name:
 
@@ -16,7 +16,7 @@ from urllib.parse import quote
 from tensorflow.core.framework import op_def_pb2
 from tensorflow.python.client import pywrap_tf_session as c_api
 
-OUTPUT = Path(__file__).parent.parent / "crates/anabranch-graph/src/op_signatures.txt"
+OUTPUT = Path(__file__).parent.parent / "crates/front/tensorflow/graph/src/op_signatures.txt"
 FIELDS = {"string": "s", "int": "i", "float": "f", "bool": "b"}
 
 

@@ -12,7 +12,7 @@ use anabranch_formats::StoredModel;
 use anabranch_formats::proto::encode_graph;
 
 fn fixture(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures").join(name)
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../../tests/fixtures").join(name)
 }
 
 fn load(name: &str) -> StoredModel {

@@ -75,7 +75,7 @@ mod tests {
     #[test]
     fn the_manual_lists_every_op() {
         const HEAD: &str = "| Family | Ops |\n|---|---|\n";
-        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/ops.md");
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../../docs/ops.md");
         let page = std::fs::read_to_string(path).unwrap().replace('\r', "");
         let row = |(family, ops): &(&str, &[Op])| {
             let mut names: Vec<_> = ops.iter().map(|op| op.name).collect();
