@@ -153,7 +153,13 @@ class Item:
 @final
 class Compiled:
     def __new__(
-        cls, f: _Body, examples: list[Item], interpreted: bool, strict: bool, threads: int | None
+        cls,
+        f: _Body,
+        examples: list[Item],
+        interpreted: bool,
+        strict: bool,
+        threads: int | None,
+        flushes_subnormals: bool,
     ) -> Compiled: ...
     @staticmethod
     def placement(all: list[Compiled]) -> _Placement: ...

@@ -96,7 +96,9 @@ def jit(
 
         if is_nested:
             return results.take(Tracer.nested_jit(body, items(given)))
-        code = Compiled(body, items(given), engine == "interpreter", strict, threads)
+        code = Compiled(
+            body, items(given), engine == "interpreter", strict, threads, flushes_subnormals=False
+        )
         known.add(key, code, results)
         return results.take(code(items(given)))
 

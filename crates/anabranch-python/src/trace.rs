@@ -122,12 +122,17 @@ impl Compiled {
         interpreted: bool,
         strict: bool,
         threads: Option<usize>,
+        flushes_subnormals: bool,
     ) -> PyResult<Self> {
         let engine = if interpreted { Engine::Interpreter } else { Engine::Native };
         let options = SessionOptions::default().engine(engine).strict(strict);
         let options = threads.into_iter().fold(options, SessionOptions::threads);
-        traced(f.py(), || raw::Compiled::new(&types(&examples), options, &mut |args| call(f, args)))
-            .map(Self)
+        let subnormals =
+            if flushes_subnormals { raw::Subnormals::Flushed } else { raw::Subnormals::Kept };
+        traced(f.py(), || {
+            raw::Compiled::new(&types(&examples), options, subnormals, &mut |args| call(f, args))
+        })
+        .map(Self)
     }
 
     /// The report on all these versions of a function.

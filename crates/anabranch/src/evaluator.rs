@@ -44,7 +44,8 @@ impl Evaluator for OpEvaluator {
         let outputs = translate(&mut builder, node, &inputs)?;
         let entry = builder.end_function("fold", &outputs);
         let program = anabranch_transform::expand_derivatives(&builder.finish(entry).ok()?).ok()?;
-        let outputs = anabranch_interp::run(&program, vec![], &Env::default()).ok()?;
+        let run = || anabranch_interp::run(&program, vec![], &Env::default());
+        let outputs = anabranch_ops::SUBNORMALS.during(run).ok()?;
         outputs.into_iter().map(|output| Datum::into_tensor(output).ok()).collect()
     }
 }

@@ -94,7 +94,7 @@ class _Function:
             jaxpr, shapes = jax.make_jaxpr(call, return_shape=True)(*tree.unflatten(examples))
         finally:
             _tracing.active = False
-        code = Compiled(body, inputs, False, self._strict, None)
+        code = Compiled(body, inputs, False, self._strict, None, flushes_subnormals=True)
         return code, (jax.tree.structure(shapes), jaxpr.out_avals)
 
 

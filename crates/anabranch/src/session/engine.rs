@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anabranch_cpu::{Executable, Timing};
 use anabranch_ir::{Datum, Env, Op, Origin, Prim, Program, stage};
-use anabranch_kernels::Team;
+use anabranch_team::{Subnormals, Team};
 use anabranch_tensor::{DType, Result, ensure};
 use anabranch_transform::partition::partition;
 
@@ -17,6 +17,7 @@ use super::{Device, Engine, SessionOptions, gpu};
 pub(crate) struct Backend {
     pub(super) options: SessionOptions,
     team: Arc<Team>,
+    subnormals: Subnormals,
 }
 
 pub(crate) enum Runnable {
@@ -28,6 +29,7 @@ pub(crate) enum Runnable {
 pub(crate) struct Unit {
     pub place: Place,
     code: Code,
+    subnormals: Subnormals,
     /// What it computes, unless a GPU's code keeps track of that.
     operations: Vec<(Origin, Prim, Option<DType>)>,
 }
@@ -45,7 +47,13 @@ impl Backend {
         ensure!(options.threads != Some(0), "a session needs at least one thread");
         let cores = || std::thread::available_parallelism().map_or(1, usize::from);
         let team = Team::new(options.threads.unwrap_or_else(cores)).into();
-        Self { options: SessionOptions::default(), team }.sharing_threads(options)
+        let subnormals = Subnormals::Kept;
+        Self { options: SessionOptions::default(), team, subnormals }.sharing_threads(options)
+    }
+
+    /// A back end for programs that treat subnormals in this way.
+    pub fn with_subnormals(self, subnormals: Subnormals) -> Self {
+        Self { subnormals, ..self }
     }
 
     /// A back end with other options, and warnings of its own. It has threads of its own only if
@@ -58,7 +66,7 @@ impl Backend {
             Some(threads) if threads != self.team.threads() => Team::new(threads).into(),
             _ => self.team.clone(),
         };
-        Ok(Self { options, team })
+        Ok(Self { options, team, ..*self })
     }
 
     pub fn warnings(&self) -> Vec<String> {
@@ -87,13 +95,19 @@ impl Backend {
 
     pub(super) fn unit(&self, program: Program, mut place: Place) -> Result<Unit> {
         let SessionOptions { engine, task, profile, notices, .. } = &self.options;
+        let subnormals = self.subnormals;
         let is_here = place.task == task.map(|task| task.index);
         if place.kind == Device::Gpu && is_here {
             match gpu::open(place.index) {
                 Ok(gpu) => {
                     let code = gpu::Code::compile(&program, gpu)?;
                     notices.tell(code.on_host(), "the CPU")?;
-                    return Ok(Unit { place, code: Code::Gpu(code), operations: vec![] });
+                    return Ok(Unit {
+                        place,
+                        code: Code::Gpu(code),
+                        subnormals,
+                        operations: vec![],
+                    });
                 }
                 Err(why) => {
                     let cause = format!("there is no device '{place}', as {}", why.message());
@@ -109,7 +123,7 @@ impl Backend {
             Engine::Interpreter => Code::Interpreted(program),
             Engine::Native => Code::Native(compile(&program, self.team.clone())?.into()),
         };
-        Ok(Unit { place, code, operations })
+        Ok(Unit { place, code, subnormals, operations })
     }
 }
 
@@ -128,12 +142,12 @@ impl Unit {
     }
 
     pub fn run(&self, args: &[Datum], env: &Env) -> Result<Vec<Datum>> {
-        match &self.code {
+        self.subnormals.during(|| match &self.code {
             Code::Interpreted(program) => anabranch_interp::run(program, args.to_vec(), env),
             Code::Native(executable) => executable.run(args, env),
             Code::Gpu(code) => code.run(args, env),
             Code::Remote => unreachable!("a task runs only its own parts"),
-        }
+        })
     }
 
     fn survey(&self, survey: &mut Survey) {

@@ -78,7 +78,7 @@ impl Session {
 
     /// Opens a session: gives the variables their saved values, and runs the model's init op.
     pub fn with_options(model: &Model, options: SessionOptions) -> Result<Self> {
-        let backend = Backend::new(&options)?;
+        let backend = Backend::new(&options)?.with_subnormals(anabranch_ops::SUBNORMALS);
         let state = Arc::new(State {
             model: model.clone(),
             resources: Resources::default(),

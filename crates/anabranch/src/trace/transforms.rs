@@ -57,7 +57,12 @@ impl<F, Y: Tree> Jit<F, Y> {
         let specialized = match known {
             Some(known) => known,
             None => {
-                let code = Compiled::new(&params, SessionOptions::default(), &mut body)?;
+                let code = Compiled::new(
+                    &params,
+                    SessionOptions::default(),
+                    raw::Subnormals::Kept,
+                    &mut body,
+                )?;
                 let (new, mut all) =
                     (Arc::new(Specialized { params, device, code, form }), lock(&self.compiled));
                 all.truncate(MAX_COMPILED - 1);

@@ -16,7 +16,7 @@ pub mod schedule;
 mod strided;
 
 use anabranch_ir::{Builder, Datum, Env, Prim, Type};
-use anabranch_tensor::{Result, Tensor};
+use anabranch_tensor::{Complex32, Complex64, Element, Result, Tensor, bf16, ensure};
 
 pub use eval::{eval, summarize, update};
 pub use lists::{full_list, partial_shape, unwritten_dims};
@@ -28,6 +28,22 @@ pub fn builder() -> Builder {
 }
 
 fn fold(prim: &Prim, args: &[Tensor], result_types: &[Type]) -> Result<Vec<Tensor>> {
-    let args = args.iter().cloned().map(Datum::from).collect();
-    eval(prim, args, result_types, &Env::default())?.into_iter().map(Datum::into_tensor).collect()
+    let data = args.iter().cloned().map(Datum::from).collect();
+    let results = eval(prim, data, result_types, &Env::default())?;
+    let results = results.into_iter().map(Datum::into_tensor).collect::<Result<Vec<_>>>()?;
+    let depends_on_mode = !prim.only_moves() && args.iter().chain(&results).any(has_subnormal);
+    ensure!(!depends_on_mode, "only the run knows whether subnormals are flushed");
+    Ok(results)
+}
+
+fn has_subnormal(x: &Tensor) -> bool {
+    fn any<T: Element>(x: &Tensor, test: impl Fn(&T) -> bool) -> bool {
+        x.dtype() == T::DTYPE && x.data::<T>().is_ok_and(|all| all.iter().any(test))
+    }
+    // Float16's own are normal in float32, which is what its arithmetic is done in.
+    any::<f32>(x, |it| it.is_subnormal())
+        || any::<f64>(x, |it| it.is_subnormal())
+        || any::<bf16>(x, |it| it.to_f32().is_subnormal())
+        || any::<Complex32>(x, |it| it.re.is_subnormal() || it.im.is_subnormal())
+        || any::<Complex64>(x, |it| it.re.is_subnormal() || it.im.is_subnormal())
 }

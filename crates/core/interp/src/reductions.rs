@@ -24,15 +24,20 @@ fn identity(op: Reduction, dtype: DType) -> Result<Tensor> {
     cast(Tensor::scalar(number), dtype)
 }
 
-/// Reduces `x` to `kept`, which broadcasts to its dimensions.
-pub fn reduce_to(op: Reduction, x: Tensor, kept: &[usize]) -> Result<Tensor> {
-    let dtype = x.dtype();
-    // A long sum, taken in order, would lose far more than the trees that other engines use.
-    let wide = match (op, working(dtype)) {
+/// The dtype of partial results. A long sum, taken in order, would lose far more than the trees
+/// that other engines use.
+fn running(op: Reduction, dtype: DType) -> DType {
+    match (op, working(dtype)) {
         (Reduction::Sum, DType::F32) => DType::F64,
         (Reduction::Sum, DType::C64) => DType::C128,
         (_, other) => other,
-    };
+    }
+}
+
+/// Reduces `x` to `kept`, which broadcasts to its dimensions.
+pub fn reduce_to(op: Reduction, x: Tensor, kept: &[usize]) -> Result<Tensor> {
+    let dtype = x.dtype();
+    let wide = running(op, dtype);
     let mut result = broadcast(identity(op, wide)?, kept)?;
     insert(&mut result, &View::broadcast(kept, x.rank()), &cast(x, wide)?, Some(op.binary(wide)))?;
     cast(result, dtype)
@@ -81,7 +86,7 @@ pub fn cumulative(
     reverse: bool,
 ) -> Result<Tensor> {
     let (dtype, shape) = (x.dtype(), around(x.dims(), axis));
-    let mut x = cast(x, working(dtype))?;
+    let mut x = cast(x, running(op, dtype))?;
     let (identity, op) = (identity(op, x.dtype())?, op.binary(dtype));
     dispatch!(x.dtype(), [bool int float complex],
         T => scan::<T>(x.data_mut()?, shape, identity.item()?, op, exclusive, reverse),

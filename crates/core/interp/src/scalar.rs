@@ -32,6 +32,9 @@ macro_rules! floats {
                 Unary::Expm1 => |x| x.exp_m1(),
                 Unary::Log => |x| x.ln(),
                 Unary::Log1p => |x| x.ln_1p(),
+                Unary::Log2 => |x| x.log2(),
+                Unary::Log10 => |x| x.log10(),
+                Unary::Cbrt => |x| Libm::<$T>::cbrt(x),
                 Unary::Sin => |x| x.sin(),
                 Unary::Cos => |x| x.cos(),
                 Unary::Tan => |x| x.tan(),
@@ -59,7 +62,14 @@ macro_rules! floats {
                 Binary::Mul => |x, y| x * y,
                 Binary::Div => |x, y| x / y,
                 Binary::Rem => |x, y| x % y,
-                Binary::FloorDiv => |x, y| (x / y).floor(),
+                Binary::FloorDiv => |x, y| {
+                    let (rest, rough) = (x % y, x / y);
+                    let borrow = if rest != 0.0 && (rest < 0.0) != (y < 0.0) { 1.0 } else { 0.0 };
+                    let nearly_whole = (x - rest) / y - borrow;
+                    let below = nearly_whole.floor();
+                    let whole = if nearly_whole - below > 0.5 { below + 1.0 } else { below };
+                    if y == 0.0 { rough } else { whole.copysign(rough) }
+                },
                 Binary::FloorMod => |x, y| {
                     let rest = x % y;
                     if rest != 0.0 && (rest < 0.0) != (y < 0.0) { rest + y } else { rest }
@@ -112,8 +122,8 @@ macro_rules! integers {
                 fn rounds_up(x: $T, y: $T) -> bool {
                     x.wrapping_rem(y) != 0 && (x < 0) != (y < 0)
                 }
-                fn count(y: $T) -> $T {
-                    y.clamp(0, $T::BITS as $T - 1)
+                fn within_width(y: $T) -> bool {
+                    (0..$T::BITS as $T).contains(&y)
                 }
                 match op {
                     Binary::Add => |x, y| x.wrapping_add(y),
@@ -129,8 +139,8 @@ macro_rules! integers {
                     Binary::And => |x, y| x & y,
                     Binary::Or => |x, y| x | y,
                     Binary::Xor => |x, y| x ^ y,
-                    Binary::Shl => |x, y| x << count(y),
-                    Binary::Shr => |x, y| x >> count(y),
+                    Binary::Shl => |x, y| if within_width(y) { x << y } else { 0 },
+                    Binary::Shr => |x, y| if within_width(y) { x >> y } else { x >> ($T::BITS - 1) >> 1 },
                     Binary::Atan2 | Binary::Complex => undefined(op.name()),
                 }
             }

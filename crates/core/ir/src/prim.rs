@@ -179,6 +179,8 @@ named! {
         /// Ties go to even.
         Round = "round",
         Sqrt = "sqrt", Rsqrt = "rsqrt", Exp = "exp", Expm1 = "expm1", Log = "log", Log1p = "log1p",
+        /// These three are exact on whole powers.
+        Log2 = "log2", Log10 = "log10", Cbrt = "cbrt",
         Sin = "sin", Cos = "cos", Tan = "tan", Asin = "asin", Acos = "acos", Atan = "atan",
         Sinh = "sinh", Cosh = "cosh", Tanh = "tanh", Asinh = "asinh", Acosh = "acosh", Atanh = "atanh",
         Sigmoid = "sigmoid", Softplus = "softplus", Erf = "erf", Erfc = "erfc",
@@ -194,6 +196,7 @@ named! {
         Div = "div",
         /// Has the sign of the dividend.
         Rem = "rem",
+        /// Of the exact quotient, so that it agrees with `FloorMod`.
         FloorDiv = "floor_div",
         /// Has the sign of the divisor.
         FloorMod = "floor_mod",
@@ -201,7 +204,7 @@ named! {
         /// NaN if either is. On a tie the derivative goes to the first operand.
         Max = "max",
         Min = "min", Atan2 = "atan2", And = "and", Or = "or", Xor = "xor",
-        /// The count is clamped between zero and the width less one.
+        /// A count that is negative, or the width or more, shifts every bit out.
         Shl = "shl",
         /// Arithmetic if the dtype is signed.
         Shr = "shr",
@@ -224,7 +227,7 @@ impl Unary {
             Neg | Abs | Sign => dtype.is_integer() || dtype.is_inexact(),
             Relu => dtype.is_integer() || dtype.is_float(),
             Not => dtype.is_integer() || dtype == DType::Bool,
-            Floor | Ceil | Round | Softplus | Erf | Erfc => dtype.is_float(),
+            Floor | Ceil | Round | Softplus | Erf | Erfc | Log2 | Log10 | Cbrt => dtype.is_float(),
             Sqrt | Rsqrt | Exp | Expm1 | Log | Log1p | Sin | Cos | Tan | Asin | Acos | Atan
             | Sinh | Cosh | Tanh | Asinh | Acosh | Atanh | Sigmoid => dtype.is_inexact(),
             Conj | Real | Imag => dtype.is_complex(),
@@ -327,6 +330,27 @@ impl Prim {
     pub fn is_elementwise(&self) -> bool {
         use Prim::*;
         matches!(self, Unary(_) | Binary(_) | Compare(_) | Select | Cast(_) | Bitcast(_))
+    }
+
+    /// Whether it passes elements on as they are, or looks only at their shape.
+    pub fn only_moves(&self) -> bool {
+        use Prim::*;
+        matches!(
+            self,
+            Bitcast(_)
+                | Select
+                | Shape
+                | Reshape
+                | Broadcast
+                | Transpose(_)
+                | Concat { .. }
+                | Pad { .. }
+                | Slice { .. }
+                | Gather(_)
+                | Refine(_)
+                | StopGradient
+                | ZerosLike
+        )
     }
 
     /// Whether the first result is the first operand with a part changed, which takes time in

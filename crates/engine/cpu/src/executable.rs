@@ -4,8 +4,8 @@ use std::any::Any;
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 use anabranch_ir::{Datum, Env, Program, Value};
-use anabranch_kernels::Team;
 use anabranch_plan::{Buffers, fuse};
+use anabranch_team::Team;
 use anabranch_tensor::{Error, Result, ensure, err};
 use cranelift_codegen::isa::OwnedTargetIsa;
 use cranelift_codegen::settings::{self, Configurable};

@@ -18,7 +18,6 @@ mod reduce;
 mod scratch;
 mod simd;
 mod softmax;
-mod team;
 
 pub use conv::{
     Conv, PackedFilter, Pool, Window, average_pool, average_pool_gradient, conv2d,
@@ -31,4 +30,3 @@ pub use movement::{BadIndex, Indices, StridedCopy, compress, count_nonzero, gath
 pub use reduce::{Axes, Extreme, Positions, Reduction, arg_reduce, reduce};
 pub use simd::Level;
 pub use softmax::{log_softmax, softmax};
-pub use team::Team;

@@ -144,12 +144,16 @@ fn fold_lanes<T: Copy, const N: usize>(
 ) -> [T; N] {
     let (mut total, mut step) = ([identity; N], 0);
     while step < count {
-        let (mut running, end) = ([identity; N], count.min(step + STEPS));
-        while step < end {
-            combine_lanes(&mut running, lanes_at(input, step * stride), combine);
-            step += 1;
+        let (mut subtotal, stop) = ([identity; N], count.min(step + STEPS * STEPS));
+        while step < stop {
+            let (mut running, end) = ([identity; N], stop.min(step + STEPS));
+            while step < end {
+                combine_lanes(&mut running, lanes_at(input, step * stride), combine);
+                step += 1;
+            }
+            combine_lanes(&mut subtotal, &running, combine);
         }
-        combine_lanes(&mut total, &running, combine);
+        combine_lanes(&mut total, &subtotal, combine);
     }
     total
 }

@@ -3,7 +3,7 @@
 //! Each is right for infinities, NaNs and subnormals, and `tests/it/math.rs` holds it to a bound in
 //! units of the last place.
 
-use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI, FRAC_PI_2, LN_2, LOG2_E};
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI, FRAC_PI_2, LN_2, LOG2_E, LOG10_E};
 
 use crate::{Condition, Operand, Scalar, Ty, Value};
 
@@ -141,8 +141,8 @@ impl<'b> Value<'b> {
         1.0.like(self) / (p + 1.0).mul_add(self.power_of_two(exponent), 1.0)
     }
 
-    /// The natural logarithm.
-    pub fn log(self) -> Self {
+    /// Writes a positive number as 2^n (1 + f). Gives n, f, and the factors of f - ln(1 + f).
+    fn split_log(self) -> (Self, Self, [Self; 2]) {
         let (format, integer) = (self.format(), self.ty.integer());
         let (fraction_bits, bias) = (format.fraction_bits, format.bias);
         let whole = (1i64 << fraction_bits) as f64;
@@ -160,12 +160,53 @@ impl<'b> Value<'b> {
         // ln(1 + f) = 2 atanh(s), and 2s = f - sf.
         let s = f / (f + 2.0);
         let series = (s * s).polynomial((1..=format.log_terms).map(|k| 2.0 / (2 * k + 1) as f64));
-        let correction = s.mul_sub((s * s).mul_sub_from(series, f), n * format.ln_2.1);
-        let finite = n.mul_add(format.ln_2.0, f - correction);
+        (n, f, [s, (s * s).mul_sub_from(series, f)])
+    }
 
+    /// A logarithm of this, given what it is where this is positive and finite.
+    fn log_or_edge(self, finite: Self) -> Self {
         let infinity = f64::INFINITY.like(self);
         let edge = self.eq(0.0).select((-f64::INFINITY).like(self), f64::NAN);
         self.gt(0.0).select(self.lt(infinity).select(finite, infinity), edge)
+    }
+
+    /// The natural logarithm.
+    pub fn log(self) -> Self {
+        let ((n, f, [s, rest]), ln_2) = (self.split_log(), self.format().ln_2);
+        self.log_or_edge(n.mul_add(ln_2.0, f - s.mul_sub(rest, n * ln_2.1)))
+    }
+
+    /// The binary logarithm, which is exact on powers of two.
+    pub fn log2(self) -> Self {
+        self.log_to_base((1.0, 0.0), (LOG2_E, 2.0355273740931033e-17))
+    }
+
+    /// The decimal logarithm, which is exact on powers of ten.
+    pub fn log10(self) -> Self {
+        self.log_to_base((0.301025390625, 4.605038981195214e-6), (LOG10_E, 1.098319650216765e-17))
+    }
+
+    /// Takes the logarithms of 2 and of e as sums. An exponent times the first part is exact.
+    fn log_to_base(self, of_two: (f64, f64), of_e: (f64, f64)) -> Self {
+        let (n, f, [s, rest]) = self.split_log();
+        let high = if self.ty == Ty::F32 { f64::from(of_e.0 as f32) } else { of_e.0 };
+        let whole = n * of_two.0;
+        let rough = f.mul_add(high, whole);
+        let lost = f.mul_add(high, whole - rough);
+        let small = f.mul_add(of_e.0 - high + of_e.1, n.mul_add(of_two.1, lost));
+        self.log_or_edge(rough + (s * rest).mul_sub_from(high, small))
+    }
+
+    /// The cube root, which is exact on cubes.
+    pub fn cbrt(self) -> Self {
+        // Scaled up, a tiny number leaves a residual that is not subnormal.
+        let (scale, is_small) = (2f64.powi(self.format().fraction_bits as i32), self.abs().lt(1.0));
+        let x = is_small.select(self.abs() * scale.powi(3), self.abs());
+        let rough = (x.log() * (1.0 / 3.0)).exp();
+        let square = rough * rough;
+        let residual = rough.mul_sub(rough, square).mul_add(rough, square.mul_sub(rough, x));
+        let root = rough - residual / (square * 3.0);
+        root.is_nan().select(self, is_small.select(root * scale.recip(), root).signed_like(self))
     }
 
     /// ln(1 + x), accurate near zero.

@@ -4,6 +4,7 @@ use std::sync::{LazyLock, OnceLock};
 
 use anabranch_graph::DeviceName;
 use anabranch_ir::{Datum, Env, Inst, Op, Origin, Program, Type};
+use anabranch_team::Subnormals;
 use anabranch_tensor::{Result, Tensor};
 
 use super::closure::Closure;
@@ -57,12 +58,17 @@ pub struct Compiled {
 impl Compiled {
     /// Traces `body`, while no other trace is open.
     #[track_caller]
-    pub fn new(params: &[Type], options: SessionOptions, body: Body) -> Result<Self> {
+    pub fn new(
+        params: &[Type],
+        options: SessionOptions,
+        subnormals: Subnormals,
+        body: Body,
+    ) -> Result<Self> {
         let Closure { program, captures } =
             Closure::trace(Purpose::staging("a jit function"), params, &here(), body)?;
         let captures = captures.iter().map(|item| item.datum.clone().ok_or_else(|| item.unknown()));
         let backend = DEFAULT_BACKEND.clone()?.sharing_threads(&with_embedded_warnings(options))?;
-        Self::on(backend, program, captures.collect::<Result<_>>()?)
+        Self::on(backend.with_subnormals(subnormals), program, captures.collect::<Result<_>>()?)
     }
 
     fn on(backend: Backend, program: Program, captures: Vec<Datum>) -> Result<Self> {

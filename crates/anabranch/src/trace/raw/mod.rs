@@ -15,6 +15,7 @@ mod item;
 mod stack;
 
 pub use anabranch_ir::{Datum, Mode, Prim, Type};
+pub use anabranch_team::Subnormals;
 pub use closure::Closure;
 pub use compile::{Compiled, Embedding, embed};
 pub use control::{Body, Scan, check, scan, switch, vmap, while_loop};

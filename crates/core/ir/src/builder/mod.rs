@@ -2,6 +2,7 @@
 //! reuses equal instructions, so that every pass gets these for nothing.
 
 mod control;
+mod decompose;
 mod fold;
 mod functions;
 mod sugar;

@@ -60,7 +60,9 @@ fn unary(g: &mut Generator, b: &mut Builder, want: &Want, fuel: u32) -> Made {
         let (bounded, half) = (b.unary(Tanh, x)?, b.number_like(x, 0.5)?);
         x = b.mul(bounded, half)?;
     }
-    for _ in 0..usize::from(matches!(op, Sqrt | Rsqrt | Log)) + 2 * usize::from(op == Acosh) {
+    for _ in 0..usize::from(matches!(op, Sqrt | Rsqrt | Log | Log2 | Log10 | Cbrt))
+        + 2 * usize::from(op == Acosh)
+    {
         x = at_least_one(b, x)?;
     }
     b.unary(op, x).map(Some)

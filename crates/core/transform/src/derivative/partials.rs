@@ -3,7 +3,7 @@
 //! A formula scales the seed `T` by a partial derivative, so it serves both modes. For complex
 //! numbers, reverse mode fills in the conjugates of `X`, `Y` and `Z`.
 
-use std::f64::consts::FRAC_2_SQRT_PI;
+use std::f64::consts::{FRAC_2_SQRT_PI, LN_2, LN_10};
 
 use anabranch_ir::Compare::{Eq, Ge, Gt, Le, Ne};
 use anabranch_ir::{Binary, Prim, Program, Unary, Value};
@@ -44,6 +44,9 @@ fn unary(op: Unary, dtype: DType) -> Option<Expr> {
         Expm1 => T * X.map(Exp),
         Log => T / X,
         Log1p => T / (1.0 + X),
+        Log2 => T / (X * LN_2),
+        Log10 => T / (X * LN_10),
+        Cbrt => T / (3.0 * Z * Z),
         Sin => T * X.map(Cos),
         Cos => -T * X.map(Sin),
         Tan => T * (1.0 + Z * Z),

@@ -99,22 +99,7 @@ impl Codegen<'_, '_> {
             Binary::Max => self.b.ins().umax(x, y),
             Binary::Min if signed => self.b.ins().smin(x, y),
             Binary::Min => self.b.ins().umin(x, y),
-            Binary::Shl | Binary::Shr => {
-                let (zero, most) =
-                    (self.number(dtype, 0.0), self.number(dtype, (dtype.size() * 8 - 1) as f64));
-                let count = match self.positive_constant(y, dtype) {
-                    Some(count) if count < dtype.size() as u64 * 8 => y,
-                    _ => {
-                        let count = self.binary(Binary::Max, dtype, y, zero);
-                        self.binary(Binary::Min, dtype, count, most)
-                    }
-                };
-                match op {
-                    Binary::Shl => self.b.ins().ishl(x, count),
-                    _ if signed => self.b.ins().sshr(x, count),
-                    _ => self.b.ins().ushr(x, count),
-                }
-            }
+            Binary::Shl | Binary::Shr => self.shift(op, dtype, x, y),
             Binary::Div | Binary::Rem | Binary::FloorDiv | Binary::FloorMod => {
                 self.divide(op, dtype, x, y)
             }
@@ -122,6 +107,29 @@ impl Codegen<'_, '_> {
                 unreachable!("{op:?} has no code for {dtype}")
             }
         }
+    }
+
+    /// The processor takes the count modulo the width.
+    fn shift(&mut self, op: Binary, dtype: DType, x: Scalar, count: Scalar) -> Scalar {
+        let width = dtype.size() as u64 * 8;
+        let is_safe = self.positive_constant(count, dtype).is_some_and(|count| count < width);
+        let most = self.number(dtype, (width - 1) as f64);
+        let shifted = match op {
+            Binary::Shl => self.b.ins().ishl(x, count),
+            _ if dtype.is_signed() => {
+                let count = if is_safe { count } else { self.b.ins().umin(count, most) };
+                return self.b.ins().sshr(x, count);
+            }
+            _ => self.b.ins().ushr(x, count),
+        };
+        if is_safe {
+            return shifted;
+        }
+        let (zero, fits) = (
+            self.number(dtype, 0.0),
+            self.b.ins().icmp(IntCC::UnsignedLessThanOrEqual, count, most),
+        );
+        self.b.ins().select(fits, shifted, zero)
     }
 
     fn positive_constant(&self, x: Scalar, dtype: DType) -> Option<u64> {

@@ -27,8 +27,8 @@ use std::any::Any;
 use std::sync::Arc;
 
 use anabranch_ir::{Function, Inst, Op, Prim, Program, Value, Values};
-use anabranch_kernels::Team;
 use anabranch_plan::Buffers;
+use anabranch_team::Team;
 use anabranch_tensor::{Result, bail};
 use cranelift_codegen::ir::{self as clif, AbiParam, InstBuilder, types};
 use cranelift_codegen::isa::TargetFrontendConfig;

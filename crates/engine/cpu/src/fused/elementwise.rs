@@ -2,7 +2,7 @@
 
 use anabranch_interp::scalar;
 use anabranch_ir::{Binary, Compare, Prim, Unary};
-use anabranch_simd::{Address, Builder, Operand, Scalar, Ty, Value};
+use anabranch_simd::{Address, Builder, Condition, Operand, Scalar, Ty, Value};
 use anabranch_tensor::DType;
 
 pub fn lane_type(dtype: DType) -> Option<Ty> {
@@ -50,8 +50,8 @@ pub fn cost(prim: &Prim) -> usize {
     match prim {
         Prim::Unary(Tan | Asin | Acos | Atan | Sinh | Cosh | Asinh | Acosh | Atanh | Erfc) => 400,
         Prim::Binary(Binary::Pow | Binary::Atan2) => 120,
-        Prim::Unary(Softplus | Erf | Log1p | Expm1 | Sin | Cos) => 40,
-        Prim::Unary(Exp | Log | Tanh | Sigmoid) => 16,
+        Prim::Unary(Softplus | Erf | Log1p | Expm1 | Sin | Cos | Cbrt) => 40,
+        Prim::Unary(Exp | Log | Log2 | Log10 | Tanh | Sigmoid) => 16,
         Prim::Unary(Sqrt | Rsqrt) => 8,
         Prim::Binary(op) if divides(*op) => 6,
         _ => 1,
@@ -103,6 +103,9 @@ fn unary(op: Unary, x: Value<'_>) -> Value<'_> {
         Unary::Expm1 => x.expm1(),
         Unary::Log => x.log(),
         Unary::Log1p => x.log1p(),
+        Unary::Log2 => x.log2(),
+        Unary::Log10 => x.log10(),
+        Unary::Cbrt => x.cbrt(),
         Unary::Tanh => x.tanh(),
         Unary::Sigmoid => x.sigmoid(),
         Unary::Softplus => x.softplus(),
@@ -115,14 +118,13 @@ fn unary(op: Unary, x: Value<'_>) -> Value<'_> {
 }
 
 pub fn binary<'b>(op: Binary, x: Value<'b>, y: Value<'b>) -> Value<'b> {
-    let count = || y.max(0).min(8 * x.ty().size() as i64 - 1);
     match op {
         _ if divides(op) && !x.ty().is_float() => divide(op, x, y),
         Binary::Add => x + y,
         Binary::Sub => x - y,
         Binary::Mul => x * y,
         Binary::Div => x / y,
-        Binary::FloorDiv => (x / y).floor(),
+        Binary::FloorDiv => floor_divide(x, y),
         Binary::Pow if y.constant() == 2.like(y).constant() => x * x,
         Binary::Pow if x.ty() == Ty::F32 => x.pow(y),
         // In this order, a tie between zeros gives the first operand.
@@ -131,11 +133,38 @@ pub fn binary<'b>(op: Binary, x: Value<'b>, y: Value<'b>) -> Value<'b> {
         Binary::And => x & y,
         Binary::Or => x | y,
         Binary::Xor => x ^ y,
-        Binary::Shl => x << count(),
-        Binary::Shr => x >> count(),
-        _ if x.ty() == Ty::F32 => x.call(Scalar::Binary32(scalar::binary_f32(op)), y),
+        Binary::Shl | Binary::Shr => shift(op, x, y),
+        _ => lane_by_lane(op, x, y),
+    }
+}
+
+fn lane_by_lane<'b>(op: Binary, x: Value<'b>, y: Value<'b>) -> Value<'b> {
+    match x.ty() {
+        Ty::F32 => x.call(Scalar::Binary32(scalar::binary_f32(op)), y),
         _ => x.call(Scalar::Binary64(scalar::binary_f64(op)), y),
     }
+}
+
+fn shift<'b>(op: Binary, x: Value<'b>, count: Value<'b>) -> Value<'b> {
+    let most = 8 * x.ty().size() as i64 - 1;
+    let fits = match count.constant() {
+        Some(count) => x.builder().truth((0..=most).contains(&count)),
+        None => (count & !most).eq(0),
+    };
+    let count = fits.select(count, most);
+    if op == Binary::Shl { fits.select(x << count, 0) } else { x >> count }
+}
+
+/// The rounded quotient may have reached a whole number that the exact one falls short of.
+fn floor_divide<'b>(x: Value<'b>, y: Value<'b>) -> Value<'b> {
+    let (b, whole) = (x.builder(), (x / y).floor());
+    let rest = whole.mul_sub_from(y, x);
+    let overshot = (rest.lt(0.0) & y.gt(0.0)) | (rest.gt(0.0) & y.lt(0.0));
+    let result = b.variable(overshot.select(whole - 1.0, whole));
+    let countable = if x.ty() == Ty::F32 { 2f64.powi(21) } else { 2f64.powi(50) };
+    let unusual = !(whole.abs().lt(countable) & y.abs().lt(f64::INFINITY));
+    b.when(Condition::any(unusual), || result.set(lane_by_lane(Binary::FloorDiv, x, y)));
+    result.get()
 }
 
 fn divide<'b>(op: Binary, x: Value<'b>, y: Value<'b>) -> Value<'b> {

@@ -5,9 +5,9 @@
 
 use anabranch_interp::scalar::{binary_f32, binary_f64};
 use anabranch_ir::Binary;
-use anabranch_kernels::Team;
 use anabranch_plan::{Loops, Term};
 use anabranch_simd::{Kernel, Level, MAX_LANES};
+use anabranch_team::Team;
 use anabranch_tensor::DType;
 use smallvec::SmallVec;
 

@@ -126,6 +126,17 @@ pub struct Emitter<'a, 'b> {
 
 type Body<'a, 'b> = &'a dyn Fn(&Point<'b>);
 
+/// The most terms that a lane adds to a sum of floats before it banks them.
+const LONGEST_RUN: usize = 256;
+
+/// Something to do after every so many steps along one axis, and at its end.
+#[derive(Clone, Copy)]
+struct Pause<'a> {
+    axis: usize,
+    steps: usize,
+    action: &'a dyn Fn(),
+}
+
 impl<'b> Emitter<'_, 'b> {
     pub fn word(&self, number: usize) -> Value<'b> {
         self.b.param(0).element(number as i64, 8).load_one(Ty::Index)
@@ -147,9 +158,13 @@ impl<'b> Emitter<'_, 'b> {
         let (reduced, kept): (Vec<_>, Vec<_>) = (0..axes.len()).partition(|&it| axes[it].reduced);
         let across = axes[axes.len() - 1].reduced;
         let origin = Point { counters: vec![], mask: b.truth(true), interior: false };
-        self.over(&kept, &origin, &|point| {
-            let accumulators: Vec<_> = reducers.iter().map(|it| self.accumulator(it)).collect();
-            self.over(&reduced, point, &|point| {
+        let banking = self.banking(&reduced, &reducers);
+        self.over(&kept, &origin, None, &|point| {
+            let accumulators: Vec<_> =
+                reducers.iter().map(|it| self.accumulator(it, banking.is_some())).collect();
+            let action = &|| accumulators.iter().for_each(Accumulator::bank);
+            let pause = banking.map(|(axis, steps)| Pause { axis, steps, action });
+            self.over(&reduced, point, pause, &|point| {
                 let mut step = Step::new(self, point);
                 let stores = self.loops.stores.iter().filter(|it| !it.after_reduction);
                 stores.for_each(|store| step.store(store, None));
@@ -189,11 +204,29 @@ impl<'b> Emitter<'_, 'b> {
         });
     }
 
-    fn accumulator(&self, reducer: &Reducer) -> Accumulator<'b> {
+    /// The axis along which sums are banked, and after how many steps, if they may be long.
+    fn banking(&self, reduced: &[usize], reducers: &[Reducer]) -> Option<(usize, usize)> {
+        let Loops { axes, terms, .. } = self.loops;
+        reducers.iter().find(|it| it.op == Reduction::Sum && terms[it.of].1.is_float())?;
+        let mut room = LONGEST_RUN;
+        for &axis in reduced.iter().rev() {
+            let step = if axis + 1 == axes.len() { self.b.lanes() } else { 1 };
+            match axes[axis].extent.fixed().map(|extent| (extent as usize).div_ceil(step)) {
+                Some(steps) if steps <= room => room /= steps.max(1),
+                _ => return Some((axis, room)),
+            }
+        }
+        None
+    }
+
+    fn accumulator(&self, reducer: &Reducer, is_long: bool) -> Accumulator<'b> {
         let ty = stored_type(self.loops.terms[reducer.of].1);
         let mut accumulator = Accumulator::new(self.b, reducer.op, ty);
         if reducer.result.is_some() {
             accumulator.track_result();
+        }
+        if is_long {
+            accumulator.track_total();
         }
         if reducer.winner.is_some() {
             accumulator.track_position();
@@ -202,7 +235,7 @@ impl<'b> Emitter<'_, 'b> {
     }
 
     /// Emits `body` inside loops over `axes`.
-    fn over(&self, axes: &[usize], point: &Point<'b>, body: Body<'_, 'b>) {
+    fn over(&self, axes: &[usize], point: &Point<'b>, pause: Option<Pause>, body: Body<'_, 'b>) {
         let Some((&axis, inner)) = axes.split_first() else { return body(point) };
         let (b, extent) = (self.b, self.size(&self.loops.axes[axis].extent));
         let (start, end) = match self.split {
@@ -211,10 +244,19 @@ impl<'b> Emitter<'_, 'b> {
         };
         let enter = |counter, mask, interior| {
             let counters = point.counters.iter().copied().chain([(axis, counter)]).collect();
-            self.over(inner, &Point { counters, mask, interior }, body);
+            self.over(inner, &Point { counters, mask, interior }, pause, body);
+        };
+        let sweep = |from, to: Value<'b>, step: usize, body: &dyn Fn(Value<'b>)| {
+            let Some(Pause { steps, action, .. }) = pause.filter(|it| it.axis == axis) else {
+                return b.for_each(from, to, step, body);
+            };
+            b.for_each(from, to, step * steps, |run| {
+                b.for_each(run, to.min(run + (step * steps) as i64), step, body);
+                action();
+            });
         };
         if axis + 1 < self.loops.axes.len() {
-            return b.for_each(start, end, 1, |counter| enter(counter, point.mask, point.interior));
+            return sweep(start, end, 1, &|counter| enter(counter, point.mask, point.interior));
         }
 
         // Only the vectors at the two ends meet padding or the end of the axis, and need masks.
@@ -234,9 +276,11 @@ impl<'b> Emitter<'_, 'b> {
         let first = if low.constant() == Some(0) { start } else { start.max(low).min(end) };
         let last = first + ((high - first).max(0) & -lanes);
         edge(start, first);
-        b.for_each(first, last, b.lanes(), |at| enter(at, b.truth(true), true));
+        sweep(first, last, b.lanes(), &|at| enter(at, b.truth(true), true));
         if padded || extent.constant().is_none_or(|extent| extent % lanes != 0) {
             edge(last, end);
+            // Rows that are shorter than a vector have nothing but an edge.
+            pause.filter(|it| it.axis == axis).into_iter().for_each(|it| (it.action)());
         }
     }
 }

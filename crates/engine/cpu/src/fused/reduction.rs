@@ -9,6 +9,8 @@ pub struct Accumulator<'b> {
     identity: Value<'b>,
     /// A maximum or minimum here ignores NaNs, as a search for its position must.
     partial: Variable<'b>,
+    /// What a long sum has [banked](Self::bank) so far.
+    total: Option<Variable<'b>>,
     pub saw_nan: Option<Variable<'b>>,
     pub position: Option<Variable<'b>>,
 }
@@ -24,7 +26,14 @@ impl<'b> Accumulator<'b> {
             Reduction::Max => b.integer(ty, !greatest),
             Reduction::Min => b.integer(ty, greatest),
         };
-        Self { op, identity, partial: b.variable(identity), saw_nan: None, position: None }
+        Self {
+            op,
+            identity,
+            partial: b.variable(identity),
+            total: None,
+            saw_nan: None,
+            position: None,
+        }
     }
 
     /// Makes [`result`](Self::result) available.
@@ -39,6 +48,23 @@ impl<'b> Accumulator<'b> {
     pub fn track_position(&mut self) {
         let b = self.identity.builder();
         self.position = Some(b.variable(b.integer(self.identity.ty().integer(), 0)));
+    }
+
+    /// Makes [`bank`](Self::bank) take effect, if this is a sum of floats.
+    pub fn track_total(&mut self) {
+        if self.op == Reduction::Sum && self.identity.ty().is_float() {
+            self.total = Some(self.identity.builder().variable(self.identity));
+        }
+    }
+
+    /// Moves the partial sum into the total, and goes on from what that addition rounded away.
+    pub fn bank(&self) {
+        let Some(total) = self.total else { return };
+        let (old, partial) = (total.get(), self.partial.get());
+        let new = old + partial;
+        let lost = partial - (new - old);
+        total.set(new);
+        self.partial.set(lost.abs().lt(f64::INFINITY).select(lost, self.identity));
     }
 
     fn combine(&self, new: Value<'b>, old: Value<'b>) -> Value<'b> {
@@ -70,7 +96,7 @@ impl<'b> Accumulator<'b> {
 
     /// The result for each lane, or for all together if `across`.
     pub fn result(&self, across: bool) -> Value<'b> {
-        let partial = self.partial.get();
+        let partial = self.total.iter().fold(self.partial.get(), |sum, total| sum + total.get());
         match (self.saw_nan.map(|it| it.get().select(f64::NAN.like(partial), partial)), across) {
             (Some(marked), true) if self.op == Reduction::Max => marked.reduce(|a, b| a.max(b)),
             (Some(marked), true) => marked.reduce(|a, b| a.min(b)),

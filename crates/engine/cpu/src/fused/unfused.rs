@@ -6,7 +6,7 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anabranch_ir::{Datum, Env, Op, Program, Region, Type};
-use anabranch_kernels::Team;
+use anabranch_team::Team;
 use anabranch_tensor::Result;
 use rustc_hash::FxHashMap;
 

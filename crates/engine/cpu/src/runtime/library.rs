@@ -4,7 +4,8 @@ use std::sync::OnceLock;
 
 use anabranch_ir::{ConvSpec, Reduction};
 use anabranch_kernels as kernels;
-use anabranch_kernels::{Axes, Batch, Conv, Float, Matrix, Number, Output, Packed, Team, Window};
+use anabranch_kernels::{Axes, Batch, Conv, Float, Matrix, Number, Output, Packed, Window};
+use anabranch_team::Team;
 use anabranch_tensor::{DType, Dims, Result, strides};
 use smallvec::SmallVec;
 

@@ -10,7 +10,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicBool;
 
 use anabranch_ir::{Env, Origin};
-use anabranch_kernels::Team;
+use anabranch_team::Team;
 use anabranch_tensor::{Error, Result, err};
 
 pub use heap::{Block, Heap, blocks_allocated};

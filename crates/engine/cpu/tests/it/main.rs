@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use anabranch_cpu::Executable;
 use anabranch_ir::Program;
-use anabranch_kernels::Team;
+use anabranch_team::Team;
 use anabranch_tensor::Result;
 
 fn compile(program: &Program) -> Result<Executable> {

@@ -131,8 +131,8 @@ pub fn domain_error(prim: &Prim, dtype: DType, last: &str) -> Option<String> {
 /// The most times that a loop inside a primitive's function goes round.
 pub fn loop_rounds(prim: &Prim, dtype: DType) -> usize {
     match (prim, dtype) {
-        (Prim::Binary(Binary::Rem | Binary::FloorMod), DType::F32) => 33,
-        (Prim::Binary(Binary::Rem | Binary::FloorMod), DType::F64) => 187,
+        (Prim::Binary(Binary::Rem | Binary::FloorMod | Binary::FloorDiv), DType::F32) => 33,
+        (Prim::Binary(Binary::Rem | Binary::FloorMod | Binary::FloorDiv), DType::F64) => 187,
         (Prim::Binary(Binary::Pow), _) if dtype.is_integer() => 8 * dtype.size() + 1,
         _ => 0,
     }

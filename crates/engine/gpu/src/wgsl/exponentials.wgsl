@@ -72,6 +72,32 @@ fn long_log_T(x: T) -> vec2<T> {
     return exact_sum_T(whole.x, opaque_T(of_m.y + whole.y + lows + parts.y * LN2_LOW_T) + tail);
 }
 
+// The logarithm times a factor, whose `high` part a float of any width holds exactly.
+fn scaled_log_T(x: T, high: T, low: T) -> T {
+    let logarithm = long_log_T(x);
+    let product = exact_product_T(logarithm.x, high);
+    let usual = product.x + opaque_T(product.y + logarithm.y * high + logarithm.x * low);
+    return select(log_T(x), usual, is_finite_T(x) & !has_sign_T(x) & !is_zero_T(x));
+}
+
+fn log2_T(x: T) -> T { return scaled_log_T(x, 1.44269502162933349609375, 1.9259629911266175e-8); }
+
+fn log10_T(x: T) -> T {
+    return scaled_log_T(x, 0.4342944920063018798828125, -1.0103050052231684e-8);
+}
+
+fn cbrt_T(x: T) -> T {
+    // Scaled, the cube does not overflow, and its residual is not subnormal.
+    let places = select(-10i, 10i, abs(x) < 1.0);
+    let a = opaque_T(scale_T(abs(x), 3i * places));
+    let rough = opaque_T(exp_T(log_T(a) * (1.0 / 3.0)));
+    let square = exact_product_T(rough, rough);
+    let cube = exact_product_T(square.x, rough);
+    let residual = opaque_T(cube.x - a) + opaque_T(cube.y + square.y * rough);
+    let root = opaque_T(rough - opaque_T(residual / (3.0 * square.x)));
+    return select(x, with_sign_T(scale_T(root, -places), x), is_finite_T(x) & !is_zero_T(x));
+}
+
 fn pow_T(x: T, y: T) -> T {
     let logarithm = long_log_T(x);
     let exponent = exact_product_T(y, logarithm.x);

@@ -139,7 +139,15 @@ fn rem_T(x: T, y: T) -> T {
     return with_sign_T(scale_T(T(rest), last_place_T(y)), x);
 }
 
-fn floor_div_T(x: T, y: T) -> T { return floor_T(div_T(x, y)); }
+fn floor_div_T(x: T, y: T) -> T {
+    let rest = rem_T(x, y);
+    let borrows = !is_zero_T(rest) & (has_sign_T(rest) != has_sign_T(y));
+    let nearly_whole = opaque_T(opaque_T(div_T(opaque_T(x - rest), y)) - T(borrows));
+    let below = opaque_T(floor(nearly_whole));
+    let whole = select(below, below + 1.0, is_finite_T(below) & (nearly_whole - below > 0.5));
+    let sign = bitcast<T>(bitcast<U>(x) ^ bitcast<U>(y));
+    return select(with_sign_T(whole, sign), div_T(x, y), is_zero_T(y));
+}
 
 fn floor_mod_T(x: T, y: T) -> T {
     let rest = rem_T(x, y);

@@ -39,8 +39,10 @@ fn pow_T(x: T, y: T) -> T {
     return power;
 }
 
-fn shift_count_T(y: T) -> u32 { return u32(min(relu_T(y), T(WIDTH_U - 1u))); }
+fn within_width_T(y: T) -> bool { return bitcast<U>(y) < U(WIDTH_U); }
 
-fn shl_T(x: T, y: T) -> T { return x << shift_count_T(y); }
+fn shl_T(x: T, y: T) -> T { return select(T(0), x << u32(y), within_width_T(y)); }
 
-fn shr_T(x: T, y: T) -> T { return x >> shift_count_T(y); }
+fn shr_T(x: T, y: T) -> T {
+    return select((x >> (WIDTH_U - 1u)) >> 1u, x >> u32(y), within_width_T(y));
+}

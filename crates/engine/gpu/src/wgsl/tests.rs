@@ -12,8 +12,8 @@ use crate::kernels::tests::{cast, dtypes, interpret, on_device};
 fn tolerance(prim: &Prim) -> u64 {
     use Unary::*;
     match prim {
-        Prim::Unary(Exp | Log | Sqrt) => 1,
-        Prim::Unary(Rsqrt | Expm1 | Log1p | Erf | Cosh)
+        Prim::Unary(Exp | Log | Sqrt | Log2 | Cbrt) => 1,
+        Prim::Unary(Rsqrt | Expm1 | Log1p | Erf | Cosh | Log10)
         | Prim::Binary(Binary::Div | Binary::Pow) => 2,
         Prim::Unary(Sin | Cos | Sinh | Tanh | Asinh | Acosh | Atanh | Sigmoid | Softplus) => 3,
         Prim::Unary(Asin | Acos | Atan) | Prim::Binary(Binary::Atan2) => 4,
@@ -103,8 +103,7 @@ fn check(stream: &mut Stream, prim: Prim, args: &[Tensor]) -> Option<String> {
     };
     // What these round may have been flushed to zero.
     let flushed = match prim {
-        Prim::Binary(Binary::FloorDiv) => Some(Binary::Div),
-        Prim::Binary(Binary::FloorMod) => Some(Binary::Rem),
+        Prim::Binary(Binary::FloorDiv | Binary::FloorMod) => Some(Binary::Rem),
         _ => None,
     };
     let flushed = flushed.map(|op| numbers(&interpret(&Prim::Binary(op), args).unwrap()));

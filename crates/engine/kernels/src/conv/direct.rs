@@ -5,12 +5,13 @@
 
 use std::ops::Range;
 
+use anabranch_team::{Disjoint, Team};
+
 use super::window::Place;
 use super::{Conv, Window, channel_loop_cost, split};
 use crate::matmul::{Grid, Panels, Steps, Tile, pack, packed_len, row_tiles};
 use crate::scratch::with_scratch;
-use crate::team::Disjoint;
-use crate::{Float, Matrix, Packed, Team};
+use crate::{Float, Matrix, Packed};
 
 /// With fewer output pixels, packing the filter takes longer than it saves.
 const PIXELS_WORTH_PACKING: usize = 32;

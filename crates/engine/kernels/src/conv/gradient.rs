@@ -3,11 +3,13 @@
 
 use std::ops::Range;
 
+use anabranch_team::Team;
+
 use super::direct::group_filter;
 use super::{Conv, channel_loop_cost, pixel, pixel_mut, pixels_of, split};
 use crate::scratch::with_scratch;
 use crate::simd::vectorized;
-use crate::{Addend, Float, Matrix, Output, Team, matmul};
+use crate::{Addend, Float, Matrix, Output, matmul};
 
 /// The output pixels whose patches are held at once.
 const RUN: usize = 256;

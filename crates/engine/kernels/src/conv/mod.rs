@@ -13,8 +13,9 @@ pub use gradient::{conv2d_filter_gradient, conv2d_input_gradient};
 pub use pool::{Pool, average_pool, average_pool_gradient, max_pool, max_pool_gradient};
 pub use window::Window;
 
-use crate::team::{Disjoint, part};
-use crate::{Float, Team};
+use anabranch_team::{Disjoint, Team, part};
+
+use crate::Float;
 
 /// The shape of a convolution. The filter is `[height, width, in_channels / groups, out_channels]`.
 ///

@@ -2,12 +2,14 @@
 
 use std::ops::Range;
 
+use anabranch_team::Team;
+
 use super::window::Place;
 use super::{Loop, Window, channel_loop_cost, pixel, pixel_mut, pixels_of, split};
+use crate::Float;
 use crate::reduce::larger;
 use crate::scratch::with_scratch;
 use crate::simd::vectorized;
-use crate::{Float, Team};
 
 /// The shape of a pooling.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

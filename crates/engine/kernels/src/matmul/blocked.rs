@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 
+use anabranch_team::{Team, part};
+
 use super::tile::MAX_ROWS;
 use super::{Matrix, Panels, Steps, Target, Tile, pack, packed_len};
+use crate::Float;
 use crate::scratch::with_scratch;
-use crate::team::part;
-use crate::{Float, Team};
 
 // Block sizes are from the `micro` example.
 

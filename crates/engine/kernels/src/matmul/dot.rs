@@ -1,9 +1,10 @@
 //! Products taken as dot products, for a thin side when both operands are contiguous in depth.
 //! Tiles would leave most lanes empty there, or spend longer on transposing than on multiplying.
 
+use anabranch_team::{Team, part};
+
 use super::{Matrix, Target};
-use crate::team::part;
-use crate::{Float, Team};
+use crate::Float;
 
 pub(super) fn suits<T>(a: &Matrix<T>, b: &Matrix<T>) -> bool {
     let is_thin = a.rows.min(b.columns) <= 4;
@@ -21,6 +22,7 @@ pub(super) unsafe fn multiply<T: Float>(
     let is_tall = a.rows > b.columns;
     let (thin, thick) = if is_tall { (b.transposed(), a) } else { (a, b.transposed()) };
     let (dots, depth) = (T::tiles().dots, a.columns);
+    let dots = if depth <= LONGEST_RUN { dots } else { in_halves::<T> };
     let cost = thin.rows * thick.rows * (depth * size_of::<T>()).div_ceil(32);
     let tasks = team.tasks_for(cost).min(thick.rows.div_ceil(4));
     team.run(tasks, |task| {
@@ -43,4 +45,24 @@ pub(super) unsafe fn multiply<T: Float>(
             }
         }
     });
+}
+
+/// The most elements whose products are summed in order, lane by lane.
+const LONGEST_RUN: usize = 8192;
+
+/// Dot products as trees of partial sums, whose error grows only with their depth.
+///
+/// # Safety
+/// All five pointers are valid for `len` elements.
+unsafe fn in_halves<T: Float>(shared: *const T, others: [*const T; 4], len: usize) -> [T; 4] {
+    // SAFETY: each call stays within the `len` elements.
+    unsafe {
+        if len <= LONGEST_RUN {
+            return (T::tiles().dots)(shared, others, len);
+        }
+        let half = (len / 2).next_multiple_of(LONGEST_RUN);
+        let first = in_halves(shared, others, half);
+        let second = in_halves(shared.add(half), others.map(|it| it.add(half)), len - half);
+        std::array::from_fn(|i| first[i] + second[i])
+    }
 }

@@ -13,8 +13,9 @@ pub(crate) use packed::{pack, packed_len};
 pub use tile::Tiles;
 pub(crate) use tile::{F32_TILES, F64_TILES, Panels, Steps, Tile};
 
-use crate::team::{Disjoint, part};
-use crate::{Float, Team};
+use anabranch_team::{Disjoint, Team, part};
+
+use crate::Float;
 use blocked::Right;
 
 /// A view of a slice as a matrix. One of its strides is 1.

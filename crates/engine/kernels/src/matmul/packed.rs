@@ -3,11 +3,12 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
+use anabranch_team::{Disjoint, Team, part};
+
 use super::{Matrix, Panels};
+use crate::Float;
 use crate::movement::transpose;
 use crate::scratch::Buffer;
-use crate::team::{Disjoint, part};
-use crate::{Float, Team};
 
 /// A right-hand side packed once for many products. Packing it again reuses its memory.
 pub struct Packed<T> {

@@ -6,7 +6,6 @@ mod math;
 mod matmul;
 mod movement;
 mod reduce;
-mod team;
 
 use anabranch_kernels::{Float, Level};
 use fastrand::Rng;
@@ -25,8 +24,7 @@ fn lower_levels_pass_too() {
     for (level, name) in [(Level::Portable, "portable"), (Level::Avx2, "avx2")] {
         if level < Level::get() {
             let mut tests = std::process::Command::new(std::env::current_exe().unwrap());
-            let output =
-                tests.args(["--skip", "team::"]).env("ANABRANCH_SIMD", name).output().unwrap();
+            let output = tests.env("ANABRANCH_SIMD", name).output().unwrap();
             assert!(output.status.success(), "{name}: {}", String::from_utf8_lossy(&output.stdout));
         }
     }

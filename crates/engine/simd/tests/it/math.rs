@@ -88,6 +88,27 @@ fn exponentials() {
 fn logarithms() {
     check(BOTH, |x| x.log(), f64::ln, 1, false);
     check(BOTH, |x| x.log1p(), f64::ln_1p, 2, false);
+    check(BOTH, |x| x.log2(), f64::log2, 1, false);
+    check(BOTH, |x| x.log10(), f64::log10, 2, false);
+}
+
+#[test]
+fn cube_roots() {
+    check(BOTH, |x| x.cbrt(), libm::cbrt, 1, false);
+}
+
+#[test]
+fn whole_powers_are_exact() {
+    let exact = |f: Function, power: fn(f64) -> f64, range: std::ops::Range<i32>| {
+        let whole = Vec::from_iter(range.map(f64::from));
+        let powers = Vec::from_iter(whole.iter().map(|&n| power(n))).repeat(2);
+        for (level, &ty) in Level::available().flat_map(|it| BOTH.iter().map(move |ty| (it, ty))) {
+            assert_eq!(apply(level, ty, &powers, |x, _| f(x)), whole, "{level:?} {ty:?}");
+        }
+    };
+    exact(|x| x.log2(), f64::exp2, -140..128);
+    exact(|x| x.log10(), |n| 10f64.powf(n), -37..39);
+    exact(|x| x.cbrt(), |n| n * n * n, -255..256);
 }
 
 #[test]

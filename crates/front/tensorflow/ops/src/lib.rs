@@ -20,3 +20,6 @@ pub use import::{Binding, Guard, Imported, Source};
 pub use kernel::{Kernel, KernelOp, Pullback};
 pub use registry::{is_supported, supported_ops};
 pub use resources::Resources;
+
+/// How TensorFlow's kernels treat subnormal floats.
+pub const SUBNORMALS: anabranch_team::Subnormals = anabranch_team::Subnormals::Flushed;

@@ -11,9 +11,9 @@ mod tests;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicUsize, Ordering::Relaxed};
 
 use anabranch_ir::{self as ir, Counted, Program, While};
-use anabranch_kernels::Team;
 use anabranch_plan::{Carry, Independent, Rows};
 use anabranch_simd::{Builder, Condition, Kernel, Level, Ty};
+use anabranch_team::Team;
 use anabranch_tensor::DType;
 use smallvec::SmallVec;
 

@@ -7,8 +7,8 @@ use anabranch_ir::{
     Binary, Builder, Compare, Datum, Env, LoopPart, Op, Prim, Program, Reduction, Type, Unary,
     Value, Values, parse,
 };
-use anabranch_kernels::Team;
 use anabranch_simd::Level;
+use anabranch_team::Team;
 use anabranch_tensor::{Code, DType, Result, Tensor, err};
 use anabranch_testing::{Failures, compare_outcomes, seeds};
 use fastrand::Rng;

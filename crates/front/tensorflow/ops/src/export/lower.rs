@@ -3,7 +3,7 @@
 //! Afterwards a slice has stride 1, a gather is strict, every update is a strict scatter by a vector
 //! of rows, running reductions are sums or products, and complex products transpose nothing.
 
-use anabranch_ir::Combine;
+use anabranch_ir::{Binary, Combine};
 use anabranch_ir::{
     Builder, Compare, Indexing, Inst, Op, Pass, Prim, Program, Rebuilder, Reduction, Value, rebuild,
 };
@@ -53,12 +53,27 @@ impl<'p> Pass<'p> for Lower {
                 let (x, y) = (swapped(b, args[0], transpose_a)?, swapped(b, args[1], transpose_b)?);
                 b.matmul(x, y, false, false)?
             }
-            _ => return r.copy(self, b, inst),
+            Prim::Binary(op @ (Binary::Shl | Binary::Shr)) => shift(b, op, args[0], args[1])?,
+            _ => match b.decompose(prim, &args)? {
+                Some(result) => result,
+                None => return r.copy(self, b, inst),
+            },
         };
         let result = b.refine(result, r.old.ty(inst.results[0]))?;
         r.bind(&inst.results, &[result]);
         Ok(())
     }
+}
+
+/// TensorFlow clamps the count, so what is out of range is spelt out.
+fn shift(b: &mut Builder, op: Binary, x: Value, count: Value) -> Result<Value> {
+    let dtype = b.dtype(x)?;
+    let (zero, most) = (b.number(dtype, 0.0)?, b.number(dtype, (8 * dtype.size() - 1) as f64)?);
+    let within = b.and(count, most)?;
+    let (fits, shifted) = (b.compare(Compare::Eq, within, count)?, b.binary(op, x, within)?);
+    let emptied =
+        if op == Binary::Shr && dtype.is_signed() { b.binary(op, x, most)? } else { zero };
+    b.select(fits, shifted, emptied)
 }
 
 fn positions(b: &mut Builder, start: Value, len: Value, stride: isize) -> Result<Value> {

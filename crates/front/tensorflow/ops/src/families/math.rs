@@ -15,7 +15,7 @@ pub(super) const OPS: &[Op] = &[
     binary("Div", |x, y| x / y),
     binary("RealDiv", |x, y| x / y),
     binary("TruncateDiv", |x, y| truncate(x / y)),
-    binary("FloorDiv", |x, y| x.binary(Binary::FloorDiv, y)),
+    binary("FloorDiv", floor_div),
     binary("Mod", |x, y| x % y),
     binary("TruncateMod", |x, y| x % y),
     binary("FloorMod", |x, y| x.floor_mod(y)),
@@ -93,8 +93,8 @@ pub(super) const OPS: &[Op] = &[
     binary("BitwiseOr", |x, y| x | y),
     binary("BitwiseXor", |x, y| x.binary(Binary::Xor, y)),
     unary("Invert", |x| !x),
-    binary("LeftShift", |x, y| x.binary(Binary::Shl, y)),
-    binary("RightShift", |x, y| x.binary(Binary::Shr, y)),
+    binary("LeftShift", |x, y| x.binary(Binary::Shl, shift_count(y))),
+    binary("RightShift", |x, y| x.binary(Binary::Shr, shift_count(y))),
     single("PopulationCount", population_count),
     single("Select", select_rows),
     single("SelectV2", |s| Ok(s.input(0).select(s.input(1), s.input(2)))),
@@ -110,6 +110,15 @@ pub(super) const OPS: &[Op] = &[
 
 fn truncate(x: Term) -> Term {
     if x.dtype().is_float() { x.lt(0).select(x.ceil(), x.floor()) } else { x }
+}
+
+/// Of floats, TensorFlow takes the floor of the rounded quotient.
+fn floor_div<'a>(x: Term<'a>, y: Term<'a>) -> Term<'a> {
+    if x.dtype().is_float() { (x / y).floor() } else { x.binary(Binary::FloorDiv, y) }
+}
+
+fn shift_count(count: Term) -> Term {
+    count.clamp(0, 8 * count.dtype().size() as i64 - 1)
 }
 
 fn pow<'a>(x: Term<'a>, y: Term<'a>) -> Term<'a> {

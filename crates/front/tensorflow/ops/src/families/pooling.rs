@@ -2,7 +2,8 @@
 
 use anabranch_graph::Attr;
 use anabranch_ir::{Combine, ConvSpec};
-use anabranch_kernels::{Pool, Team, Window};
+use anabranch_kernels::{Pool, Window};
+use anabranch_team::Team;
 use anabranch_tensor::{DType, Result, Shape, Tensor, ensure, err};
 
 use super::activation::channel_axis;

@@ -3,7 +3,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anabranch_kernels::Team;
+use anabranch_team::{Subnormals, Team};
 
 fn runs_each_task_once(team: &Team, tasks: usize) -> bool {
     let counts: Vec<_> = (0..tasks).map(|_| AtomicUsize::new(0)).collect();
@@ -60,6 +60,24 @@ fn a_panic_reaches_the_caller_and_the_team_survives() {
         assert!(runs_each_task_once(&team, 3));
     }
     assert!(has_a_live_worker(&team));
+}
+
+#[test]
+fn workers_treat_subnormals_as_the_caller_does() {
+    let team = Team::new(2);
+    for mode in [Subnormals::Flushed, Subnormals::Kept] {
+        mode.during(|| {
+            team.run(16, |_| {
+                let halved = std::hint::black_box(f32::MIN_POSITIVE) * 0.5;
+                assert_eq!(
+                    std::hint::black_box(halved).to_bits() == 0,
+                    mode == Subnormals::Flushed
+                );
+                thread::sleep(Duration::from_millis(1));
+            });
+        });
+        assert_eq!(Subnormals::current(), Subnormals::Kept);
+    }
 }
 
 #[cfg(unix)]

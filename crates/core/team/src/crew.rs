@@ -13,8 +13,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-use super::fork;
 use super::ledger::{Ledger, STALL};
+use super::{Subnormals, fork};
 
 /// How long a worker stays awake after a job: longer than the serial part of a loop's trip.
 const LINGER: Duration = Duration::from_micros(200);
@@ -25,7 +25,8 @@ const IDLE: u8 = 0;
 const POSTED: u8 = 1;
 const WORKING: u8 = 2;
 
-type Job = *const (dyn Fn(usize) + Sync);
+type Task = *const (dyn Fn(usize) + Sync);
+type Job = (Task, Subnormals);
 
 #[derive(Default)]
 #[repr(align(128))]
@@ -94,7 +95,12 @@ impl Office {
             if spin_until(take_post) {
                 // SAFETY: the caller wrote the job before posting, and keeps the closure alive
                 // until this desk is idle again.
-                self.run_tasks(me, unsafe { &*(*desk.job.get()).unwrap_unchecked() });
+                let (task, subnormals) = unsafe {
+                    let (task, subnormals) = (*desk.job.get()).unwrap_unchecked();
+                    (&*task, subnormals)
+                };
+                subnormals.set();
+                self.run_tasks(me, task);
                 desk.state.store(IDLE, Release);
                 idle_since = None;
             } else if idle_since.get_or_insert_with(Instant::now).elapsed() < LINGER {
@@ -163,7 +169,8 @@ impl Crew {
         let desks = &office.desks[..(self.workers.len() + 1).min(tasks as usize)];
         // SAFETY: this only erases the lifetime. Nothing below unwinds or returns before every
         // desk is idle again.
-        let job = unsafe { std::mem::transmute::<&(dyn Fn(usize) + Sync), Job>(task) };
+        let erased = unsafe { std::mem::transmute::<&(dyn Fn(usize) + Sync), Task>(task) };
+        let job = (erased, Subnormals::current());
         let cut = |at: usize| u64::from(tasks) * at as u64 / desks.len() as u64;
         for (at, desk) in desks.iter().enumerate() {
             desk.share.store(cut(at) | cut(at + 1) << 32, Relaxed);

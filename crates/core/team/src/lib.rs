@@ -5,14 +5,18 @@
 //! The caller therefore waits only for a worker that is in the middle of a task; when such waits
 //! cost more than the workers have saved, the team runs serially for a while.
 
+#![allow(unsafe_code)]
+
 mod crew;
 mod fork;
 mod ledger;
+mod subnormals;
 
 use std::ops::Range;
 use std::sync::{Mutex, TryLockError};
 
 use crew::Crew;
+pub use subnormals::Subnormals;
 
 /// Threads that share the tasks of one call at a time. The calling thread is one of them.
 pub struct Team {
@@ -39,7 +43,8 @@ impl Team {
 
     /// Calls `task` once with each of `0..tasks`, in any order and on any thread, and returns when
     /// all are done. If the team is in use, by another thread or by an enclosing call, the caller
-    /// runs them all. A panic in a task is passed on to the caller.
+    /// runs them all. Tasks treat [`Subnormals`] as the caller does, and a panic in one is passed
+    /// on to it.
     #[inline]
     pub fn run(&self, tasks: usize, task: impl Fn(usize) + Sync) {
         if tasks < 2 || self.threads == 1 || !self.share(tasks, &task) {
@@ -82,7 +87,7 @@ impl std::fmt::Debug for Team {
 
 /// Part `index` of `0..len` cut into `parts` nearly equal ranges, at multiples of `unit`.
 #[inline]
-pub(crate) fn part(len: usize, unit: usize, parts: usize, index: usize) -> Range<usize> {
+pub fn part(len: usize, unit: usize, parts: usize, index: usize) -> Range<usize> {
     if parts == 1 {
         return 0..len;
     }
@@ -93,7 +98,7 @@ pub(crate) fn part(len: usize, unit: usize, parts: usize, index: usize) -> Range
 
 /// A pointer that tasks use to reach disjoint parts of one output.
 #[derive(Clone, Copy)]
-pub(crate) struct Disjoint<T>(*mut T);
+pub struct Disjoint<T>(*mut T);
 
 // SAFETY: whoever dereferences it shows that no other task touches the same elements.
 unsafe impl<T: Send> Sync for Disjoint<T> {}
