@@ -13,6 +13,7 @@ jax = pytest.importorskip("jax")
 jax.config.update("jax_enable_x64", True)
 
 import anabranch.jax as abj  # noqa: E402
+from anabranch.jax._translate import evaluate  # noqa: E402
 
 jnp, lax = jax.numpy, jax.lax
 X = np.random.default_rng(0).normal(size=(4, 4))
@@ -156,6 +157,113 @@ def test_keys_pass_in_and_out_and_match_our_own():
 def test_an_unsupported_primitive_is_named():
     with pytest.raises(ab.Error, match="'eig'"):
         abj.jit(jnp.linalg.eig)(X)
+
+
+def test_a_parameter_that_a_rule_does_not_know_is_an_error():
+    def later_jax(x):
+        closed = jax.make_jaxpr(lax.neg)(x)
+        (eqn,) = closed.eqns
+        jaxpr = closed.jaxpr.replace(eqns=[eqn.replace(params={"saturating": True})])
+        return evaluate(jaxpr, [anp.asarray(x)])
+
+    with pytest.raises(ab.Error, match="'neg' with saturating=True"):
+        later_jax(X)
+
+
+@pytest.mark.parametrize(
+    ("function", "named"),
+    [
+        (lambda x: lax.exp(x, accuracy=lax.Tolerance(ulps=1)), "tolerance"),
+        (lambda x: x.astype(jnp.float8_e5m2).astype(float), "float8_e5m2"),
+        (lambda x: x.astype(jnp.int4).astype(float), "int4"),
+        (lambda x: x.at[0].apply(jnp.sin), "applies a function"),
+        (lambda x: jax.random.normal(jax.random.key(0, impl="rbg")), "key<rbg>"),
+        (lambda x: jax.debug.print("{}", x), "debug_"),
+        (
+            lambda x: lax.linalg.tridiagonal_solve(*x[:3], x, perturb_singular=True),
+            "perturb_singular",
+        ),
+    ],
+)
+def test_what_cannot_be_honoured_is_named(function, named):
+    with pytest.raises(ab.Error, match=named):
+        abj.jit(function)(X)
+
+
+def test_a_derivative_that_jax_refuses_is_not_zero():
+    def beta(a, x):
+        return lax.map(lambda a: lax.betainc(a * 2, 2.0, x), a).sum()
+
+    assert_same(abj.grad(beta, 1)(X[0] ** 2, 0.5), jax.grad(beta, 1)(X[0] ** 2, 0.5))
+    with pytest.raises(ValueError, match="Betainc gradient"):
+        abj.grad(beta)(X[0] ** 2, 0.5)
+
+
+def test_second_derivatives_follow_jax_at_ties_and_through_rules():
+    def f(x):
+        return jnp.maximum(x**2, 1) * abs(x - 1) + jax.nn.softplus(x) ** 2 + clipped(x**3) ** 2
+
+    xs = np.array([-1.0, 0, 1, 2])
+    ours = abj.jit(jax.vmap(abj.grad(abj.grad(f))))
+    assert_same(ours(xs), jax.jit(jax.vmap(jax.grad(jax.grad(f))))(xs))
+
+
+@pytest.mark.parametrize(
+    ("setting", "function"),
+    [
+        (lambda: jax.enable_x64(False), lambda x: jnp.ones(1) / 3 * x),
+        (lambda: jax.default_matmul_precision("F16_F16_F16"), lambda x: (x + 2048) @ x),
+    ],
+)
+def test_a_change_of_settings_compiles_again(setting, function):
+    x, ours = np.ones((16, 16), np.float32), abj.jit(function)
+    before = ours(x)
+    with setting():
+        assert_same(ours(x), jax.jit(function)(x))
+        assert ours(x).tobytes() != before.tobytes()
+    assert_same(ours(x), before)
+
+
+def test_settings_inside_a_function_hold_for_its_derivative_and_its_draws():
+    def precise(x):
+        with jax.enable_x64(True):
+            return (jnp.maximum(x.astype(float) + 1e-12, 1) * 3).astype(x.dtype)
+
+    def draw(key):
+        with jax.threefry_partitionable(False):
+            return jax.random.bits(key, (3,))
+
+    with jax.enable_x64(False):
+        assert abj.grad(precise)(1.0) == 3
+    with pytest.raises(ab.Error, match="partitionable"):
+        abj.jit(draw)(jax.random.key(0))
+
+
+def test_arguments_that_trace_differently_do_not_share_a_program():
+    scaled = abj.jit(lambda x, by: x * by)
+    for by in 2.0, np.float64(2), np.array(2.0), 2, True:
+        assert scaled(np.float32(1), by).dtype == jax.jit(jnp.multiply)(np.float32(1), by).dtype
+    fixed = abj.jit(lambda x, by: x * len(range(abs(int(by)))) * by, static_argnums=-1)
+    for by in 2, 2.0:
+        assert_same(fixed(np.int8(1), by), jnp.int8(2) * by)
+
+
+def test_a_function_and_its_gradient_agree_about_a_closure():
+    weights = np.ones(3)
+    f = abj.jit(lambda x: x * float(weights.sum()))
+    f(1.0)
+    weights[:] = 2
+    assert f(1.0) == abj.grad(f)(1.0) == 3
+
+
+def test_an_inner_function_gets_jax_arrays():
+    last = abj.jit(lambda table: table[9])
+    assert abj.jit(lambda x: x + last(np.arange(3)))(1) == 3
+
+
+def test_the_cotangent_of_an_integer_passes_out():
+    slope = abj.jit(jax.grad(lambda n, x: n * x, (0, 1), allow_int=True))(3, 1.0)
+    assert (slope[0].dtype, slope[1]) == (jax.dtypes.float0, 3)
 
 
 def random_function(rng, depth):

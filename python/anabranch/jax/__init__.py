@@ -12,6 +12,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax._src.config import trace_context
 
 import anabranch as ab
 from anabranch._core import from_host
@@ -22,9 +23,20 @@ from anabranch._transforms import Specializations, static_keys
 from anabranch._tree import Static
 
 # Importing them adds their rules.
-from anabranch.jax import _arithmetic, _linalg, _movement, _random, _windows  # noqa: F401
+from anabranch.jax import (  # noqa: F401
+    _control,
+    _elementwise,
+    _linalg,
+    _movement,
+    _products,
+    _random,
+    _reductions,
+    _special,
+    _windows,
+)
 from anabranch.jax._gradient import staged_value_and_grad
-from anabranch.jax._translate import evaluate, from_jax, to_jax
+from anabranch.jax._translate import evaluate
+from anabranch.jax._types import from_jax, to_jax
 
 __all__ = ["grad", "jit", "value_and_grad"]
 
@@ -37,25 +49,14 @@ class _Fixed(Static):
 
 
 class _Function:
-    def __init__(
-        self,
-        fun: Callable[..., Any],
-        statics: set[int | str],
-        device: str = "",
-        strict: bool = False,
-    ) -> None:
-        self._fun, self._statics, self._device, self._strict = fun, statics, device, strict
-        self._known = Specializations()
+    """Compiles `fun`, whose arguments are all trees of arrays."""
 
-    def made_by(self, remake: Callable[..., Any], original: Callable[..., Any]) -> Jitted:
-        """This function in a form that pickles, as the call of `remake` on `original`."""
-        return Jitted(self).made_by(remake, original, self._known.placement)
+    def __init__(self, fun: Callable[..., Any], device: str = "", strict: bool = False) -> None:
+        self._fun, self._device, self._strict = fun, device, strict
+        self.known = Specializations()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        given: Any = args, kwargs
-        if self._statics:
-            given = self._on_statics(lambda value: _Fixed((value, type(value))), *given)
-        leaves, tree = jax.tree.flatten(given)
+        leaves, tree = jax.tree.flatten((args, kwargs))
         if getattr(_tracing, "active", False) or any(
             isinstance(x, jax.core.Tracer) for x in leaves
         ):
@@ -65,23 +66,15 @@ class _Function:
             from_host(from_jax(*pair), borrow=True)._item
             for pair in zip(leaves, avals, strict=True)
         ]
-        key = tree, avals, Tracer.device()
-        code, form = self._known.get(key) or self._known.add(
-            key, *self._compile(tree, avals, inputs)
-        )
+        # The context holds each of JAX's settings that tracing depends on.
+        key = tree, avals, trace_context(), Tracer.device()
+        code, form = self.known.get(key) or self.known.add(key, *self._compile(tree, avals, inputs))
         return form[0].unflatten(map(to_jax, code(inputs), form[1]))
-
-    def _on_statics(self, f: Callable[[Any], Any], args: Any, kwargs: Any) -> Any:
-        return (
-            tuple(f(arg) if i in self._statics else arg for i, arg in enumerate(args)),
-            {key: f(arg) if key in self._statics else arg for key, arg in kwargs.items()},
-        )
 
     def _compile(self, tree: Any, avals: Any, inputs: list[Item]) -> tuple[Compiled, Any]:
         """Also gives the tree and the types of the result."""
 
-        def call(*given: Any) -> Any:
-            args, kwargs = self._on_statics(lambda fixed: fixed.value[0], *given)
+        def call(args: Any, kwargs: Any) -> Any:
             return self._fun(*args, **kwargs)
 
         def body(params: list[Item]) -> list[Item]:
@@ -96,6 +89,20 @@ class _Function:
             _tracing.active = False
         code = Compiled(body, inputs, False, self._strict, None, flushes_subnormals=True)
         return code, (jax.tree.structure(shapes), jaxpr.out_avals)
+
+
+def _on_statics(
+    f: Callable[[Any], Any], statics: set[int | str], fun: Callable[..., Any]
+) -> Callable[..., Any]:
+    """`fun`, with `f` applied first to each static argument."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return fun(
+            *(f(x) if {i, i - len(args)} & statics else x for i, x in enumerate(args)),
+            **{key: f(x) if key in statics else x for key, x in kwargs.items()},
+        )
+
+    return call
 
 
 def _type_of(leaf: Any) -> Any:
@@ -132,7 +139,11 @@ def jit(
     if fun is None:
         return remake
     statics = static_keys(fun, static_argnums, static_argnames)
-    return _Function(fun, statics, device=device, strict=strict).made_by(remake, fun)
+    # JAX keeps the traces, so a call inside another function sees the closure that one outside saw.
+    traced = jax.jit(_on_statics(lambda fixed: fixed.value[0], statics, fun))
+    compiled = _Function(traced, device, strict)
+    hiding = _on_statics(lambda value: _Fixed((value, type(value))), statics, compiled)
+    return Jitted(hiding if statics else compiled).made_by(remake, fun, compiled.known.placement)
 
 
 def value_and_grad(
@@ -140,7 +151,8 @@ def value_and_grad(
 ) -> Callable[..., Any]:
     """Like `jax.value_and_grad`, and compiled."""
     remake = functools.partial(value_and_grad, argnums=argnums, has_aux=has_aux)
-    return _Function(staged_value_and_grad(fun, argnums, has_aux), set()).made_by(remake, fun)
+    compiled = _Function(staged_value_and_grad(fun, argnums, has_aux))
+    return Jitted(compiled).made_by(remake, fun, compiled.known.placement)
 
 
 def grad(
@@ -154,4 +166,5 @@ def grad(
         return (result, value[1]) if has_aux else result
 
     remake = functools.partial(grad, argnums=argnums, has_aux=has_aux)
-    return _Function(gradient, set()).made_by(remake, fun)
+    compiled = _Function(gradient)
+    return Jitted(compiled).made_by(remake, fun, compiled.known.placement)

@@ -4,14 +4,15 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import numpy as np
 from jax.extend import core
 from jax.interpreters import batching
 
 import anabranch as ab
 from anabranch import numpy as anp
 from anabranch._derivatives import by_arguments, split_aux
+from anabranch.jax._activity import differentiating
 from anabranch.jax._translate import evaluate, rule
+from anabranch.jax._types import is_float, is_inexact
 
 # Its jaxpr takes `varied` operands last, and its first result is the one to differentiate. It gives
 # the jaxpr's results and then the gradients.
@@ -42,14 +43,15 @@ batching.primitive_batchers[_GRADIENT] = _batched
 
 
 @rule(_GRADIENT.name)
-def _gradient(*args: Any, jaxpr: Any, varied: int, **_: Any) -> Any:
+def _gradient(*args: Any, jaxpr: Any, varied: int) -> Any:
     fixed = args[: len(args) - varied]
 
     def scalar(xs: list[Any]) -> Any:
         results = evaluate(jaxpr, [*fixed, *xs])
         return results[0], results
 
-    gradients, results = ab.grad(scalar, has_aux=True)(list(args[len(fixed) :]))
+    with differentiating(fixed):
+        gradients, results = ab.grad(scalar, has_aux=True)(list(args[len(fixed) :]))
     # JAX's cotangent of a complex number is the conjugate of ours.
     return results + [anp.conj(gradient) for gradient in gradients]
 
@@ -61,14 +63,13 @@ def staged_value_and_grad(fun: Callable[..., Any], argnums: Any, has_aux: bool) 
         partial, chosen = by_arguments(fun, argnums, args, kwargs)
         xs, tree = jax.tree.flatten(chosen)
         for aval in map(jax.typeof, xs):
-            if not jax.dtypes.issubdtype(aval.dtype, np.inexact):
+            if not is_inexact(aval.dtype):
                 raise TypeError(f"cannot differentiate by a {aval}; pass an array of floats")
         trace = jax.make_jaxpr(lambda x: split_aux(partial(x), has_aux), return_shape=True)
         closed, shapes = trace(chosen)
-        if not isinstance(shapes[0], jax.ShapeDtypeStruct):
-            raise TypeError(
-                f"a gradient needs a function that gives one float scalar, not {shapes[0]}"
-            )
+        y = shapes[0]
+        if not isinstance(y, jax.ShapeDtypeStruct) or y.shape or not is_float(y.dtype):
+            raise TypeError(f"a gradient needs a function that gives one float scalar, not {y}")
         # What the function closes over may be traced, so it must be among the operands.
         inner = closed.jaxpr
         names = core.DebugInfo("gradient", _GRADIENT.name, None, None)

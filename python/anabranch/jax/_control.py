@@ -1,0 +1,120 @@
+"""Rules for calls, branches and loops."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import anabranch as ab
+from anabranch import numpy as anp
+from anabranch.jax._activity import hold_constant, varies
+from anabranch.jax._derivatives import custom_derivative, jax_derivative
+from anabranch.jax._translate import Run, evaluate, in_jax, rule
+
+
+@rule("jit", "remat2", "composite", "closed_call", "call", "eval_jaxpr")
+def _call(*args: Any, jaxpr: Any = None, call_jaxpr: Any = None) -> Any:
+    """Which name the body has differs between primitives, and between releases of JAX."""
+    return evaluate(call_jaxpr if jaxpr is None else jaxpr, args)
+
+
+@rule("custom_jvp_call", "custom_vjp_call", derivative=custom_derivative)
+def _custom_call(*args: Any, call_jaxpr: Any, num_consts: int) -> Any:
+    return evaluate(call_jaxpr, args)
+
+
+@rule("custom_vmap_call")
+def _custom_vmap_call(*args: Any, call: Any) -> Any:
+    return evaluate(call, args)
+
+
+@rule("linear_call", derivative=jax_derivative)
+def _linear_call(*args: Any, callee: Any, num_callee_consts: int) -> Any:
+    return evaluate(callee, args)
+
+
+@rule("custom_linear_solve", derivative=jax_derivative)
+def _custom_linear_solve(*args: Any, const_lengths: Any, jaxprs: Any) -> Any:
+    start = const_lengths.matvec + const_lengths.vecmat
+    constants = args[start : start + const_lengths.solve]
+    return evaluate(jaxprs.solve, [*constants, *args[sum(const_lengths) :]])
+
+
+_EXPANDED_PLAINLY = "CheckpointName", "Einsum", "Nonzero", "RematTraced", "Scan3", "SearchSorted"
+"""The high-level operations whose derivative is that of what they expand to."""
+
+
+def _high_level_derivative(eqn: Any, args: Sequence[ab.Array], run: Run) -> list[ab.Array]:
+    is_plain = type(eqn.params["_prim"]).__name__ in _EXPANDED_PLAINLY
+    return run(args) if is_plain else custom_derivative(eqn, args, run)
+
+
+@rule("call_hi_primitive", derivative=_high_level_derivative)
+def _expanded(*args: Any, eqn: Any, _prim: Any) -> Any:
+    return in_jax(functools.partial(eqn.primitive.to_lojax, _prim=_prim), eqn, args)
+
+
+@rule("cond")
+def _cond(index: Any, *args: Any, branches: Any, branches_platforms: Any = None) -> Any:
+    if branches_platforms:
+        index = _platform_index(platforms=branches_platforms)
+    return ab.switch(index, [functools.partial(evaluate, branch) for branch in branches], args)
+
+
+@rule("platform_index")
+def _platform_index(*, platforms: Any) -> Any:
+    """The default branch, if there is one, is the one without calls to a platform's libraries."""
+    return (
+        platforms.index(None)
+        if None in platforms
+        else next(i for i, names in enumerate(platforms) if "cpu" in names)
+    )
+
+
+@rule("while")
+def _while(
+    *args: Any, cond_jaxpr: Any, body_jaxpr: Any, cond_nconsts: int, body_nconsts: int
+) -> Any:
+    for_cond, for_body = args[:cond_nconsts], args[cond_nconsts : cond_nconsts + body_nconsts]
+    is_constant = not any(map(varies, args))
+
+    def going(state: list[Any]) -> Any:
+        return evaluate(cond_jaxpr, [*for_cond, *state])[0]
+
+    def step(state: list[Any]) -> Any:
+        hold_constant(state if is_constant else ())
+        following = evaluate(body_jaxpr, [*for_body, *state])
+        if not cond_jaxpr.out_avals[0].shape:
+            return following
+        # Under vmap each element has its own condition, and keeps its state once that fails.
+        active = going(state)
+        masks = (anp.expand_dims(active, range(active.ndim, x.ndim)) for x in state)
+        return list(map(anp.where, masks, following, state))
+
+    return ab.while_loop(
+        lambda state: anp.any(going(state)), step, list(args[cond_nconsts + body_nconsts :])
+    )
+
+
+@rule("scan")
+def _scan(
+    *args: Any,
+    jaxpr: Any,
+    length: int,
+    reverse: bool,
+    num_consts: int = 0,
+    num_carry: int = 0,
+    ft_in: Any = None,
+) -> Any:
+    if ft_in is not None:  # JAX 0.11
+        num_consts, num_carry, _ = (len(list(it)) for it in ft_in.update(args).unpack())
+    init, xs = list(args[num_consts : num_consts + num_carry]), list(args[num_consts + num_carry :])
+    is_constant = not any(map(varies, args))
+
+    def step(state: list[Any], rows: list[Any]) -> Any:
+        hold_constant(state if is_constant else ())
+        hold_constant(row for row, x in zip(rows, xs, strict=True) if not varies(x))
+        results = evaluate(jaxpr, [*args[:num_consts], *state, *rows])
+        return results[:num_carry], results[num_carry:]
+
+    state, outputs = ab.scan(step, init, xs, length, reverse)
+    return state + outputs

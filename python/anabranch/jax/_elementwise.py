@@ -1,0 +1,239 @@
+"""Rules for arithmetic, comparisons and conversions."""
+
+import functools
+from typing import Any
+
+import jax
+import numpy as np
+
+import anabranch as ab
+from anabranch import numpy as anp
+from anabranch._core import op, prim
+from anabranch.jax._derivatives import jax_derivative, jax_derivative_if
+from anabranch.jax._translate import Function, rule
+from anabranch.jax._types import is_float, unsupported, widened
+
+
+def _primitive(name: str) -> Function:
+    return lambda *args: prim(name, *args)
+
+
+def _approximated(function: Function) -> Function:
+    """The rule for a function of which JAX may ask some accuracy."""
+
+    def translated(x: Any, *, accuracy: Any = None) -> Any:
+        if accuracy is jax.lax.AccuracyMode.HIGHEST:
+            return function(x.astype(np.float64 if is_float(x.dtype) else np.complex128))
+        if accuracy not in (None, jax.lax.AccuracyMode.DEFAULT):
+            raise unsupported("an accuracy that is given as a tolerance")
+        return function(x)
+
+    return translated
+
+
+# For the highest accuracy JAX has formulas that do not cancel.
+_derivative_by_accuracy = jax_derivative_if(lambda eqn: eqn.params["accuracy"])
+
+
+_SAME_NAME = """neg sign floor ceil atan atanh sinh cosh erf erfc real imag complex not and or xor
+    add sub eq ne lt le gt ge stop_gradient"""
+for _name in _SAME_NAME.split():
+    rule(_name)(_primitive(_name))
+for _name in "abs", "asin", "acos", "asinh", "acosh", "atan2":
+    rule(_name, derivative=jax_derivative)(_primitive(_name))
+for _name in "exp", "expm1", "log", "log1p", "sqrt", "sin", "cos", "tan", "tanh":
+    rule(_name, derivative=_derivative_by_accuracy)(_approximated(_primitive(_name)))
+rule("logistic", derivative=_derivative_by_accuracy)(_approximated(_primitive("sigmoid")))
+rule("exp2")(_approximated(lambda x: prim("pow", anp.asarray(2, x.dtype), x)))
+rule("log2")(_approximated(anp.log2))
+rule("rsqrt", derivative=jax_derivative)(_approximated(_primitive("rsqrt")))
+rule("cbrt", derivative=jax_derivative)(_approximated(lambda x: anp.cbrt(widened(x))))
+rule("add_any")(_primitive("add"))
+rule("square")(lambda x: x * x)
+rule("one_minus_square")(lambda x: (1 + x) * (1 - x))
+rule("is_finite")(lambda x: anp.isfinite(widened(x)))
+rule("population_count")(lambda x: op("PopulationCount", x)[0])
+# The result of every rule is converted to the dtype that JAX expects of it.
+rule("copy", "name", "reshard", "sharding_constraint")(lambda x: x)
+rule("device_put", "optimization_barrier")(lambda *xs: xs)
+rule("conj")(lambda x: anp.conj(x))
+
+
+@rule("convert_element_type")
+def _convert(x: Any, *, new_dtype: Any) -> Any:
+    """Even whether a complex number is true goes by its real part."""
+    return x.real if np.dtype(new_dtype).kind == "b" else x
+
+
+def bits_of(x: Any) -> Any:
+    """A real number's bits as a signed integer."""
+    return prim(f"bitcast<int{8 * x.dtype.itemsize}>", ab.stop_gradient(x))
+
+
+def total_order(x: Any) -> Any:
+    """Integers in the order of `x`. There -0 is below 0, and a NaN beyond its sign's infinity."""
+    if not is_float(x.dtype):
+        return x.astype(np.int32) if x.dtype == bool else x
+    bits = bits_of(x)
+    return anp.where(bits < 0, bits ^ np.iinfo(bits.dtype).max, bits)
+
+
+def _in_total_order(name: str) -> Function:
+    return lambda x, y: prim(name, total_order(x), total_order(y))
+
+
+for _name in "eq", "le", "lt":
+    rule(f"{_name}_to")(_in_total_order(_name))
+
+
+@rule("mul")
+def _mul(x: Any, y: Any, *, out_dtype: Any = None) -> Any:
+    return x * y if out_dtype is None else x.astype(out_dtype) * y.astype(out_dtype)
+
+
+@rule("div")
+@rule("rem", derivative=jax_derivative)
+def _divide(x: Any, y: Any, *, eqn: Any) -> Any:
+    """JAX's own functions divide integers by zero and then discard what that gives."""
+    name = eqn.primitive.name
+    if x.dtype.kind not in "iu" or (y._item.is_known and y._item.numpy().all()):
+        return prim(name, x, y)
+    by_zero = x if name == "rem" else ~anp.zeros((), x.dtype)
+    return anp.where(y == 0, by_zero, prim(name, x, anp.where(y == 0, 1, y)))
+
+
+def extreme(kind: str, x: Any, y: Any) -> Any:
+    """The "max" or "min". Complex numbers are ordered by their real parts first."""
+    if x.dtype == bool:
+        return x | y if kind == "max" else x & y
+    if x.dtype.kind != "c":
+        return prim(kind, x, y)
+    beats = functools.partial(prim, "gt" if kind == "max" else "lt")
+    wins = anp.where(x.real == y.real, beats(x.imag, y.imag), beats(x.real, y.real))
+    return anp.where(wins, x, y)
+
+
+def _with_ordered_zeros(kind: str, x: Any, y: Any) -> Any:
+    """The extreme, where -0 is less than 0. On a tie the IR takes the first operand."""
+    if not is_float(x.dtype):
+        return extreme(kind, x, y)
+    # Against a constant, as in a ReLU, the order of the operands settles it at no cost.
+    for known, other in (x, y), (y, x):
+        if known._item.is_known:
+            values = known._item.numpy()
+            signs = set(np.signbit(values[values == 0]).tolist())
+            if len(signs) < 2:
+                wins = signs == {kind == "min"}
+                return prim(kind, known, other) if wins else prim(kind, other, known)
+    tied = prim("and" if kind == "max" else "or", bits_of(x), bits_of(y))
+    return anp.where(x == y, prim(f"bitcast<{x.dtype}>", tied), prim(kind, x, y))
+
+
+@rule("max", "min", derivative=jax_derivative)
+def _extreme(x: Any, y: Any, *, eqn: Any) -> Any:
+    return _with_ordered_zeros(eqn.primitive.name, x, y)
+
+
+@rule("clamp", derivative=jax_derivative)
+def _clamp(low: Any, x: Any, high: Any) -> Any:
+    return _with_ordered_zeros("min", _with_ordered_zeros("max", x, low), high)
+
+
+@rule("pow", derivative=jax_derivative)
+def _pow(x: Any, y: Any) -> Any:
+    return prim("pow", x, y.astype(x.dtype))
+
+
+@rule("integer_pow", derivative=jax_derivative_if(lambda eqn: eqn.params["y"] < 0))
+def _integer_pow(x: Any, *, y: int) -> Any:
+    """By repeated squaring."""
+    if y <= 0:
+        one = anp.ones_like(x)
+        return one if y == 0 else prim("div", one, _integer_pow(x, y=-y))
+    if y == 1:
+        return x
+    even = _integer_pow(x * x, y=y // 2)
+    return x * even if y % 2 else even
+
+
+@rule("round")
+def _round(x: Any, *, rounding_method: Any) -> Any:
+    x = widened(ab.stop_gradient(x))
+    to_even = prim("round", x)
+    if rounding_method == jax.lax.RoundingMethod.TO_NEAREST_EVEN:
+        return to_even
+    return anp.where(abs(x - to_even) == 0.5, x + prim("sign", x) / 2, to_even)
+
+
+@rule("nextafter", derivative=jax_derivative)
+def _next_after(x: Any, y: Any) -> Any:
+    """On the bits, which no flushing of subnormals touches."""
+    start, goal = bits_of(x), bits_of(y)
+    limits = np.iinfo(start.dtype)
+    size, goal_size = start & limits.max, goal & limits.max
+    shrinks = ((start ^ goal) < 0) | (size > goal_size)
+    moved = anp.where(size == 0, goal & limits.min | 1, anp.where(shrinks, start - 1, start + 1))
+    moved = anp.where((start == goal) | (size | goal_size == 0), goal, moved)
+    return anp.where((x != x) | (y != y), x + y, prim(f"bitcast<{x.dtype}>", moved))
+
+
+@rule("select_n")
+def _select(which: Any, *cases: Any) -> Any:
+    result = cases[0]
+    for i, case in enumerate(cases[1:], 1):
+        result = anp.where(which if which.dtype == bool else which >= i, case, result)
+    return result
+
+
+def _shift(name: str, kind: str) -> Function:
+    """A count of the width or more shifts every bit out."""
+
+    def function(x: Any, count: Any) -> Any:
+        bits = 8 * x.dtype.itemsize
+        if name == "shr" and kind == "int" and x.dtype.kind == "i" and count._item.is_known:
+            return x >> anp.where(count < 0, bits, count)
+        y, n = (prim(f"bitcast<{kind}{bits}>", it) for it in (x, count))
+        beyond = y >> (bits - 1) if (name, kind) == ("shr", "int") else 0
+        return prim(
+            f"bitcast<{x.dtype}>", anp.where((n >= 0) & (n < bits), prim(name, y, n), beyond)
+        )
+
+    return function
+
+
+rule("shift_left")(_shift("shl", "int"))
+rule("shift_right_arithmetic")(_shift("shr", "int"))
+rule("shift_right_logical")(_shift("shr", "uint"))
+
+
+@rule("clz")
+def _leading_zeros(x: Any) -> Any:
+    bits = 8 * x.dtype.itemsize
+    for step in range(bits.bit_length() - 1):
+        x = x | (x >> (1 << step))
+    return bits - op("PopulationCount", x)[0]
+
+
+@rule("bitcast_convert_type")
+def _bitcast(x: Any, *, new_dtype: Any) -> Any:
+    x = ab.stop_gradient(x)
+    if np.dtype(new_dtype).itemsize == x.dtype.itemsize:
+        return prim(f"bitcast<{np.dtype(new_dtype)}>", x)
+    return op("Bitcast", x, type=np.dtype(new_dtype).name)[0]
+
+
+@rule("reduce_precision", derivative=jax_derivative)
+def _reduce_precision(x: Any, *, exponent_bits: int, mantissa_bits: int) -> Any:
+    info = jax.numpy.finfo(x.dtype)
+    if mantissa_bits >= info.nmant and exponent_bits >= info.nexp:
+        return x
+    bits = bits_of(x)
+    if (dropped := info.nmant - mantissa_bits) > 0:
+        bits = (bits + ((1 << dropped - 1) - 1) + ((bits >> dropped) & 1)) >> dropped << dropped
+    x, rounded = widened(x), widened(prim(f"bitcast<{x.dtype}>", bits))
+    if exponent_bits < info.nexp:
+        top = 2.0 ** (2 ** (exponent_bits - 1))
+        rounded = anp.where(abs(rounded) >= top, rounded * np.inf, rounded)
+        rounded = anp.where(abs(rounded) < 4 / top, rounded * 0, rounded)
+    # Without a mantissa there is no NaN.
+    return anp.where(anp.isnan(x), x if mantissa_bits else np.inf, rounded)
