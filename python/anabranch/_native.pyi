@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 from anabranch.ray import Cluster
 
 _Path: TypeAlias = str | PathLike[str]
+_Folders: TypeAlias = _Path | Iterable[_Path]
 _Names: TypeAlias = str | Iterable[str]
 _TensorInfo: TypeAlias = tuple[str, str | None, list[int | None] | None]
 
@@ -58,6 +59,7 @@ class Session:
         profile: bool = False,
         strict: bool = False,
         ignore_devices: bool = False,
+        allow_files: _Folders | None = None,
         cluster: Cluster | None = None,
     ) -> Session: ...
     @overload
@@ -115,6 +117,7 @@ class Task:
         profile: bool = False,
         strict: bool = False,
         ignore_devices: bool = False,
+        allow_files: _Folders | None = None,
     ) -> Task: ...
     @property
     def session(self) -> Session: ...
@@ -129,7 +132,7 @@ class Task:
         stop: Stop,
     ) -> list[NDArray[Any] | None]: ...
 
-def load(path: _Path, tags: _Names | None = None) -> Model: ...
+def load(path: _Path, tags: _Names | None = None, *, allow_files: _Folders | None = None) -> Model: ...
 def command(arguments: list[str]) -> int: ...
 
 _Body = Callable[[list[Item]], list[Item]]

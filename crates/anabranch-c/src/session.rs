@@ -76,7 +76,9 @@ impl TF_Session {
             options.target
         );
         stored.module = snapshot(state)?;
-        let session = Session::with_options(&Model::from_stored(stored), options.options.clone())?;
+        let opening = options.timeout.into_iter().fold(RunOptions::default(), RunOptions::timeout);
+        let settings = options.options.clone().opening(opening);
+        let session = Session::with_options(&Model::from_stored(stored), settings)?;
         let current = Mutex::new((Arc::new(session), state.revision()));
         Ok(new(Self {
             graph: TF_Graph::share(graph),

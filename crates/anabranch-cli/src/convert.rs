@@ -11,7 +11,7 @@ use anabranch_tensor::{bail, ensure, err};
 
 use crate::inputs::Input;
 use crate::interface::{is_placeholder, stated_shape};
-use crate::{Source, progress, strs, verify};
+use crate::{Source, progress, protect_inputs, strs, verify};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Form {
@@ -48,7 +48,7 @@ pub struct Options {
     /// Turns an input into a constant, such as is_training=false
     #[arg(long, value_name = "NAME=VALUE")]
     constant: Vec<String>,
-    /// Runs the model before and after, and writes nothing if the results differ
+    /// Runs the model before and after, and writes nothing unless the results agree
     #[arg(long)]
     verify: bool,
     /// A value for --verify to feed, as in `anabranch run` [default: generated]
@@ -73,8 +73,9 @@ fn named_shape(text: &str) -> Result<(String, Shape), String> {
 
 pub fn convert(options: &Options) -> Result<String> {
     let mut original = options.source.load()?;
-    let mut lines = specialize(&mut original, options)?;
-    let given = Input::read_all(&options.input)?;
+    let (given, constants) = (Input::read_all(&options.input)?, Input::read_all(&options.constant)?);
+    protect_inputs(&options.out, &original, given.iter().chain(&constants))?;
+    let mut lines = specialize(&mut original, options, &constants)?;
     let names = kept_names(&original, options)?;
     let keep = strs(&names);
     let keep = (!keep.is_empty()).then_some(&keep[..]);
@@ -115,7 +116,8 @@ pub fn convert(options: &Options) -> Result<String> {
     }
     lines.extend(remarks.iter().cloned());
     if options.verify {
-        lines.push(verify::compare(&original, &model, &names, &given)?);
+        let settings = options.source.session_options();
+        lines.push(verify::compare(&original, &model, &names, &given, &settings)?);
     }
     progress::begin(format!("Writing {}", options.out.display()));
     model
@@ -183,7 +185,7 @@ fn make_input(model: &mut Model, name: &str) -> Result<NodeId> {
 }
 
 /// Applies `--input-shape` and `--constant`, and says what they did.
-fn specialize(model: &mut Model, options: &Options) -> Result<Vec<String>> {
+fn specialize(model: &mut Model, options: &Options, constants: &[Input]) -> Result<Vec<String>> {
     let mut lines = vec![];
     for (name, wanted) in &options.input_shape {
         let id = make_input(model, name)?;
@@ -196,7 +198,7 @@ fn specialize(model: &mut Model, options: &Options) -> Result<Vec<String>> {
         attrs.set("shape", shape);
         attrs.remove("_output_shapes");
     }
-    for input in Input::read_all(&options.constant)? {
+    for input in constants {
         let (id, name) = (make_input(model, &input.name)?, &input.name);
         let stated = stated_shape(&model.stored().module, id.out(0));
         let node = &mut model.stored_mut().module.graph[id];

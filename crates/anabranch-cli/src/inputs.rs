@@ -1,6 +1,6 @@
 //! The values that `--input` arguments give.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anabranch::{DType, Result, Tensor};
 use anabranch_formats::files::has_extension;
@@ -12,6 +12,8 @@ use crate::literal;
 /// A named value, whose dtype the model has yet to decide.
 pub struct Input {
     pub name: String,
+    /// Where it was read from.
+    pub file: Option<PathBuf>,
     value: Value,
 }
 
@@ -32,7 +34,7 @@ impl Input {
                 None if is_archive => {
                     let arrays = npy::read_archive(argument.as_ref())?.into_iter();
                     inputs.extend(
-                        arrays.map(|(name, array)| Self { name, value: Value::Array(array) }),
+                        arrays.map(|(name, array)| Self { name, file: Some(argument.into()), value: Value::Array(array) }),
                     );
                 }
                 None => bail!("--input {argument}: write NAME=FILE.npy, NAME=LITERAL or FILE.npz"),
@@ -57,7 +59,8 @@ impl Input {
         } else {
             Value::Literal(value.into())
         };
-        Ok(Self { name: name.into(), value })
+        let file = matches!(value, Value::Array(_)).then(|| path.into());
+        Ok(Self { name: name.into(), file, value })
     }
 
     pub fn to_tensor(&self, dtype: DType) -> Result<Tensor> {

@@ -15,11 +15,15 @@ mod verify;
 
 use std::ffi::OsString;
 use std::io::{ErrorKind, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anabranch::{Model, Result};
-use anabranch_formats::files::io_error;
+use anabranch::internal::ModelInternals;
+use anabranch::{LoadOptions, Model, Result, SessionOptions};
+use anabranch_formats::files::{io_error, resolve};
+use anabranch_tensor::ensure;
 use clap::Parser;
+
+use crate::inputs::Input;
 
 /// Runs and converts TensorFlow models with branches and loops, without TensorFlow.
 #[derive(Parser)]
@@ -43,16 +47,43 @@ struct Source {
     /// The tags of the SavedModel's graph to use [default: the only graph, or else serve]
     #[arg(long, value_name = "TAG,...", value_delimiter = ',')]
     tags: Vec<String>,
+    /// A folder that the model may read and write; / allows all [default: it reads its own files and writes none]
+    #[arg(long, value_name = "FOLDER")]
+    allow_files: Vec<PathBuf>,
 }
 
 impl Source {
     fn load(&self) -> Result<Model> {
         progress::begin(format!("Loading {}", self.model.display()));
+        let options = LoadOptions::default().allow_files(&self.allow_files);
         match &self.tags[..] {
-            [] => Model::load(&self.model),
-            tags => Model::load_with_tags(&self.model, &strs(tags)),
+            [] => Model::load_with(&self.model, &options),
+            tags => Model::load_with(&self.model, &options.tags(&strs(tags))),
         }
     }
+
+    fn session_options(&self) -> SessionOptions {
+        SessionOptions::default().allow_files(&self.allow_files)
+    }
+}
+
+/// Fails if writing the file or folder `out` could destroy something that the command reads.
+fn protect_inputs<'a>(
+    out: &Path,
+    model: &'a Model,
+    inputs: impl IntoIterator<Item = &'a Input>,
+) -> Result<()> {
+    let real_out = resolve(out).map_err(|error| io_error(out, error))?;
+    for input in model.stored().files().chain(inputs.into_iter().flat_map(|input| &input.file)) {
+        let overlaps = |real: PathBuf| real.starts_with(&real_out) || real_out.starts_with(real);
+        ensure!(
+            !(out.exists() && resolve(input).is_ok_and(overlaps)),
+            "{}: writing this would replace {}, which the command reads; choose another path",
+            out.display(),
+            input.display()
+        );
+    }
+    Ok(())
 }
 
 fn strs(strings: &[String]) -> Vec<&str> {

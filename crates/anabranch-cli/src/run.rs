@@ -14,7 +14,7 @@ use anabranch_tensor::{bail, ensure, err};
 
 use crate::inputs::Input;
 use crate::interface::likely_outputs;
-use crate::{Source, progress, show, strs};
+use crate::{Source, progress, protect_inputs, show, strs};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -74,6 +74,7 @@ fn seconds(text: &str) -> Result<Duration, Box<dyn std::error::Error + Send + Sy
 pub fn run(options: &Options) -> Result<String> {
     let model = options.source.load()?;
     let inputs = Input::read_all(&options.input)?;
+    options.output.iter().try_for_each(|out| protect_inputs(out, &model, &inputs))?;
     let signature = choose_signature(&model, options)?;
     let mut fetches = fetches(&model, signature, options)?;
 
@@ -95,8 +96,8 @@ pub fn run(options: &Options) -> Result<String> {
     }
 
     progress::begin("Initialising");
-    let session = Session::with_options(&model, session_options(options))?;
     let limits = options.timeout.into_iter().fold(RunOptions::default(), RunOptions::timeout);
+    let session = Session::with_options(&model, session_options(options).opening(limits.clone()))?;
     for target in &options.init {
         session.compile(&[], &[], &[target])?.run_with(&[], &limits)?;
     }
@@ -132,7 +133,7 @@ fn add_gradients(
 fn session_options(options: &Options) -> SessionOptions {
     let engine = if options.engine == "native" { Engine::Native } else { Engine::Interpreter };
     let threads = options.threads.map(usize::from);
-    let session = SessionOptions::default()
+    let session = options.source.session_options()
         .engine(engine)
         .device(if options.device == "gpu" { Device::Gpu } else { Device::Cpu })
         .strict(options.strict)

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anabranch::internal::ModelInternals;
-use anabranch::{DType, Model, Result, RunOptions, Session, Tensor};
+use anabranch::{DType, Error, Model, Result, RunOptions, Session, SessionOptions, Tensor};
 use anabranch_graph::{Node, Port};
 use anabranch_tensor::{bail, dispatch, element_count, ensure, err, memory};
 
@@ -16,26 +16,30 @@ use crate::{literal, progress, strs};
 /// A generated input may send a loop round for ever.
 const PATIENCE: Duration = Duration::from_secs(30);
 
-/// Says how far apart the results are, or why they could not be had. Different results are an error.
-pub fn compare(before: &Model, after: &Model, kept: &[String], given: &[Input]) -> Result<String> {
+/// Says how far apart the results are. It is an error that they differ, or cannot be compared.
+pub fn compare(
+    before: &Model,
+    after: &Model,
+    kept: &[String],
+    given: &[Input],
+    settings: &SessionOptions,
+) -> Result<String> {
     let mut feeds = given_feeds(before, given)?;
     let fetches = fetches(before, after, kept, &feeds);
     let run_before = |feeds: &mut BTreeMap<_, _>| {
         ensure!(!fetches.is_empty(), "nothing in it looks like a result; name one with --keep");
         progress::begin("Verifying: running the original model");
         generate_feeds(before, &fetches, feeds)?;
-        run(before, &fetches, feeds)
+        let expected = run(before, &fetches, feeds, settings)?;
+        ensure!(
+            expected.iter().any(is_informative),
+            "every result is empty or NaN; give other values with --input"
+        );
+        Ok(expected)
     };
-    let expected = match run_before(&mut feeds) {
-        Ok(expected) => expected,
-        Err(error) => {
-            return Ok(format!(
-                "verify: could not run the original model, so nothing was compared: {error}"
-            ));
-        }
-    };
+    let expected = run_before(&mut feeds).map_err(nothing_compared)?;
     progress::begin("Verifying: running the converted model");
-    let actual = run(after, &fetches, &feeds).map_err(|error| {
+    let actual = run(after, &fetches, &feeds, settings).map_err(|error| {
         error.note("verify: only the converted model fails, so nothing was written")
     })?;
     let gaps = |actual: &[Tensor]| {
@@ -43,8 +47,8 @@ pub fn compare(before: &Model, after: &Model, kept: &[String], given: &[Input]) 
     };
     let differences: Vec<_> = gaps(&actual)?.into_iter().zip(&fetches).collect();
     if let Some((gap, name)) = differences.iter().find(|(gap, _)| !gap.is_rounding) {
-        if gaps(&run(before, &fetches, &feeds)?)?.iter().any(|gap| !gap.is_rounding) {
-            return Ok("verify: the original model's results differ from run to run, so nothing was compared".into());
+        if gaps(&run(before, &fetches, &feeds, settings)?)?.iter().any(|gap| !gap.is_rounding) {
+            return Err(nothing_compared(err!(FailedPrecondition, "the results differ from run to run")));
         }
         bail!(
             Internal,
@@ -63,6 +67,16 @@ pub fn compare(before: &Model, after: &Model, kept: &[String], given: &[Input]) 
         "verify: the largest difference is {largest} ({results} results; {} given and {generated} generated inputs)",
         given.len()
     ))
+}
+
+fn nothing_compared(error: Error) -> Error {
+    error.note("verify: the original model gave nothing to compare with, so nothing was written")
+}
+
+fn is_informative(result: &Tensor) -> bool {
+    let is_all_nan = |x: Tensor| x.data::<f64>().is_ok_and(|x| x.iter().all(|x| x.is_nan()));
+    let numbers = result.dtype().is_float().then(|| literal::convert(result.clone(), DType::F64));
+    !result.is_empty() && !numbers.is_some_and(|numbers| numbers.is_ok_and(is_all_nan))
 }
 
 fn given_feeds(model: &Model, given: &[Input]) -> Result<BTreeMap<String, Tensor>> {
@@ -147,14 +161,15 @@ fn generate(dtype: DType, dims: &[usize], random: &mut fastrand::Rng) -> Result<
     literal::convert(Tensor::new(dims, values)?, dtype)
 }
 
-fn run(model: &Model, fetches: &[String], feeds: &BTreeMap<String, Tensor>) -> Result<Vec<Tensor>> {
+fn run(model: &Model, fetches: &[String], feeds: &BTreeMap<String, Tensor>, settings: &SessionOptions) -> Result<Vec<Tensor>> {
     // Conversion may have found an input to be needless.
     let feeds =
         feeds.iter().filter(|(name, _)| model.stored().module.graph.find_port(name).is_some());
     let (names, values): (Vec<_>, Vec<_>) =
         feeds.map(|(name, value)| (name.as_str(), value.clone())).unzip();
-    let call = Session::new(model)?.compile(&strs(fetches), &names, &[])?;
-    call.run_with(&values, &RunOptions::default().timeout(PATIENCE))
+    let limits = RunOptions::default().timeout(PATIENCE);
+    let session = Session::with_options(model, settings.clone().opening(limits.clone()))?;
+    session.compile(&strs(fetches), &names, &[])?.run_with(&values, &limits)
 }
 
 struct Gap {

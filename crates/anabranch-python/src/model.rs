@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anabranch::internal::{ModelInternals, StoredModel};
-use anabranch::{GradientOptions, TensorInfo};
+use anabranch::{GradientOptions, LoadOptions, TensorInfo};
 use pyo3::prelude::*;
 
 use crate::error::detached;
@@ -15,14 +15,35 @@ use crate::error::detached;
 pub struct Model(Mutex<anabranch::Model>);
 
 /// Reads a .pb, .pbtxt or .meta file, or the graph of a SavedModel that has these tags.
+/// The model may read its own files, and those in the folders `allow_files`.
 #[pyfunction]
-#[pyo3(signature = (path, tags=None))]
-pub fn load(py: Python<'_>, path: PathBuf, tags: Option<Names>) -> PyResult<Model> {
-    let model = detached(py, || match &tags {
-        Some(tags) => anabranch::Model::load_with_tags(path, &tags.strs()),
-        None => anabranch::Model::load(path),
-    });
-    model.map(Model::from)
+#[pyo3(signature = (path, tags=None, *, allow_files=None))]
+pub fn load(
+    py: Python<'_>,
+    path: PathBuf,
+    tags: Option<Names>,
+    allow_files: Option<Folders>,
+) -> PyResult<Model> {
+    let options = LoadOptions::default().allow_files(allow_files.unwrap_or_default().0);
+    let options = tags.iter().fold(options, |options, tags| options.tags(&tags.strs()));
+    detached(py, || anabranch::Model::load_with(path, &options)).map(Model::from)
+}
+
+/// One path, or any iterable of them. They are absolute, so they mean the same to a worker.
+#[derive(Default, IntoPyObject)]
+pub struct Folders(pub Vec<PathBuf>);
+
+impl FromPyObject<'_, '_> for Folders {
+    type Error = PyErr;
+
+    fn extract(value: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        // Taken letter by letter, one path would allow "/".
+        let paths: Vec<PathBuf> = match value.extract() {
+            Ok(path) => vec![path],
+            Err(_) => value.try_iter()?.map(|path| path?.extract()).collect::<PyResult<_>>()?,
+        };
+        Ok(Self(paths.into_iter().map(|it| std::path::absolute(&it).unwrap_or(it)).collect()))
+    }
 }
 
 /// One name, or any iterable of them.

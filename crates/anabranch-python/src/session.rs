@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anabranch::{Device, Engine, SessionOptions, Tensor};
+use anabranch::{Device, Engine, RunOptions, SessionOptions, Tensor};
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
@@ -11,7 +11,7 @@ use pyo3::types::{PyDict, PyList, PyMapping, PyTuple};
 use crate::arrays::{to_array, to_tensor};
 use crate::error::{detached, invalid, raise};
 use crate::interrupt::with_ctrl_c;
-use crate::model::{Model, Names};
+use crate::model::{Folders, Model, Names};
 use crate::placement::{to_dict, warn_later};
 
 /// A model that is ready to run, with its own variables. Threads may share it.
@@ -28,6 +28,7 @@ pub struct Settings<'a> {
     pub profile: bool,
     pub strict: bool,
     pub ignore_devices: bool,
+    pub allow_files: Folders,
 }
 
 impl Settings<'_> {
@@ -36,6 +37,7 @@ impl Settings<'_> {
         let unknown = |what, choices| Err(invalid(py, format!("unknown {what}; choose {choices}")));
         let mut options = SessionOptions::default().profile(self.profile).on_warning(warn_later);
         options = options.strict(self.strict).ignore_devices(self.ignore_devices);
+        options = options.allow_files(&self.allow_files.0);
         options = match engine {
             "native" => options.engine(Engine::Native),
             "interpreter" => options.engine(Engine::Interpreter),
@@ -63,14 +65,17 @@ impl Settings<'_> {
 impl Session {
     pub fn open(py: Python<'_>, model: &Model, options: SessionOptions) -> PyResult<Self> {
         let model = model.snapshot();
-        detached(py, || anabranch::Session::with_options(&model, options)).map(Self)
+        let open = |limits: &RunOptions| {
+            detached(py, || anabranch::Session::with_options(&model, options.opening(limits.clone())))
+        };
+        with_ctrl_c(py, open).map(Self)
     }
 }
 
 #[pymethods]
 impl Session {
     #[new]
-    #[pyo3(signature = (model, engine="native", device="cpu", threads=None, *, max_call_depth=None, profile=false, strict=false, ignore_devices=false, cluster=None))]
+    #[pyo3(signature = (model, engine="native", device="cpu", threads=None, *, max_call_depth=None, profile=false, strict=false, ignore_devices=false, allow_files=None, cluster=None))]
     #[allow(clippy::too_many_arguments, reason = "they are Python's keywords")]
     #[allow(clippy::new_ret_no_self, reason = "a cluster makes a session of its own class")]
     fn new<'py>(
@@ -82,10 +87,11 @@ impl Session {
         profile: bool,
         strict: bool,
         ignore_devices: bool,
+        allow_files: Option<Folders>,
         cluster: Option<&Bound<'py, PyAny>>,
     ) -> PyResult<Bound<'py, PyAny>> {
         let settings =
-            Settings { engine, device, threads, max_call_depth, profile, strict, ignore_devices };
+            Settings { engine, device, threads, max_call_depth, profile, strict, ignore_devices, allow_files: allow_files.unwrap_or_default() };
         let (py, options) = (model.py(), settings.options(model.py())?);
         let Some(cluster) = cluster else {
             return Self::open(py, model.get(), options)?.into_bound_py_any(py);

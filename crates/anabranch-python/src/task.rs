@@ -11,7 +11,7 @@ use pyo3::types::{PyBytes, PyTuple};
 
 use crate::arrays::to_array;
 use crate::error::{detached, invalid};
-use crate::model::{Model, Names};
+use crate::model::{Folders, Model, Names};
 use crate::session::{Session, Settings};
 
 /// Stops one run of a task, from any thread.
@@ -42,7 +42,7 @@ pub struct Task {
 #[pymethods]
 impl Task {
     #[new]
-    #[pyo3(signature = (model, index, tasks, *, engine="native", device="cpu", threads=None, max_call_depth=None, profile=false, strict=false, ignore_devices=false))]
+    #[pyo3(signature = (model, index, tasks, *, engine="native", device="cpu", threads=None, max_call_depth=None, profile=false, strict=false, ignore_devices=false, allow_files=None))]
     #[allow(clippy::too_many_arguments, reason = "they are Python's keywords")]
     fn new(
         py: Python<'_>,
@@ -56,12 +56,13 @@ impl Task {
         profile: bool,
         strict: bool,
         ignore_devices: bool,
+        allow_files: Option<Folders>,
     ) -> PyResult<Self> {
         if index >= tasks {
             return Err(invalid(py, format!("there is no task {index} among {tasks}")));
         }
         let settings =
-            Settings { engine, device, threads, max_call_depth, profile, strict, ignore_devices };
+            Settings { engine, device, threads, max_call_depth, profile, strict, ignore_devices, allow_files: allow_files.unwrap_or_default() };
         // The driver finds the warnings in the placement report.
         let options = as_task(settings.options(py)?, index, tasks).on_warning(|_| {});
         Ok(Self { session: Py::new(py, Session::open(py, model, options)?)? })

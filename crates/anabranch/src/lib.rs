@@ -49,7 +49,7 @@ pub mod trace;
 pub use anabranch_tensor::{Bytes, Complex32, Complex64, bf16, f16};
 pub use anabranch_tensor::{Code, DType, Element, Error, Result, Shape, Tensor};
 pub use gradients::GradientOptions;
-pub use model::{Model, SignatureInfo, TensorInfo};
+pub use model::{LoadOptions, Model, SignatureInfo, TensorInfo};
 pub use rewrite::{NodeInfo, OptimizeOptions};
 pub use session::{Call, Device, Engine, Interrupt, RunOptions, Session, SessionOptions};
 pub use session::{PlacedNode, Placement, Transfer};

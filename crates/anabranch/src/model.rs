@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anabranch_formats::{self as formats, StoredModel};
@@ -36,6 +36,29 @@ pub struct TensorInfo {
     pub shape: Shape,
 }
 
+/// The settings of [`Model::load_with`].
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+#[must_use]
+pub struct LoadOptions {
+    tags: Option<Vec<String>>,
+    allowed_files: Vec<PathBuf>,
+}
+
+impl LoadOptions {
+    /// Takes the SavedModel's graph that has exactly these tags.
+    pub fn tags(self, tags: &[&str]) -> Self {
+        Self { tags: Some(tags.iter().map(|&tag| tag.into()).collect()), ..self }
+    }
+
+    /// Lets the model read in these folders too, now and when it is run or saved. A folder of links,
+    /// as in the Hugging Face cache, needs the folder that they lead to.
+    pub fn allow_files(mut self, folders: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
+        self.allowed_files.extend(folders.into_iter().map(Into::into));
+        self
+    }
+}
+
 impl Model {
     /// Reads a GraphDef (binary or text, whatever its extension), a `.meta` file with the checkpoint
     /// beside it, or a SavedModel. Of a SavedModel's several graphs, this takes the one tagged `serve`.
@@ -46,6 +69,13 @@ impl Model {
     /// Like [`load`](Self::load), taking the SavedModel's graph that has exactly these tags.
     pub fn load_with_tags(path: impl AsRef<Path>, tags: &[&str]) -> Result<Self> {
         StoredModel::load(path.as_ref(), Some(tags)).map(Self::from_stored)
+    }
+
+    /// Like [`load`](Self::load), with options.
+    pub fn load_with(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
+        let tags: Option<Vec<_>> = options.tags.as_ref().map(|it| it.iter().map(|tag| &**tag).collect());
+        StoredModel::load_allowing(path.as_ref(), tags.as_deref(), &options.allowed_files)
+            .map(Self::from_stored)
     }
 
     /// Reads the contents of a GraphDef file, binary or text.

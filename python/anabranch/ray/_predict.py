@@ -42,6 +42,7 @@ def predict(
     batch_size: int | None = 1024,
     workers: int | None = None,
     threads: int = 1,
+    allow_files: Path | Iterable[Path] = (),
     address: str | None = None,
 ) -> "ray.data.Dataset":
     """A lazy dataset of the rows of `dataset`, in order, each with the model's outputs added.
@@ -49,15 +50,19 @@ def predict(
     `dataset` may be the path of Parquet files. Each input is read from the column of its name,
     unless `feeds` gives another for it, and `fetches` gives the output for each new column; both
     also take the names of tensors. `keep` lists the columns to pass through, by default all.
-    With `batch_size=None` the model gets one row at a time, with no batch axis.
+    With `batch_size=None` the model gets one row at a time, with no batch axis. `allow_files` grants
+    folders on every worker, as it does for a `Session`.
     """
     for name, number in {"batch_size": batch_size, "workers": workers, "threads": threads}.items():
         if number is not None:
             positive(name, number)
-    model = model if isinstance(model, Model) else load(model)
+    listed = [allow_files] if isinstance(allow_files, str | os.PathLike) else allow_files
+    folders = tuple(os.fspath(it) and os.path.abspath(it) for it in listed)
+    model = model if isinstance(model, Model) else load(model, allow_files=folders)
     inputs, outputs = _bind(model, signature, feeds, fetches)
     # A wrong name is reported now, not from a worker.
-    Session(model, "interpreter").compile(outputs.values(), [it.tensor for it in inputs])
+    trial = Session(model, "interpreter", allow_files=folders)
+    trial.compile(outputs.values(), [it.tensor for it in inputs])
 
     connect(address)
     # Counting any other dataset would run it.
@@ -76,7 +81,7 @@ def predict(
     if 2 * tasks * threads > cores:
         # Ray would hold cores back for reading and writing, and leave them idle most of the time.
         dataset.context.op_resource_reservation_enabled = False
-    job = _Job(ray.put(pickle.dumps(model)), threads, inputs, outputs, kept, batch_size)
+    job = _Job(ray.put(pickle.dumps(model)), threads, folders, inputs, outputs, kept, batch_size)
     return dataset.map_batches(
         job.predict,
         batch_size=None,
@@ -145,8 +150,8 @@ def _check_columns(
 
 
 @functools.lru_cache(MAX_OPEN)
-def _session(model: Any, threads: int) -> Session:
-    return Session(pickle.loads(ray.get(model)), threads=threads)
+def _session(model: Any, threads: int, folders: tuple[str, ...]) -> Session:
+    return Session(pickle.loads(ray.get(model)), threads=threads, allow_files=folders)
 
 
 @dataclass(frozen=True)
@@ -154,6 +159,7 @@ class _Job:
     model: Any
     """A reference to its pickle, which a worker fetches only once."""
     threads: int
+    folders: tuple[str, ...]
     inputs: list[Input]
     outputs: dict[str, str]
     kept: list[str] | None
@@ -162,7 +168,7 @@ class _Job:
     def predict(self, table: Any) -> Any:
         types = dict(zip(table.column_names, table.schema.types, strict=True))
         _check_columns(types, self.inputs, self.outputs, self.kept)
-        session = _session(self.model, self.threads)
+        session = _session(self.model, self.threads, self.folders)
         run = session.compile(self.outputs.values(), [it.tensor for it in self.inputs])
         first = table.slice(0, 1)
         if self.batch_size is None or all(it.takes_one_row(it.read(first)) for it in self.inputs):

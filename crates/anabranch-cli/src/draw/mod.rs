@@ -35,6 +35,7 @@ pub fn draw(options: &Options) -> Result<String> {
         "{shown}: the name must end in .html or .dot"
     );
     let model = options.source.load()?;
+    crate::protect_inputs(out, &model, [])?;
     crate::progress::begin(format!("Drawing {shown}"));
     let original = &model.stored().module;
     let (functional, remark) =

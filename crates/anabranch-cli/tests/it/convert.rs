@@ -71,8 +71,8 @@ fn an_invented_op_in_a_branch_in_a_loop_converts_both_ways() {
     );
     let (_, text) = scratch.converted(&functional, "dataflow");
     assert!(text.contains("Frobnicate") && text.contains("zest") && !text.contains("Stateless"));
-    let report = printed(&["convert", &source, &scratch.path("out.pb"), "--optimize", "--verify"]);
-    assert!(report.contains("could not run") && report.contains("Frobnicate"), "{report}");
+    let verified = ["convert", &source, &scratch.path("out.pb"), "--optimize", "--verify"];
+    fails(&verified, &["nothing to compare", "Frobnicate"]);
 }
 
 #[test]

@@ -81,7 +81,7 @@ impl Session {
         let backend = Backend::new(&options)?.with_subnormals(anabranch_ops::SUBNORMALS);
         let state = Arc::new(State {
             model: model.clone(),
-            resources: Resources::default(),
+            resources: Resources::new(model.stored().access.clone().writing(&options.allowed_files)?),
             max_call_depth: options.max_call_depth,
             epoch: Arc::default(),
             updating: Arc::default(),
@@ -103,7 +103,7 @@ impl Session {
             let plain = SessionOptions::default().engine(Engine::Interpreter).ignore_devices(true);
             let plain = backend.sharing_threads(&plain)?;
             let call = Call::new(&state, plain, &[], &names, &[&initializer.target]);
-            call.and_then(|call| call.run(&values))
+            call.and_then(|call| call.run_with(&values, &options.opening))
                 .map_err(|e| e.note("while opening the session"))?;
         }
         Ok(Self { state, backend, calls: Mutex::default() })

@@ -1,5 +1,6 @@
 //! The settings of a session and of one run.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{RecvTimeoutError, channel};
@@ -44,6 +45,8 @@ pub struct SessionOptions {
     pub(super) max_call_depth: usize,
     pub(super) profile: bool,
     pub(super) ignore_devices: bool,
+    pub(super) allowed_files: Vec<PathBuf>,
+    pub(super) opening: RunOptions,
     pub(super) notices: Notices,
     pub(super) task: Option<Task>,
 }
@@ -58,6 +61,8 @@ impl Default for SessionOptions {
             max_call_depth,
             profile: false,
             ignore_devices: false,
+            allowed_files: vec![],
+            opening: RunOptions::default(),
             notices: Notices::default(),
             task: None,
         }
@@ -85,6 +90,18 @@ impl SessionOptions {
     /// Runs every node on the session's [`device`](Self::device), whatever the node names.
     pub fn ignore_devices(self, ignore_devices: bool) -> Self {
         Self { ignore_devices, ..self }
+    }
+
+    /// Lets the model read and write in these folders too. By default it reads only its own files
+    /// and writes none, apart from the folders that `ANABRANCH_ALLOW_FILES` lists. `/` allows all.
+    pub fn allow_files(mut self, folders: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
+        self.allowed_files.extend(folders.into_iter().map(Into::into));
+        self
+    }
+
+    /// Gives a timeout or an interrupt to the restore and init ops, which run as the session opens.
+    pub fn opening(self, opening: RunOptions) -> Self {
+        Self { opening, ..self }
     }
 
     /// Takes the session's warnings, which otherwise go to standard error.
@@ -124,7 +141,7 @@ impl Interrupt {
         Self::default()
     }
 
-    /// Makes the runs fail with `Cancelled` at their next trip or call. This is safe in a signal handler.
+    /// Makes the runs fail with `Cancelled` at their next trip, call or large op. This is safe in a signal handler.
     pub fn trigger(&self) {
         self.0.store(true, Ordering::Relaxed);
     }

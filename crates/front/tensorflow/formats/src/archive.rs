@@ -2,7 +2,6 @@
 //! the graph, and the files that a session opens travel inside it.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
 use std::fs;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
@@ -13,8 +12,9 @@ use anabranch_tensor::{Result, Tensor, ensure, err};
 use crate::files::{io_error, write_atomically};
 use crate::proto::{decode_tensor, encode_tensor};
 use crate::saved_model::{decode_meta_graph, encode_meta_graph};
+use crate::replace::private_folder;
 use crate::wire::{self, Writer};
-use crate::{StoredModel, checkpoint};
+use crate::{Access, StoredModel, checkpoint};
 
 const META_GRAPH: u64 = 1;
 /// Each holds a tensor, and the variables and the checkpoint's keys that have it as their value.
@@ -42,7 +42,10 @@ impl StoredModel {
         w.int(MUST_RESTORE, self.extras.restore_from.is_some().into());
         for (position, asset) in self.assets.iter().enumerate() {
             if asset.path.exists() {
-                pack(&asset.path, &asset_place(position, &asset.name), &mut w)?;
+                let tree = self.asset_tree(asset, &asset_place(position, &asset.name), "pickling")?;
+                for [path, place] in tree.iter().filter(|[path, _]| !path.is_dir()) {
+                    pack(path, place, &mut w)?;
+                }
             }
         }
         Ok(w.0)
@@ -65,7 +68,7 @@ impl StoredModel {
         if files.is_empty() && !must_restore {
             return Ok(model);
         }
-        let folder = tempfile::Builder::new().prefix("anabranch-").tempdir();
+        let folder = private_folder("anabranch-", &std::env::temp_dir());
         let folder = folder.map_err(|error| io_error(&std::env::temp_dir(), error))?;
         for file in files {
             let place = Path::new(wire::str_at(file, 1)?);
@@ -81,6 +84,7 @@ impl StoredModel {
             checkpoint::write(&prefix, &model.extras.checkpoint)?;
             model.extras.restore_from = Some(prefix);
         }
+        model.access = Access::of_folder(folder.path())?;
         model.extras.unpacked = Some(Arc::new(folder));
         Ok(model)
     }
@@ -111,17 +115,9 @@ fn asset_place(position: usize, name: &str) -> PathBuf {
     Path::new(&position.to_string()).join(Path::new(name).file_name().unwrap_or("asset".as_ref()))
 }
 
-/// Adds the file at `path`, or every file under it.
 fn pack(path: &Path, place: &Path, w: &mut Writer) -> Result<()> {
-    let failed = |error| io_error(path, error);
-    if path.is_dir() {
-        let names = path.read_dir().map_err(failed)?.map(|entry| Ok(entry?.file_name()));
-        let mut names: Vec<OsString> = names.collect::<Result<_, _>>().map_err(failed)?;
-        names.sort();
-        return names.iter().try_for_each(|name| pack(&path.join(name), &place.join(name), w));
-    }
     let place = place.to_str().ok_or_else(|| err!("{}: the name is not UTF-8", path.display()))?;
-    let contents = fs::read(path).map_err(failed)?;
+    let contents = fs::read(path).map_err(|error| io_error(path, error))?;
     w.message(FILES, |w| {
         w.bytes(1, place);
         w.bytes(2, contents);

@@ -1,11 +1,15 @@
-//! Reading files within a size limit, and writing files and folders whole or not at all.
+//! Paths, their errors, and reading files within a size limit.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
-use std::path::Path;
+use std::io::{self, Read};
+use std::path::{Component, Path, PathBuf};
 
 use anabranch_tensor::{Code, Error, Result, ensure, memory};
 
+pub use crate::replace::write_atomically;
+
+/// Linux's own limit on the links in one path.
+const MAX_LINKS: usize = 40;
 /// Protocol buffers' own limit on one message.
 const MAX_GRAPH_BYTES: u64 = 2 << 30;
 
@@ -48,72 +52,31 @@ pub fn has_extension(path: &Path, extension: &str) -> bool {
     path.extension().is_some_and(|actual| actual.eq_ignore_ascii_case(extension))
 }
 
-/// An empty folder beside `path`, from which a rename to `path` is atomic.
-fn staging_folder(path: &Path) -> io::Result<tempfile::TempDir> {
-    let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty());
-    let parent = parent.unwrap_or(Path::new("."));
-    fs::create_dir_all(parent)?;
-    tempfile::Builder::new().prefix(".anabranch-").tempdir_in(parent)
-}
-
-/// Replaces the file at `path`. After a failure, what was there is still there.
-pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
-    let write = || {
-        let target = fs::canonicalize(path).unwrap_or_else(|_| path.into());
-        if fs::metadata(&target).is_ok_and(|meta| !meta.is_file() && !meta.is_dir()) {
-            return fs::write(path, bytes); // A pipe or device is written to, never replaced.
-        }
-        let staging = staging_folder(&target)?;
-        let staged = staging.path().join("new");
-        let mut file = File::create(&staged)?;
-        file.write_all(bytes)?;
-        file.sync_all()?;
-        fs::rename(staged, target)
-    };
-    write().map_err(|error| io_error(path, error))
-}
-
-/// Replaces the folder at `path` with the one that `fill` writes, keeping its entries that are not
-/// among the `replaced` names. After a failure, what was there is still there.
-pub(crate) fn replace_folder(
-    path: &Path,
-    replaced: &[&str],
-    fill: impl FnOnce(&Path) -> Result<()>,
-) -> Result<()> {
-    let failed = |error| io_error(path, error);
-    let target = fs::canonicalize(path).unwrap_or_else(|_| path.into());
-    let staging = staging_folder(&target).map_err(failed)?;
-    let (new, old) = (staging.path().join("new"), staging.path().join("old"));
-    fs::create_dir(&new).map_err(failed)?;
-    fill(&new)?;
-    if target.exists() {
-        for entry in target.read_dir().map_err(failed)? {
-            let name = entry.map_err(failed)?.file_name();
-            if !replaced.iter().any(|replaced| name == *replaced) {
-                copy_tree(&target.join(&name), &new.join(&name))?;
+/// The absolute path with no link and no `..` in it. Unlike `fs::canonicalize`, this also tells
+/// where a file that does not exist would be made.
+pub fn resolve(path: &Path) -> io::Result<PathBuf> {
+    fn follow(real: &mut PathBuf, path: &Path, links: &mut usize) -> io::Result<()> {
+        for part in path.components() {
+            match part {
+                Component::CurDir => {}
+                Component::ParentDir => _ = real.pop(),
+                _ => real.push(part),
             }
+            let target = match fs::read_link(&real) {
+                Ok(target) => target,
+                // A path that is too long to examine may still hold a link.
+                Err(error) if error.kind() == io::ErrorKind::InvalidFilename => return Err(error),
+                Err(_) => continue,
+            };
+            *links += 1;
+            if *links > MAX_LINKS {
+                return Err(io::Error::new(io::ErrorKind::InvalidInput, "its links form a loop"));
+            }
+            real.pop();
+            follow(real, &target, links)?;
         }
-        fs::rename(&target, &old).map_err(failed)?;
+        Ok(())
     }
-    fs::rename(&new, &target).map_err(|error| {
-        if old.exists() && fs::rename(&old, &target).is_err() {
-            let kept = staging.keep().join("old");
-            return failed(error).note(format!("the previous contents are in {}", kept.display()));
-        }
-        failed(error)
-    })
-}
-
-/// Copies a file, or a folder with all that it holds.
-pub(crate) fn copy_tree(from: &Path, to: &Path) -> Result<()> {
-    let failed = |error| io_error(from, error);
-    to.parent().map_or(Ok(()), fs::create_dir_all).map_err(|error| io_error(to, error))?;
-    if !from.is_dir() {
-        return fs::copy(from, to).map(drop).map_err(failed);
-    }
-    fs::create_dir_all(to).map_err(|error| io_error(to, error))?;
-    from.read_dir().map_err(failed)?.try_for_each(|entry| {
-        let name = entry.map_err(failed)?.file_name();
-        copy_tree(&from.join(&name), &to.join(&name))
-    })
+    let mut real = if path.is_absolute() { PathBuf::new() } else { std::env::current_dir()? };
+    follow(&mut real, path, &mut 0).map(|()| real)
 }

@@ -8,22 +8,33 @@ use anabranch_tensor::{Result, bail, ensure, err};
 use crate::files::{has_extension, io_error, read_message};
 use crate::proto::GraphDef;
 use crate::saved_model::{self, FILE_NAMES};
-use crate::{StoredModel, checkpoint, sniff, text, wire};
+use crate::{Access, StoredModel, checkpoint, sniff, text, wire};
 
 impl StoredModel {
     /// Reads a graph file, a `.meta` file with the checkpoint beside it, or a SavedModel. `tags`
     /// choose among a SavedModel's graphs; without them, it is the only one, or else `serve`.
     pub fn load(path: &Path, tags: Option<&[&str]>) -> Result<Self> {
+        Self::load_allowing(path, tags, &[])
+    }
+
+    /// Like [`load`](Self::load), for a model that may also read in the `allowed` folders.
+    pub fn load_allowing(path: &Path, tags: Option<&[&str]>, allowed: &[PathBuf]) -> Result<Self> {
+        let granted = |access: Access| access.asked_by("loading").reading(allowed);
         if path.is_dir() {
-            return saved_model::load(&find_saved_model(path)?, tags);
+            let (file, access) = (find_saved_model(path)?, granted(Access::of_folder(path)?)?);
+            access.check_read(&file)?;
+            return saved_model::load(&file, tags, access);
         }
         let bytes = read_message(path)?;
         let is_named_so =
             path.file_name().is_some_and(|name| FILE_NAMES.iter().any(|it| name == *it));
         if is_named_so && !is_graph(&bytes) {
-            return saved_model::load(path, tags);
+            let folder = path.parent().unwrap_or(path);
+            return saved_model::load(path, tags, granted(Access::of_folder(folder)?)?);
         }
         let mut model = Self::decode(&bytes).map_err(|error| error.about(path.display()))?;
+        model.access = granted(Access::of_file(path)?)?;
+        model.extras.files.push(path.into());
         if has_extension(path, "meta") {
             model.restore_if_present(&path.with_extension(""))?;
         }
@@ -85,7 +96,7 @@ fn is_meta_graph(bytes: &[u8]) -> bool {
     first(bytes, 2).and_then(|graph| first(first(graph, 1)?, 2)).is_some()
 }
 
-fn find_saved_model(folder: &Path) -> Result<PathBuf> {
+pub(crate) fn find_saved_model(folder: &Path) -> Result<PathBuf> {
     let file_in =
         |folder: &Path| FILE_NAMES.iter().map(|it| folder.join(it)).find(|it| it.exists());
     if let Some(file) = file_in(folder) {

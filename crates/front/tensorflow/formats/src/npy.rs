@@ -39,7 +39,7 @@ pub fn write_archive(path: &Path, arrays: &[(String, Tensor)]) -> Result<()> {
     let stored =
         zip::write::SimpleFileOptions::default().compression_method(zip::CompressionMethod::Stored);
     for (name, tensor) in arrays {
-        let bytes = encode(tensor)?;
+        let bytes = encode(tensor).map_err(|e| e.about(format_args!("{}: '{name}'", path.display())))?;
         let options = stored.large_file(bytes.len() >= u32::MAX as usize);
         let started = archive.start_file(format!("{name}.npy"), options).map_err(io::Error::from);
         started.and_then(|()| archive.write_all(&bytes)).map_err(|error| io_error(path, error))?;
@@ -129,6 +129,10 @@ pub fn encode(tensor: &Tensor) -> Result<Vec<u8>> {
     let (width, data) = match tensor.dtype() {
         DType::String => {
             let strings = tensor.data::<Bytes>()?;
+            ensure!(
+                strings.iter().all(|string| string.last() != Some(&0)),
+                "a string ends in a zero byte, which NumPy's files cannot hold; use --json instead"
+            );
             let width = strings.iter().map(Vec::len).fold(1, usize::max);
             let padded = |string: &Bytes| [string, &vec![0; width - string.len()][..]].concat();
             (width, strings.iter().flat_map(padded).collect())

@@ -8,7 +8,7 @@ use anabranch_tensor::{Result, Tensor, bail, ensure};
 
 use crate::files::{has_extension, write_atomically};
 use crate::saved_model::{self, Extras, variable_name};
-use crate::{SignatureDef, proto, text};
+use crate::{Access, SignatureDef, proto, text};
 
 /// A graph, with whatever a SavedModel or a `.meta` file adds to it.
 #[derive(Clone, Debug, Default)]
@@ -21,6 +21,8 @@ pub struct StoredModel {
     pub init_op: Option<String>,
     pub assets: Vec<Asset>,
     pub tags: Vec<String>,
+    /// The files that it may read, by where it was loaded from and what was granted then.
+    pub access: Access,
     pub(crate) extras: Extras,
 }
 
@@ -80,9 +82,32 @@ impl StoredModel {
             init_op: self.init_op.clone().filter(|name| exists(name)),
             assets: self.assets.iter().filter(|asset| exists(&asset.tensor)).cloned().collect(),
             tags: self.tags.clone(),
+            access: self.access.clone(),
             extras: self.extras.after_rewrite(&module, &self.assets),
             module,
         }
+    }
+
+    /// The files that it was loaded from, and its assets, which may be folders.
+    pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        self.extras.files.iter().chain(self.assets.iter().map(|asset| &asset.path))
+    }
+
+    /// Each file and folder of `asset`, and its place in a copy at `place`. `step` is what wants them.
+    pub(crate) fn asset_tree(
+        &self,
+        asset: &Asset,
+        place: &Path,
+        step: &str,
+    ) -> Result<Vec<[PathBuf; 2]>> {
+        let tree = self.access.asked_by(step).tree(&asset.path);
+        let tree = tree.map_err(|error| error.note("assets are granted when the model is loaded"))?;
+        let depth = asset.path.iter().count();
+        let placed = |path: PathBuf| {
+            let copy = place.iter().chain(path.iter().skip(depth)).collect();
+            [path, copy]
+        };
+        Ok(tree.into_iter().map(placed).collect())
     }
 
     /// The binary `MetaGraphDef`.

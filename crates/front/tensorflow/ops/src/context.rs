@@ -8,6 +8,7 @@ use std::any::Any;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
+use anabranch_formats::Access;
 use anabranch_graph::{ArgType, Attr, DataType, FromAttr, Node, op_signature};
 use anabranch_ir::{Builder, Effects, Host, Prim, Type, UNKNOWN_RANK, Value, Values};
 use anabranch_tensor::{
@@ -144,6 +145,11 @@ impl<'a> Context<'a> {
     /// State that nodes share by their attrs `container` and `shared_name`, or else this node's.
     pub fn shared<T: Any + Send + Sync>(&self, make: impl FnOnce() -> T) -> Result<Arc<T>> {
         Ok(self.resources.get_or_make(&resource_name(self.node)?, make))
+    }
+
+    /// The only way for an op to reach a file.
+    pub fn files(&self) -> Access {
+        self.resources.files().asked_by(&self.node.op)
     }
 
     /// The type of each output by the op's signature, with no shapes.

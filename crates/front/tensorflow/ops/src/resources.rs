@@ -3,6 +3,7 @@
 use std::any::{Any, TypeId};
 use std::sync::{Arc, Mutex, PoisonError};
 
+use anabranch_formats::Access;
 use anabranch_ir::Variable;
 use rustc_hash::FxHashMap;
 
@@ -13,6 +14,17 @@ type Shared = Arc<dyn Any + Send + Sync>;
 pub struct Resources(Arc<Mutex<FxHashMap<(TypeId, String), Shared>>>);
 
 impl Resources {
+    /// The state of a new session, whose ops may touch these files.
+    pub fn new(files: Access) -> Self {
+        let resources = Self::default();
+        resources.get_or_make("", || files);
+        resources
+    }
+
+    pub(crate) fn files(&self) -> Arc<Access> {
+        self.get("").unwrap_or_default()
+    }
+
     /// The variable of this name, which starts uninitialized.
     pub fn variable(&self, name: &str) -> Arc<Variable> {
         self.get_or_make(name, || Variable::new(name, None))

@@ -6,7 +6,6 @@ mod slice;
 mod table;
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
 use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
@@ -17,7 +16,8 @@ pub use self::draft::Draft;
 use self::slice::Slice;
 pub(crate) use self::table::is_table;
 use self::table::{Table, mask};
-use crate::files::io_error;
+use crate::Access;
+use crate::files::{io_error, resolve};
 use crate::proto::decode_shape;
 use crate::wire::{self, Writer};
 
@@ -38,6 +38,21 @@ pub(crate) fn shard_path(prefix: &Path, shard: i64, shards: i64) -> PathBuf {
     with_suffix(prefix, &format!(".data-{shard:05}-of-{shards:05}"))
 }
 
+/// The index and the shards that exist.
+pub(crate) fn files(prefix: &Path) -> Vec<PathBuf> {
+    let (index, shards) = (index_path(prefix), with_suffix(prefix, ".data-"));
+    let start = shards.file_name().unwrap_or_default().to_string_lossy();
+    let is_number = |text: &str| text.parse::<u32>().is_ok();
+    let is_part = |name: &str| {
+        let numbers = name.strip_prefix(&*start).and_then(|rest| rest.split_once("-of-"));
+        numbers.is_some_and(|(shard, shards)| is_number(shard) && is_number(shards))
+            || index.file_name().is_some_and(|index| index == name)
+    };
+    let entries = index.with_file_name(".").read_dir().into_iter().flatten().flatten();
+    let names = entries.map(|entry| entry.file_name()).filter(|it| is_part(&it.to_string_lossy()));
+    names.map(|name| index.with_file_name(name)).collect()
+}
+
 /// The part of `tensor` that an element of RestoreV2's `shape_and_slices` asks for.
 pub fn slice_of(tensor: &Tensor, spec: &str) -> Result<Tensor> {
     if spec.is_empty() { Ok(tensor.clone()) } else { Slice::parse(spec)?.cut(tensor) }
@@ -48,25 +63,26 @@ pub struct Reader {
     prefix: PathBuf,
     index: Table,
     shards: i64,
+    access: Access,
 }
 
 impl Reader {
-    pub fn open(prefix: &Path) -> Result<Self> {
+    pub fn open(prefix: &Path, access: &Access) -> Result<Self> {
         let path = index_path(prefix);
-        let bytes = fs::read(&path).map_err(|error| io_error(&path, error))?;
+        let bytes = access.read(&path)?;
         let explained = |error| {
             crate::sniff::by_signature(&bytes).filter(|_| !is_table(&bytes)).unwrap_or(error)
         };
-        Self::from_index(prefix, &bytes).map_err(|error| explained(error).about(path.display()))
+        Self::from_index(prefix, &bytes, access).map_err(|error| explained(error).about(path.display()))
     }
 
     /// A checkpoint whose index file has these contents.
-    pub fn from_index(prefix: &Path, index: &[u8]) -> Result<Self> {
+    pub fn from_index(prefix: &Path, index: &[u8], access: &Access) -> Result<Self> {
         let index = table::read(index)?;
         let header = index.get(&vec![]).ok_or_else(|| err!(DataLoss, "the index has no header"))?;
         let is_little_endian = wire::int_at(header, 2)? == 0;
         ensure!(is_little_endian, Unimplemented, "big-endian checkpoints are not supported");
-        Ok(Self { prefix: prefix.into(), shards: wire::int_at(header, 1)?, index })
+        Ok(Self { prefix: prefix.into(), shards: wire::int_at(header, 1)?, index, access: access.clone() })
     }
 
     /// The tensor under `key`.
@@ -119,7 +135,7 @@ impl Reader {
         let (dtype, dims) = type_of(entry)?;
         let path = shard_path(&self.prefix, wire::int_at(entry, 3)?, self.shards);
         let bytes =
-            read_range(&path, wire::int_at(entry, 4)? as u64, wire::int_at(entry, 5)? as u64)?;
+            read_range(&self.access, &path, wire::int_at(entry, 4)? as u64, wire::int_at(entry, 5)? as u64)?;
         let stated = wire::find(entry, 6)?.map_or(Ok([0; 4]), wire::Field::fixed32)?;
         let decode = || {
             let (tensor, crc) = match dtype {
@@ -142,9 +158,9 @@ fn type_of(entry: &[u8]) -> Result<(DType, Dims)> {
     Ok((dtype, decode_shape(wire::bytes_at(entry, 2)?)?.to_fixed().ok_or_else(wire::truncated)?))
 }
 
-fn read_range(path: &Path, offset: u64, size: u64) -> Result<Vec<u8>> {
+fn read_range(access: &Access, path: &Path, offset: u64, size: u64) -> Result<Vec<u8>> {
     let failed = |error| io_error(path, error);
-    let mut file = File::open(path).map_err(failed)?;
+    let mut file = access.open(path)?;
     let (actual, needed) = (file.metadata().map_err(failed)?.len(), offset.saturating_add(size));
     if actual < needed {
         let mut start = vec![];
@@ -192,13 +208,24 @@ fn append(tensor: &Tensor, shard: &mut Writer) -> Result<u32> {
     Ok(crc32c::crc32c_append(crc, &shard.0[start..]))
 }
 
-/// Deletes a checkpoint that [`write`] wrote, and `with_folder` its folder if that leaves it empty.
-/// What cannot be deleted stays.
-pub fn remove(prefix: &Path, with_folder: bool) {
-    for file in [index_path(prefix), shard_path(prefix, 0, 1)] {
-        std::fs::remove_file(file).ok();
+/// The files of a checkpoint that [`write`] writes.
+fn written_files(prefix: &Path) -> [PathBuf; 2] {
+    [index_path(prefix), shard_path(prefix, 0, 1)]
+}
+
+/// Fails unless a model may write or remove the checkpoint.
+pub fn check_write(prefix: &Path, access: &Access) -> Result<()> {
+    written_files(prefix).iter().try_for_each(|file| access.check_write(file))
+}
+
+/// Deletes a checkpoint that has been merged into `kept`, unless it is that one, and `with_folder`
+/// its folder if that leaves it empty. What cannot be deleted stays.
+pub fn remove(prefix: &Path, kept: &Path, with_folder: bool, access: &Access) {
+    let real = |path: &Path| resolve(path).ok().filter(|real| access.check_write(real).is_ok());
+    for (file, kept) in written_files(prefix).iter().zip(&written_files(kept)) {
+        real(file).filter(|file| Some(file) != real(kept).as_ref()).map(std::fs::remove_file);
     }
-    prefix.parent().filter(|_| with_folder).map(std::fs::remove_dir);
+    prefix.parent().filter(|_| with_folder).and_then(real).map(std::fs::remove_dir);
 }
 
 /// Writes a checkpoint of one shard.

@@ -27,6 +27,8 @@ pub(crate) struct Extras {
     pub checkpoint: checkpoint::Tensors,
     /// The checkpoint's prefix, if the restore op does more than set variables and so has to run.
     pub restore_from: Option<PathBuf>,
+    /// What it was loaded from.
+    pub files: Vec<PathBuf>,
     /// Where the assets and that checkpoint are, if the model came from an archive.
     pub unpacked: Option<Arc<tempfile::TempDir>>,
     pub object_graph: Option<Arc<[u8]>>,

@@ -6,8 +6,10 @@ mod saver;
 mod signature;
 
 use std::borrow::Cow;
+use std::cell::LazyCell;
 use std::collections::BTreeSet;
-use std::path::{Component, Path};
+use std::fs;
+use std::path::{Component, Path, PathBuf};
 
 use anabranch_tensor::{Result, ensure, err};
 
@@ -16,18 +18,24 @@ pub(crate) use self::restore::restore;
 pub use self::restore::variable_name;
 pub use self::signature::{SignatureDef, TensorInfo};
 use crate::files::{self, io_error, read_message};
+use crate::replace::update_folder;
 use crate::wire::{self, Writer};
-use crate::{StoredModel, checkpoint, load, sniff};
+use crate::{Access, StoredModel, checkpoint, load, sniff};
 
 pub(crate) const FILE_NAMES: [&str; 2] = ["saved_model.pb", "saved_model.pbtxt"];
 const CHECKPOINT: &str = "variables/variables";
 const KERAS_METADATA: &str = "keras_metadata.pb";
-/// What belongs to the model in a folder, so must not outlive it.
-const OWN_ENTRIES: [&str; 6] =
-    [FILE_NAMES[0], FILE_NAMES[1], "variables", "assets", "fingerprint.pb", KERAS_METADATA];
+
+/// What belongs to the model in a folder, so must not outlive it, apart from its assets.
+fn own_files(folder: &Path) -> Vec<PathBuf> {
+    let names = FILE_NAMES.into_iter().chain(["fingerprint.pb", KERAS_METADATA]);
+    let checkpoint = checkpoint::files(&folder.join(CHECKPOINT));
+    let checkpoint = checkpoint.iter().flat_map(|file| file.strip_prefix(folder));
+    names.map(Path::new).chain(checkpoint).map(PathBuf::from).collect()
+}
 
 /// Reads the SavedModel whose graphs are in `file`.
-pub(crate) fn load(file: &Path, tags: Option<&[&str]>) -> Result<StoredModel> {
+pub(crate) fn load(file: &Path, tags: Option<&[&str]>, access: Access) -> Result<StoredModel> {
     let bytes = read_message(file)?;
     let decode = || match sniff::by_signature(&bytes) {
         Some(error) => Err(error),
@@ -38,6 +46,9 @@ pub(crate) fn load(file: &Path, tags: Option<&[&str]>) -> Result<StoredModel> {
     // Sessions open assets later, perhaps from another working directory.
     let mut folder = std::path::absolute(file).map_err(|error| io_error(file, error))?;
     folder.pop();
+    model.access = access;
+    model.extras.files = own_files(&folder).iter().map(|name| folder.join(name)).collect();
+    model.extras.files.retain(|file| file.exists());
     for asset in &mut model.assets {
         asset.path = folder.join("assets").join(&asset.name);
     }
@@ -45,7 +56,10 @@ pub(crate) fn load(file: &Path, tags: Option<&[&str]>) -> Result<StoredModel> {
     if checkpoint::index_path(&prefix).exists() || restore::expects_checkpoint(&model) {
         restore(&mut model, &prefix)?;
     }
-    model.extras.keras_metadata = std::fs::read(folder.join(KERAS_METADATA)).ok().map(Into::into);
+    let keras_metadata = folder.join(KERAS_METADATA);
+    if keras_metadata.exists() {
+        model.extras.keras_metadata = Some(model.access.read(&keras_metadata)?.into());
+    }
     Ok(model)
 }
 
@@ -82,7 +96,8 @@ pub(crate) fn save(model: &StoredModel, folder: &Path) -> Result<()> {
         w.int(1, 1);
         w.bytes(2, meta_graph);
     });
-    files::replace_folder(folder, &OWN_ENTRIES, |folder| {
+    let assets = assets_to_copy(&model, folder)?;
+    update_folder(folder, &own_files(folder), FILE_NAMES[0], |folder| {
         files::write_atomically(&folder.join(FILE_NAMES[0]), &saved_model)?;
         if model.extras.saver.is_some() {
             checkpoint::write(&folder.join(CHECKPOINT), &model.extras.checkpoint)?;
@@ -90,15 +105,50 @@ pub(crate) fn save(model: &StoredModel, folder: &Path) -> Result<()> {
         if let (Some(bytes), Some(_)) = (&model.extras.keras_metadata, &model.extras.object_graph) {
             files::write_atomically(&folder.join(KERAS_METADATA), bytes)?;
         }
-        for asset in &model.assets {
-            let name = Path::new(&asset.name);
-            let is_inside = name.components().all(|part| matches!(part, Component::Normal(_)));
-            ensure!(is_inside, "{shown}: asset '{}' is outside the assets folder", asset.name);
-            let copy = folder.join("assets").join(name);
-            if !copy.exists() {
-                files::copy_tree(&asset.path, &copy)?;
-            }
-        }
-        Ok(())
+        assets.iter().try_for_each(|[from, place]| copy(from, &folder.join(place)))
     })
+}
+
+/// Each file and folder among the assets, and its place within `folder`.
+fn assets_to_copy(model: &StoredModel, folder: &Path) -> Result<Vec<[PathBuf; 2]>> {
+    let (shown, mut copies) = (folder.display(), vec![]);
+    let replaced = LazyCell::new(|| asset_names(folder).unwrap_or_default());
+    for asset in &model.assets {
+        let name = Path::new(&asset.name);
+        let is_inside = name.components().all(|part| matches!(part, Component::Normal(_)));
+        ensure!(is_inside, "{shown}: asset '{}' is outside the assets folder", asset.name);
+        for [from, place] in model.asset_tree(asset, &Path::new("assets").join(name), "saving")? {
+            let there = folder.join(&place);
+            ensure!(
+                !there.is_file()
+                    || replaced.iter().any(|name| place.starts_with(Path::new("assets").join(name)))
+                    || fs::read(&there).ok() == fs::read(&from).ok(),
+                AlreadyExists,
+                "{}: an asset would replace this file, which is not the old model's",
+                there.display()
+            );
+            copies.push([from, place]);
+        }
+    }
+    Ok(copies)
+}
+
+/// The assets of every graph of the SavedModel in `folder`.
+fn asset_names(folder: &Path) -> Result<Vec<String>> {
+    let bytes = read_message(&load::find_saved_model(folder)?)?;
+    let (saved_model, mut names) = (load::binary("SavedModel", &bytes)?, vec![]);
+    for graph in wire::all_at(&saved_model, 2)? {
+        names.extend(decode_meta_graph(graph)?.assets.into_iter().map(|asset| asset.name));
+    }
+    Ok(names)
+}
+
+/// Copies a file, or makes an empty folder for a folder. Two assets may name the same one.
+fn copy(from: &Path, to: &Path) -> Result<()> {
+    let folder = to.parent().filter(|_| !from.is_dir()).unwrap_or(to);
+    fs::create_dir_all(folder).map_err(|error| io_error(to, error))?;
+    if !to.exists() {
+        fs::copy(from, to).map_err(|error| io_error(from, error))?;
+    }
+    Ok(())
 }

@@ -31,7 +31,8 @@ pub(super) fn expects_checkpoint(model: &StoredModel) -> bool {
 
 /// Gives the model's variables their values from the checkpoint at `prefix`.
 pub(crate) fn restore(model: &mut StoredModel, prefix: &Path) -> Result<()> {
-    model.extras.checkpoint = Reader::open(prefix)?.read_all()?;
+    model.extras.checkpoint = Reader::open(prefix, &model.access)?.read_all()?;
+    model.extras.files.extend(checkpoint::files(prefix));
     let traced =
         trace(model).map_err(|error| error.about(checkpoint::index_path(prefix).display()))?;
     model.extras.restore_from = traced.must_run.then(|| prefix.into());

@@ -1,6 +1,6 @@
 use std::fs;
 
-use anabranch_formats::StoredModel;
+use anabranch_formats::{Access, StoredModel};
 use anabranch_formats::checkpoint::Reader;
 use anabranch_formats::wire::Writer;
 use anabranch_tensor::Code;
@@ -89,7 +89,8 @@ fn random_damage_is_an_error_or_harmless() {
     }
     let prefix = fixture("checkpoint/model.ckpt");
     let index = fs::read(fixture("checkpoint/model.ckpt.index")).unwrap();
-    let read = |index: &[u8]| Reader::from_index(&prefix, index)?.read_all();
+    let access = Access::default().reading(&[fixture("checkpoint")]).unwrap();
+    let read = |index: &[u8]| Reader::from_index(&prefix, index, &access)?.read_all();
     let right = read(&index).unwrap();
     for _ in 0..1000 {
         assert!(read(&damage(&index)).ok().is_none_or(|tensors| tensors == right));

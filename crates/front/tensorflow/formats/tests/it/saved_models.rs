@@ -1,7 +1,7 @@
 use std::fs;
 
 use anabranch_formats::checkpoint::{self, Reader};
-use anabranch_formats::{StoredModel, variable_name};
+use anabranch_formats::{Access, StoredModel, variable_name};
 use anabranch_graph::{Graph, Module, Node};
 use anabranch_tensor::{Bytes, Code, Tensor};
 
@@ -99,7 +99,8 @@ fn a_checkpoint_of_many_blocks_reads_back() {
         (0..1000).map(|n| (format!("v{n}"), Tensor::scalar(n))).collect();
     tensors.insert("empty".into(), Tensor::vector(Vec::<f32>::new()));
     checkpoint::write(&folder.path().join("c"), &tensors).unwrap();
-    assert_eq!(Reader::open(&folder.path().join("c")).unwrap().read_all().unwrap(), tensors);
+    let access = Access::default().reading(&[folder.path().into()]).unwrap();
+    assert_eq!(Reader::open(&folder.path().join("c"), &access).unwrap().read_all().unwrap(), tensors);
 }
 
 #[test]

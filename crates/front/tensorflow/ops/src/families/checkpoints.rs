@@ -37,7 +37,9 @@ fn entries(args: &[Tensor], count: usize) -> Result<impl Iterator<Item = (&str, 
 }
 
 fn save(cx: &mut Context) -> Result<Values> {
-    let kernel = Kernel::pure(|args| {
+    let files = cx.files();
+    let kernel = Kernel::pure(move |args| {
+        checkpoint::check_write(&prefix(&args[0])?, &files)?;
         let mut draft = Draft::default();
         for ((name, slice), tensor) in entries(args, args.len() - 3)?.zip(&args[3..]) {
             draft.add(name, slice, tensor)?;
@@ -49,8 +51,9 @@ fn save(cx: &mut Context) -> Result<Values> {
 
 fn restore(cx: &mut Context) -> Result<Values> {
     let dtypes: Vec<DType> = cx.attr("dtypes")?;
+    let files = cx.files();
     let kernel = Kernel::pure(move |args| {
-        let reader = Reader::open(&prefix(&args[0])?)?;
+        let reader = Reader::open(&prefix(&args[0])?, &files)?;
         let read = |((name, slice), &dtype): ((&str, &str), &DType)| {
             let tensor = checkpoint::slice_of(&reader.get(name)?, slice)?;
             ensure!(
@@ -68,18 +71,21 @@ fn restore(cx: &mut Context) -> Result<Values> {
 fn merge(cx: &mut Context) -> Result<Values> {
     let (tidy, lenient): (bool, bool) =
         (cx.attr("delete_old_dirs")?, cx.attr("allow_missing_files")?);
+    let files = cx.files();
     let kernel = Kernel::pure(move |args| {
         let (destination, mut draft, mut merged) = (prefix(&args[1])?, Draft::default(), vec![]);
+        checkpoint::check_write(&destination, &files)?;
         for part in texts(&args[0])?.into_iter().map(PathBuf::from) {
-            match Reader::open(&part) {
+            checkpoint::check_write(&part, &files)?;
+            match Reader::open(&part, &files) {
                 Err(_) if lenient => continue,
                 reader => draft.merge(&reader?)?,
             }
             merged.push(part);
         }
         draft.write(&destination)?;
-        for part in merged.iter().filter(|&part| *part != destination) {
-            checkpoint::remove(part, tidy);
+        for part in &merged {
+            checkpoint::remove(part, &destination, tidy, &files);
         }
         Ok(vec![])
     });

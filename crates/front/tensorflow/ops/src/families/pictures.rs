@@ -3,7 +3,6 @@
 use std::io::Cursor;
 use std::path::Path;
 
-use anabranch_formats::files::io_error;
 use anabranch_ir::{Effects, Value};
 use anabranch_tensor::{
     Bytes, DType, Result, Shape, Tensor, bail, element_count, ensure, err, memory,
@@ -27,10 +26,11 @@ pub(super) const OPS: &[Op] = &[
 ];
 
 fn read_file(cx: &mut Context) -> Result<Value> {
-    let kernel = Kernel::pure(|args| {
+    let files = cx.files();
+    let kernel = Kernel::pure(move |args| {
         let name = args[0].item::<Bytes>()?;
         let path = Path::new(str::from_utf8(&name).map_err(|_| err!("a path must be text"))?);
-        Ok(vec![Tensor::scalar(std::fs::read(path).map_err(|error| io_error(path, error))?)])
+        Ok(vec![Tensor::scalar(files.read(path)?)])
     });
     kernel.effects(Effects::READS).shapes([Shape::scalar()]).single(cx)
 }

@@ -2,7 +2,6 @@
 
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
-use anabranch_formats::files::io_error;
 use anabranch_ir::{Datum, Effects, Env, Value, Values};
 use anabranch_tensor::{Bytes, DType, Dims, Result, Shape, Tensor, bail, ensure, err};
 use indexmap::IndexMap;
@@ -328,12 +327,13 @@ fn from_text_file(cx: &mut Context) -> Result<Values> {
         lines: cx.attr::<i64>("vocab_size")?.try_into().ok(),
         offset: cx.attr("offset")?,
     };
+    let files = cx.files();
     change(cx, move |table, args| {
         if table.read().is_some() {
             return Ok(());
         }
         let path = String::from_utf8_lossy(&args[0].item::<Bytes>()?).into_owned();
-        let text = std::fs::read(&path).map_err(|error| io_error(path.as_ref(), error))?;
+        let text = files.read(path.as_ref())?;
         file.fill(table, text).map_err(|error| error.about(&path))
     })
 }
