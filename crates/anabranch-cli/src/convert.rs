@@ -73,7 +73,8 @@ fn named_shape(text: &str) -> Result<(String, Shape), String> {
 
 pub fn convert(options: &Options) -> Result<String> {
     let mut original = options.source.load()?;
-    let (given, constants) = (Input::read_all(&options.input)?, Input::read_all(&options.constant)?);
+    let (given, constants) =
+        (Input::read_all(&options.input)?, Input::read_all(&options.constant)?);
     protect_inputs(&options.out, &original, given.iter().chain(&constants))?;
     let mut lines = specialize(&mut original, options, &constants)?;
     let names = kept_names(&original, options)?;

@@ -33,9 +33,11 @@ impl Input {
                 Some((name, value)) => inputs.push(Self::read(name, value)?),
                 None if is_archive => {
                     let arrays = npy::read_archive(argument.as_ref())?.into_iter();
-                    inputs.extend(
-                        arrays.map(|(name, array)| Self { name, file: Some(argument.into()), value: Value::Array(array) }),
-                    );
+                    inputs.extend(arrays.map(|(name, array)| Self {
+                        name,
+                        file: Some(argument.into()),
+                        value: Value::Array(array),
+                    }));
                 }
                 None => bail!("--input {argument}: write NAME=FILE.npy, NAME=LITERAL or FILE.npz"),
             }

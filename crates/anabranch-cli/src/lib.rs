@@ -75,7 +75,7 @@ fn protect_inputs<'a>(
 ) -> Result<()> {
     let real_out = resolve(out).map_err(|error| io_error(out, error))?;
     for input in model.stored().files().chain(inputs.into_iter().flat_map(|input| &input.file)) {
-        let overlaps = |real: PathBuf| real.starts_with(&real_out) || real_out.starts_with(real);
+        let overlaps = |real: PathBuf| real.starts_with(&real_out) || real_out.starts_with(&real);
         ensure!(
             !(out.exists() && resolve(input).is_ok_and(overlaps)),
             "{}: writing this would replace {}, which the command reads; choose another path",

@@ -133,7 +133,9 @@ fn add_gradients(
 fn session_options(options: &Options) -> SessionOptions {
     let engine = if options.engine == "native" { Engine::Native } else { Engine::Interpreter };
     let threads = options.threads.map(usize::from);
-    let session = options.source.session_options()
+    let session = options
+        .source
+        .session_options()
         .engine(engine)
         .device(if options.device == "gpu" { Device::Gpu } else { Device::Cpu })
         .strict(options.strict)

@@ -48,7 +48,10 @@ pub fn compare(
     let differences: Vec<_> = gaps(&actual)?.into_iter().zip(&fetches).collect();
     if let Some((gap, name)) = differences.iter().find(|(gap, _)| !gap.is_rounding) {
         if gaps(&run(before, &fetches, &feeds, settings)?)?.iter().any(|gap| !gap.is_rounding) {
-            return Err(nothing_compared(err!(FailedPrecondition, "the results differ from run to run")));
+            return Err(nothing_compared(err!(
+                FailedPrecondition,
+                "the results differ from run to run"
+            )));
         }
         bail!(
             Internal,
@@ -161,7 +164,12 @@ fn generate(dtype: DType, dims: &[usize], random: &mut fastrand::Rng) -> Result<
     literal::convert(Tensor::new(dims, values)?, dtype)
 }
 
-fn run(model: &Model, fetches: &[String], feeds: &BTreeMap<String, Tensor>, settings: &SessionOptions) -> Result<Vec<Tensor>> {
+fn run(
+    model: &Model,
+    fetches: &[String],
+    feeds: &BTreeMap<String, Tensor>,
+    settings: &SessionOptions,
+) -> Result<Vec<Tensor>> {
     // Conversion may have found an input to be needless.
     let feeds =
         feeds.iter().filter(|(name, _)| model.stored().module.graph.find_port(name).is_some());

@@ -66,7 +66,9 @@ impl Session {
     pub fn open(py: Python<'_>, model: &Model, options: SessionOptions) -> PyResult<Self> {
         let model = model.snapshot();
         let open = |limits: &RunOptions| {
-            detached(py, || anabranch::Session::with_options(&model, options.opening(limits.clone())))
+            detached(py, || {
+                anabranch::Session::with_options(&model, options.opening(limits.clone()))
+            })
         };
         with_ctrl_c(py, open).map(Self)
     }
@@ -90,8 +92,16 @@ impl Session {
         allow_files: Option<Folders>,
         cluster: Option<&Bound<'py, PyAny>>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let settings =
-            Settings { engine, device, threads, max_call_depth, profile, strict, ignore_devices, allow_files: allow_files.unwrap_or_default() };
+        let settings = Settings {
+            engine,
+            device,
+            threads,
+            max_call_depth,
+            profile,
+            strict,
+            ignore_devices,
+            allow_files: allow_files.unwrap_or_default(),
+        };
         let (py, options) = (model.py(), settings.options(model.py())?);
         let Some(cluster) = cluster else {
             return Self::open(py, model.get(), options)?.into_bound_py_any(py);

@@ -61,8 +61,16 @@ impl Task {
         if index >= tasks {
             return Err(invalid(py, format!("there is no task {index} among {tasks}")));
         }
-        let settings =
-            Settings { engine, device, threads, max_call_depth, profile, strict, ignore_devices, allow_files: allow_files.unwrap_or_default() };
+        let settings = Settings {
+            engine,
+            device,
+            threads,
+            max_call_depth,
+            profile,
+            strict,
+            ignore_devices,
+            allow_files: allow_files.unwrap_or_default(),
+        };
         // The driver finds the warnings in the placement report.
         let options = as_task(settings.options(py)?, index, tasks).on_warning(|_| {});
         Ok(Self { session: Py::new(py, Session::open(py, model, options)?)? })

@@ -73,7 +73,8 @@ impl Model {
 
     /// Like [`load`](Self::load), with options.
     pub fn load_with(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
-        let tags: Option<Vec<_>> = options.tags.as_ref().map(|it| it.iter().map(|tag| &**tag).collect());
+        let tags: Option<Vec<_>> =
+            options.tags.as_ref().map(|it| it.iter().map(|tag| &**tag).collect());
         StoredModel::load_allowing(path.as_ref(), tags.as_deref(), &options.allowed_files)
             .map(Self::from_stored)
     }

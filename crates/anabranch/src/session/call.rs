@@ -77,7 +77,8 @@ impl Call {
 
     /// Each part of the graph that does not run as native code, and why.
     pub fn fallbacks(&self) -> Vec<String> {
-        self.0.programs.source.fallbacks()
+        let programs = &self.0.programs;
+        programs.source.fallbacks().into_iter().chain(programs.backend.fallback()).collect()
     }
 
     /// A table of where the runs so far spent their time, by loop and node, with trip counts,
@@ -187,7 +188,7 @@ impl Inner {
 
 fn output(result: Datum, name: &str) -> Result<Tensor> {
     match result {
-        Datum::Tensor(tensor) => tensor.detached(),
+        Datum::Tensor(tensor) => tensor.handed_over(),
         other => Err(err!("cannot fetch '{name}': it is a {}, not a tensor", kind(&other))),
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anabranch_cpu::{Executable, Timing};
 use anabranch_ir::{Datum, Env, Op, Origin, Prim, Program, stage};
 use anabranch_team::{Subnormals, Team};
-use anabranch_tensor::{DType, Result, ensure};
+use anabranch_tensor::{Code as Status, DType, Result, ensure};
 use anabranch_transform::partition::partition;
 
 use super::devices::{Choice, Place};
@@ -73,6 +73,11 @@ impl Backend {
         self.options.notices.warnings()
     }
 
+    /// Why programs that should be native code are not, if that is so.
+    pub fn fallback(&self) -> Option<String> {
+        self.options.notices.interpreted()
+    }
+
     /// `variables` is as for [`Choice::of`].
     pub fn compile(&self, program: Program, variables: &[Option<Origin>]) -> Result<Runnable> {
         stage("imported", &program)?;
@@ -121,7 +126,13 @@ impl Backend {
         let code = match engine {
             _ if !is_here => Code::Remote,
             Engine::Interpreter => Code::Interpreted(program),
-            Engine::Native => Code::Native(compile(&program, self.team.clone())?.into()),
+            Engine::Native => match compile(&program, self.team.clone()) {
+                Err(refusal) if refusal.code() == Status::PermissionDenied => {
+                    notices.tell_interpreted(refusal.message());
+                    Code::Interpreted(program)
+                }
+                executable => Code::Native(executable?.into()),
+            },
         };
         Ok(Unit { place, code, subnormals, operations })
     }

@@ -81,7 +81,9 @@ impl Session {
         let backend = Backend::new(&options)?.with_subnormals(anabranch_ops::SUBNORMALS);
         let state = Arc::new(State {
             model: model.clone(),
-            resources: Resources::new(model.stored().access.clone().writing(&options.allowed_files)?),
+            resources: Resources::new(
+                model.stored().access.clone().writing(&options.allowed_files)?,
+            ),
             max_call_depth: options.max_call_depth,
             epoch: Arc::default(),
             updating: Arc::default(),

@@ -114,7 +114,9 @@ pub fn select(
     }
     let (condition, if_true) = (broadcast(condition, dims)?, broadcast(if_true, dims)?);
     let (condition, mut result) = (condition.data()?, broadcast(if_false, dims)?);
+    let text = result.text_len();
     dispatch!(result.dtype(), T => copy_where::<T>(condition, if_true.data()?, result.data_mut()?));
+    result.count_text(result.text_len(), text);
     Ok(result)
 }
 

@@ -1,7 +1,7 @@
 //! One primitive on actual operands.
 
 use anabranch_ir::{Datum, Env, List, Operand, Prim, Reduction, Type, infer};
-use anabranch_tensor::{Bytes, Dims, Error, Result, Tensor, bail, dispatch, ensure};
+use anabranch_tensor::{Bytes, Dims, Error, Result, Tensor, bail, dispatch, ensure, memory};
 use smallvec::SmallVec;
 
 use crate::cast::cast;
@@ -13,6 +13,8 @@ use crate::{elementwise, movement, reductions};
 /// The results of `prim`, which fit `result_types`, their static types. An operand that nothing
 /// else holds is updated in place. An error names no node yet.
 pub fn eval(prim: &Prim, args: Vec<Datum>, result_types: &[Type], env: &Env) -> Result<Vec<Datum>> {
+    // Not every kernel asks for room, so this is what stops a loop that keeps their results.
+    memory::ensure_room(1)?;
     if let Prim::Host(host) = prim {
         let results = host.run(&args, env)?;
         ensure!(

@@ -145,7 +145,7 @@ pub fn full_list(len: usize) -> Error {
 
 pub fn resize(list: &mut List, len: usize) -> Result<()> {
     let bytes = len.saturating_mul(size_of::<Option<Datum>>());
-    if bytes > memory::budget()
+    if bytes > memory::room()
         || list.items.try_reserve(len.saturating_sub(list.items.len())).is_err()
     {
         return Err(memory::exhausted(bytes));

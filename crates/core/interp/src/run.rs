@@ -63,6 +63,7 @@ impl Frame<'_, '_> {
         let mut operands = self.load(&step.operands);
         match &inst.op {
             Op::Prim(prim, _) => {
+                self.env.check_stop()?;
                 let types: SmallVec<[Type; 1]> =
                     inst.results.iter().map(|&result| program.ty(result).clone()).collect();
                 eval(prim, operands, &types, &self.env)

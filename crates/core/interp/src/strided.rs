@@ -2,7 +2,7 @@
 //! tensor into a strided view of another.
 
 use anabranch_ir::Binary;
-use anabranch_tensor::{Result, Tensor, dispatch, strides};
+use anabranch_tensor::{Bytes, DType, Result, Tensor, dispatch, memory, strides};
 use smallvec::{SmallVec, smallvec};
 
 use crate::scalar::Scalar;
@@ -45,6 +45,14 @@ pub struct Run {
     pub len: usize,
 }
 
+impl Run {
+    /// Each position in the target, with that in the source.
+    fn pairs(self) -> impl Iterator<Item = [usize; 2]> {
+        (0..self.len as isize)
+            .map(move |i| [0, 1].map(|k| (self.starts[k] + i * self.steps[k]) as usize))
+    }
+}
+
 /// Calls its argument with each of a series of runs.
 pub type Runs<'a> = &'a dyn Fn(&mut dyn FnMut(Run));
 
@@ -64,7 +72,35 @@ pub fn combine_runs(
     op: Option<Binary>,
     runs: Runs,
 ) -> Result<()> {
+    if source.dtype() == DType::String {
+        return combine_strings(target, source.data()?, op, runs);
+    }
     dispatch!(source.dtype(), T => combine_elements::<T>(target.data_mut()?, source.data()?, op, runs));
+    Ok(())
+}
+
+/// Strings have memory of their own, of which a broadcast or a gather can ask for any amount.
+fn combine_strings(
+    target: &mut Tensor,
+    source: &[Bytes],
+    op: Option<Binary>,
+    runs: Runs,
+) -> Result<()> {
+    let (mut wanted, mut added, mut removed) = (0usize, 0, 0);
+    runs(&mut |run| {
+        run.pairs().for_each(|[_, from]| wanted = wanted.saturating_add(source[from].len()))
+    });
+    memory::ensure_room(wanted)?;
+    let (strings, op) = (target.data_mut::<Bytes>()?, op.map(Bytes::binary));
+    runs(&mut |run| {
+        for [to, from] in run.pairs() {
+            let (old, new) = (std::mem::take(&mut strings[to]), source[from].clone());
+            removed += old.len();
+            strings[to] = if let Some(op) = op { op(old, new) } else { new };
+            added += strings[to].len();
+        }
+    });
+    target.count_text(added, removed);
     Ok(())
 }
 

@@ -87,7 +87,7 @@ impl fmt::Debug for Host {
 /// The settings of one call.
 #[derive(Clone, Copy, Debug)]
 pub struct Env<'a> {
-    /// Set from outside to stop the call. Every loop looks at it on each trip.
+    /// Set from outside to stop the call. It is looked at on each trip and before each large op.
     pub stop: &'a AtomicBool,
     /// How many more calls may nest.
     pub calls_left: usize,

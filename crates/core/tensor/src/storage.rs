@@ -3,7 +3,11 @@
 
 use std::any::Any;
 
-use crate::{DType, Element};
+use crate::memory::Charge;
+use crate::{Bytes, DType, Element};
+
+/// About what a tensor costs besides its elements, which is most of a scalar's cost.
+const OVERHEAD_BYTES: usize = 160;
 
 pub(crate) struct Storage {
     dtype: DType,
@@ -11,6 +15,7 @@ pub(crate) struct Storage {
     data: *mut u8,
     len: usize,
     foreign: bool,
+    pub charge: Charge,
     _owner: Box<dyn Any + Send + Sync>,
 }
 
@@ -22,7 +27,10 @@ unsafe impl Sync for Storage {}
 impl Storage {
     pub fn owned<T: Element>(mut elements: Vec<T>) -> Self {
         let (data, len) = (elements.as_mut_ptr().cast(), elements.len());
-        Self { dtype: T::DTYPE, data, len, foreign: false, _owner: Box::new(elements) }
+        let strings = (&elements as &dyn Any).downcast_ref::<Vec<Bytes>>();
+        let text: usize = strings.map_or(0, |strings| strings.iter().map(Vec::len).sum());
+        let charge = Charge::new(OVERHEAD_BYTES + len * size_of::<T>() + text);
+        Self { dtype: T::DTYPE, data, len, foreign: false, charge, _owner: Box::new(elements) }
     }
 
     /// # Safety
@@ -35,7 +43,14 @@ impl Storage {
     ) -> Self {
         // An empty foreign buffer may be null, which a slice may not.
         let data = if len == 0 { std::ptr::dangling::<u128>().cast() } else { data };
-        Self { dtype, data: data.cast_mut(), len, foreign: true, _owner: owner }
+        Self {
+            dtype,
+            data: data.cast_mut(),
+            len,
+            foreign: true,
+            charge: Charge::default(),
+            _owner: owner,
+        }
     }
 
     pub fn dtype(&self) -> DType {

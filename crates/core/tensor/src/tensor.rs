@@ -4,6 +4,7 @@ use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
+use crate::memory::Charge;
 use crate::storage::Storage;
 use crate::{Bytes, DType, Dims, Element, Error, Result, Shape, element_count, memory};
 use crate::{bail, dispatch, ensure, err};
@@ -160,6 +161,33 @@ impl Tensor {
         if self.storage.is_foreign() { self.deep_copy() } else { Ok(self) }
     }
 
+    /// A result for the caller: it is [detached](Self::detached), and no longer counts against the
+    /// memory budget unless something else holds it too.
+    #[doc(hidden)]
+    pub fn handed_over(self) -> Result<Self> {
+        let mut tensor = self.detached()?;
+        tensor.recharge(|_| 0);
+        Ok(tensor)
+    }
+
+    /// Tells the memory budget that strings were changed through [`data_mut`](Self::data_mut).
+    #[doc(hidden)]
+    pub fn count_text(&mut self, added: usize, removed: usize) {
+        self.recharge(|bytes| (bytes + added).saturating_sub(removed));
+    }
+
+    /// The bytes in all the strings, which is zero for numbers.
+    #[doc(hidden)]
+    pub fn text_len(&self) -> usize {
+        self.storage.elements::<Bytes>().map_or(0, |strings| strings.iter().map(Vec::len).sum())
+    }
+
+    fn recharge(&mut self, change: impl FnOnce(usize) -> usize) {
+        if let Some(storage) = Arc::get_mut(&mut self.storage) {
+            storage.charge = Charge::new(change(storage.charge.bytes()));
+        }
+    }
+
     /// Whether the two are the same bit for bit, so NaN equals NaN and 0 differs from -0.
     #[doc(hidden)]
     pub fn is_identical(&self, other: &Self) -> bool {
@@ -171,6 +199,7 @@ impl Tensor {
     }
 
     fn deep_copy(&self) -> Result<Self> {
+        memory::ensure_room(self.text_len())?;
         dispatch!(self.dtype(), T => {
             let mut elements = memory::with_capacity(self.len())?;
             elements.extend_from_slice(self.data::<T>()?);

@@ -10,7 +10,7 @@ use anabranch_tensor::{Error, Result, ensure, err};
 use cranelift_codegen::isa::OwnedTargetIsa;
 use cranelift_codegen::settings::{self, Configurable};
 use cranelift_jit::{JITBuilder, JITModule};
-use cranelift_module::Module;
+use cranelift_module::{Module, ModuleError};
 use smallvec::SmallVec;
 
 use crate::codegen::{Codegen, Unit};
@@ -79,7 +79,8 @@ static ISA: LazyLock<Result<OwnedTargetIsa>> = LazyLock::new(|| {
 });
 
 impl Executable {
-    /// Compiles a program whose derivatives have been expanded.
+    /// Compiles a program whose derivatives have been expanded. The error is `PermissionDenied` if
+    /// the system refuses executable memory.
     pub fn compile(program: &Program, team: Arc<Team>) -> Result<Self> {
         Self::build(program, team, false)
     }
@@ -118,7 +119,16 @@ impl Executable {
             module.clear_context(&mut context);
             ids.push(id);
         }
-        module.finalize_definitions().map_err(internal)?;
+        module.finalize_definitions().map_err(|error| match error {
+            ModuleError::Backend(cause) => {
+                err!(
+                    PermissionDenied,
+                    "the system refuses executable memory: {}",
+                    cause.root_cause()
+                )
+            }
+            error => internal(error),
+        })?;
         // SAFETY: `Codegen::function` gives every function the signature of an `Entry`.
         let entry = |&id| unsafe {
             std::mem::transmute::<*const u8, Entry>(module.get_finalized_function(id))

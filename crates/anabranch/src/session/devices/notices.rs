@@ -23,6 +23,7 @@ pub(crate) struct Notices {
 struct Told {
     causes: FxHashSet<String>,
     warnings: Vec<String>,
+    interpreted: Option<String>,
 }
 
 impl Default for Notices {
@@ -61,6 +62,22 @@ impl Notices {
             (self.warn)(&warning);
         }
         Ok(())
+    }
+
+    /// Tells that the interpreter stands in for native code. The device is the same, so even a
+    /// strict session goes on.
+    pub fn tell_interpreted(&self, cause: &str) {
+        let warning = format!("everything runs on the slow interpreter, as {cause}");
+        let mut told = lock(&self.told);
+        if told.interpreted.replace(warning.clone()).is_none() {
+            told.warnings.push(warning.clone());
+            drop(told);
+            (self.warn)(&warning);
+        }
+    }
+
+    pub fn interpreted(&self) -> Option<String> {
+        lock(&self.told).interpreted.clone()
     }
 
     pub fn warnings(&self) -> Vec<String> {

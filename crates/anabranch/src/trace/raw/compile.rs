@@ -137,7 +137,7 @@ pub(super) fn run_once(program: Program, args: Vec<Datum>) -> Result<Items> {
 
 fn items(results: Vec<Datum>, types: &[Type]) -> Result<Items> {
     let item = |(datum, ty): (Datum, &Type)| match datum {
-        Datum::Tensor(tensor) => Tensor::detached(tensor).map(Item::from),
+        Datum::Tensor(tensor) => Tensor::handed_over(tensor).map(Item::from),
         other => Ok(Item::known(other.detached()?, ty)),
     };
     results.into_iter().zip(types).map(item).collect()

@@ -20,6 +20,8 @@ pub struct Scope {
     pub epoch: clif::Value,
     /// Where a failure inside goes.
     unwind: clif::Block,
+    /// Where a run that has been told to stop goes, once some code looks.
+    pub stopped: Option<clif::Block>,
 }
 
 /// Branches with at most this many integer instructions both run, and the result is selected: that
@@ -31,13 +33,17 @@ impl<'p> Codegen<'p, '_> {
         self.scopes.last().expect("a function is a scope").unwind
     }
 
+    pub(super) fn scope(&mut self) -> &mut Scope {
+        self.scopes.last_mut().expect("a function is a scope")
+    }
+
     fn open_scope(&mut self, invariant_depth: usize) -> clif::Block {
         let offset = offset_of!(Context, epoch) as i32;
         let epoch = self.b.ins().load(WORD, TRUSTED, self.context, offset);
         let epoch = self.b.ins().iadd_imm_s(epoch, 1);
         self.b.ins().store(TRUSTED, epoch, self.context, offset);
         let unwind = self.cold_block();
-        self.scopes.push(Scope { invariant_depth, epoch, unwind });
+        self.scopes.push(Scope { invariant_depth, epoch, unwind, stopped: None });
         unwind
     }
 
@@ -235,27 +241,17 @@ impl<'p> Codegen<'p, '_> {
         let flag = Form::of(&anabranch_ir::Type::scalar(DType::Bool), None);
         let go = self.region(cond, &[], std::slice::from_ref(&flag))?;
         let go = self.disassemble(&go[0], &flag)[0];
-        let (inside, back, stopped, exit) = (
-            self.b.create_block(),
-            self.b.create_block(),
-            self.cold_block(),
-            self.b.create_block(),
-        );
+        let (inside, exit) = (self.b.create_block(), self.b.create_block());
         self.b.ins().brif(go, inside, &[], exit, &[]);
 
         self.b.switch_to_block(inside);
         self.define_params(&body.params, &carries);
         let next = self.region(body, &body.params, &forms)?;
-        // Without the optimiser, Cranelift leaves this load in the loop.
-        let stop = self.b.ins().uload8(types::I32, TRUSTED, self.stop, 0);
-        self.b.ins().brif(stop, stopped, &[], back, &[]);
-        self.b.switch_to_block(back);
+        self.poll();
         let mut args = self.block_args(&next, &forms);
         args.push(self.b.ins().iadd_imm_s(trip, 1).into());
         self.b.ins().jump(header, &args);
 
-        self.b.switch_to_block(stopped);
-        self.fail_with(&[], |_, _| anabranch_tensor::bail!(Cancelled, "the run was interrupted"));
         self.scopes.pop();
         self.b.switch_to_block(unwind);
         let origin = inst.origin.clone();

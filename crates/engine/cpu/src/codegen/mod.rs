@@ -19,6 +19,7 @@ mod lists;
 mod movement;
 mod ownership;
 mod packed;
+mod polling;
 mod profile;
 mod rows;
 mod unrolled;
@@ -158,6 +159,7 @@ impl<'p> Codegen<'p, '_> {
     }
 
     fn inst(&mut self, inst: &'p Inst) -> Result<()> {
+        self.poll_before(inst);
         let timer = self.start_timer(inst);
         match &inst.op {
             Op::Prim(prim, args) => self.prim(inst, prim, args),

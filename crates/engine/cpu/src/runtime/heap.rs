@@ -180,10 +180,10 @@ impl Heap {
         (block.refs, block.class) = (1, class);
         if class > 0 {
             let size = 1usize << class;
-            if self.bytes.saturating_add(size) > memory::budget() {
+            if self.bytes.saturating_add(size) > memory::room() {
                 self.shrink();
             }
-            (self.bytes.saturating_add(size) <= memory::budget()).then_some(())?;
+            (self.bytes.saturating_add(size) <= memory::room()).then_some(())?;
             // Large allocations all start at the same place in a page, where their cache lines
             // would compete for the same sets.
             let stagger = if size >= 4096 { self.blocks.len() * 5 % 64 * ALIGNMENT } else { 0 };

@@ -40,7 +40,7 @@ fn index(value: &Val) -> Option<usize> {
 
 /// A length for which the interpreter, too, would find the memory.
 fn length(value: &Val) -> Option<usize> {
-    index(value).filter(|len| len.saturating_mul(size_of::<Option<Datum>>()) <= memory::budget())
+    index(value).filter(|len| memory::ensure_slots::<Option<Datum>>(*len).is_ok())
 }
 
 fn shape(value: &Val) -> Option<Shape> {
@@ -137,6 +137,7 @@ impl<'a> Machine<'a> {
             (Prim::ListPush, [Val::List(list), item])
                 if list.admits(item) && list.max_len.is_none_or(|most| list.len < most) =>
             {
+                memory::ensure_slots::<(usize, Val)>(list.written.size() + 1)?;
                 return Ok(Ok(edit(args, |list, mut rest| {
                     list.written.insert_mut(list.len, rest.remove(0));
                     list.len += 1;

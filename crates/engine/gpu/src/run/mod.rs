@@ -102,6 +102,7 @@ impl<'a> Machine<'a> {
     }
 
     fn step(&mut self, frame: &mut Frame<'a>, inst: &'a Inst, step: &'a Step) -> Result<Vals> {
+        frame.env.check_stop()?;
         let (sites, mut operands) = (&self.executable.sites, self.load(frame, &step.operands));
         let site = sites.number(inst);
         let results = match (&inst.op, sites.method(site)) {

@@ -40,7 +40,8 @@ impl Home {
             Self::Nowhere => false,
             Self::Folder(folder) => real.starts_with(folder),
             Self::Shared(folder) => {
-                let is_visible = real.file_name().is_some_and(|it| it.as_encoded_bytes()[0] != b'.');
+                let is_visible =
+                    real.file_name().is_some_and(|it| it.as_encoded_bytes()[0] != b'.');
                 (real.parent() == Some(folder) && is_visible && !real.is_dir())
                     || real.starts_with(folder.join("assets"))
             }
@@ -60,7 +61,10 @@ impl Access {
     pub(crate) fn of_file(file: &Path) -> Result<Self> {
         let real = real_path(file)?;
         let folder = real.parent().filter(|_| real.is_file());
-        Ok(Self { home: folder.map_or(Home::Nowhere, |it| Home::Shared(it.into())), ..Self::default() })
+        Ok(Self {
+            home: folder.map_or(Home::Nowhere, |it| Home::Shared(it.into())),
+            ..Self::default()
+        })
     }
 
     /// Also allows reading in `folders`.
@@ -124,7 +128,8 @@ impl Access {
                 let real = real_path(&path)?;
                 ensure!(!folders.contains(&real), "{}: links lead to this twice", path.display());
                 folders.push(real);
-                let entries = path.read_dir().and_then(|all| all.map(|it| Ok(it?.path())).collect());
+                let entries =
+                    path.read_dir().and_then(|all| all.map(|it| Ok(it?.path())).collect());
                 let mut entries: Vec<_> = entries.map_err(|error| io_error(&path, error))?;
                 entries.sort_by(|a, b| b.cmp(a));
                 pending.extend(entries);

@@ -11,8 +11,8 @@ use anabranch_tensor::{Result, Tensor, ensure, err};
 
 use crate::files::{io_error, write_atomically};
 use crate::proto::{decode_tensor, encode_tensor};
-use crate::saved_model::{decode_meta_graph, encode_meta_graph};
 use crate::replace::private_folder;
+use crate::saved_model::{decode_meta_graph, encode_meta_graph};
 use crate::wire::{self, Writer};
 use crate::{Access, StoredModel, checkpoint};
 
@@ -42,7 +42,8 @@ impl StoredModel {
         w.int(MUST_RESTORE, self.extras.restore_from.is_some().into());
         for (position, asset) in self.assets.iter().enumerate() {
             if asset.path.exists() {
-                let tree = self.asset_tree(asset, &asset_place(position, &asset.name), "pickling")?;
+                let tree =
+                    self.asset_tree(asset, &asset_place(position, &asset.name), "pickling")?;
                 for [path, place] in tree.iter().filter(|[path, _]| !path.is_dir()) {
                     pack(path, place, &mut w)?;
                 }

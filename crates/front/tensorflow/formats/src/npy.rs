@@ -39,7 +39,8 @@ pub fn write_archive(path: &Path, arrays: &[(String, Tensor)]) -> Result<()> {
     let stored =
         zip::write::SimpleFileOptions::default().compression_method(zip::CompressionMethod::Stored);
     for (name, tensor) in arrays {
-        let bytes = encode(tensor).map_err(|e| e.about(format_args!("{}: '{name}'", path.display())))?;
+        let bytes =
+            encode(tensor).map_err(|e| e.about(format_args!("{}: '{name}'", path.display())))?;
         let options = stored.large_file(bytes.len() >= u32::MAX as usize);
         let started = archive.start_file(format!("{name}.npy"), options).map_err(io::Error::from);
         started.and_then(|()| archive.write_all(&bytes)).map_err(|error| io_error(path, error))?;

@@ -70,7 +70,8 @@ pub(crate) fn update_folder(
         old.join(name).parent().map_or(Ok(()), fs::create_dir_all).map_err(failed)?;
     }
     let out = leaving.iter().map(|name| [target.join(name), old.join(name)]);
-    let moves: Vec<_> = out.chain(arriving.iter().map(|it| [new.join(it), target.join(it)])).collect();
+    let moves: Vec<_> =
+        out.chain(arriving.iter().map(|it| [new.join(it), target.join(it)])).collect();
     for (done, [from, to]) in moves.iter().enumerate() {
         let Err(error) = fs::rename(from, to) else { continue };
         if moves[..done].iter().rev().try_for_each(|[from, to]| fs::rename(to, from)).is_ok() {

@@ -101,7 +101,8 @@ impl StoredModel {
         step: &str,
     ) -> Result<Vec<[PathBuf; 2]>> {
         let tree = self.access.asked_by(step).tree(&asset.path);
-        let tree = tree.map_err(|error| error.note("assets are granted when the model is loaded"))?;
+        let tree =
+            tree.map_err(|error| error.note("assets are granted when the model is loaded"))?;
         let depth = asset.path.iter().count();
         let placed = |path: PathBuf| {
             let copy = place.iter().chain(path.iter().skip(depth)).collect();

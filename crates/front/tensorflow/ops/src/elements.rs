@@ -13,6 +13,7 @@ pub(crate) fn cells(tensor: &Tensor) -> Result<Vec<&[u8]>> {
 
 /// The inverse of [`cells`].
 pub(crate) fn from_cells(dtype: DType, dims: &[usize], cells: &[&[u8]]) -> Result<Tensor> {
+    memory::ensure_room(cells.iter().map(|cell| cell.len()).sum())?;
     match dtype {
         DType::String => Tensor::new(dims, cells.iter().map(|cell| cell.to_vec()).collect()),
         _ => Tensor::from_bytes(dtype, dims, &cells.concat()),
@@ -22,6 +23,7 @@ pub(crate) fn from_cells(dtype: DType, dims: &[usize], cells: &[&[u8]]) -> Resul
 /// A tensor of the elements at these row-major positions.
 pub(crate) fn picked(tensor: &Tensor, dims: &[usize], positions: &[usize]) -> Result<Tensor> {
     if let Ok(strings) = tensor.data::<Bytes>() {
+        memory::ensure_room(positions.iter().map(|&at| strings[at].len()).sum())?;
         return Tensor::new(dims, positions.iter().map(|&at| strings[at].clone()).collect());
     }
     let (bytes, size) = (tensor.bytes()?, tensor.dtype().size());

@@ -73,7 +73,8 @@ impl Reader {
         let explained = |error| {
             crate::sniff::by_signature(&bytes).filter(|_| !is_table(&bytes)).unwrap_or(error)
         };
-        Self::from_index(prefix, &bytes, access).map_err(|error| explained(error).about(path.display()))
+        Self::from_index(prefix, &bytes, access)
+            .map_err(|error| explained(error).about(path.display()))
     }
 
     /// A checkpoint whose index file has these contents.
@@ -82,7 +83,12 @@ impl Reader {
         let header = index.get(&vec![]).ok_or_else(|| err!(DataLoss, "the index has no header"))?;
         let is_little_endian = wire::int_at(header, 2)? == 0;
         ensure!(is_little_endian, Unimplemented, "big-endian checkpoints are not supported");
-        Ok(Self { prefix: prefix.into(), shards: wire::int_at(header, 1)?, index, access: access.clone() })
+        Ok(Self {
+            prefix: prefix.into(),
+            shards: wire::int_at(header, 1)?,
+            index,
+            access: access.clone(),
+        })
     }
 
     /// The tensor under `key`.
@@ -134,8 +140,12 @@ impl Reader {
     fn read(&self, entry: &[u8]) -> Result<Tensor> {
         let (dtype, dims) = type_of(entry)?;
         let path = shard_path(&self.prefix, wire::int_at(entry, 3)?, self.shards);
-        let bytes =
-            read_range(&self.access, &path, wire::int_at(entry, 4)? as u64, wire::int_at(entry, 5)? as u64)?;
+        let bytes = read_range(
+            &self.access,
+            &path,
+            wire::int_at(entry, 4)? as u64,
+            wire::int_at(entry, 5)? as u64,
+        )?;
         let stated = wire::find(entry, 6)?.map_or(Ok([0; 4]), wire::Field::fixed32)?;
         let decode = || {
             let (tensor, crc) = match dtype {

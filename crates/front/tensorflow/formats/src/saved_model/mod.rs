@@ -121,7 +121,9 @@ fn assets_to_copy(model: &StoredModel, folder: &Path) -> Result<Vec<[PathBuf; 2]
             let there = folder.join(&place);
             ensure!(
                 !there.is_file()
-                    || replaced.iter().any(|name| place.starts_with(Path::new("assets").join(name)))
+                    || replaced
+                        .iter()
+                        .any(|name| place.starts_with(Path::new("assets").join(name)))
                     || fs::read(&there).ok() == fs::read(&from).ok(),
                 AlreadyExists,
                 "{}: an asset would replace this file, which is not the old model's",

@@ -100,7 +100,10 @@ fn a_checkpoint_of_many_blocks_reads_back() {
     tensors.insert("empty".into(), Tensor::vector(Vec::<f32>::new()));
     checkpoint::write(&folder.path().join("c"), &tensors).unwrap();
     let access = Access::default().reading(&[folder.path().into()]).unwrap();
-    assert_eq!(Reader::open(&folder.path().join("c"), &access).unwrap().read_all().unwrap(), tensors);
+    assert_eq!(
+        Reader::open(&folder.path().join("c"), &access).unwrap().read_all().unwrap(),
+        tensors
+    );
 }
 
 #[test]

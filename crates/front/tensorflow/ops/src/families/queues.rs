@@ -5,6 +5,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anabranch_ir::{Datum, Effects, Env, Prim, Value, Values};
+use anabranch_tensor::memory::Charge;
 use anabranch_tensor::{DType, Dims, Result, Shape, Tensor, bail, ensure, err};
 
 use super::lists::{rows, stacked};
@@ -64,6 +65,8 @@ struct Queue {
 #[derive(Default)]
 struct State {
     items: VecDeque<Vec<Tensor>>,
+    /// For the places of the items. Their tensors are counted anyway, but may all be the same one.
+    places: Charge,
     closed: bool,
     /// Whether enqueues that were waiting when it closed must give up.
     cancelled: bool,
@@ -72,6 +75,10 @@ struct State {
 impl Queue {
     fn lock(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn place_bytes(&self) -> usize {
+        size_of::<Vec<Tensor>>() + self.dtypes.len() * size_of::<Tensor>()
     }
 
     fn wait(&self, env: &Env, until: impl Fn(&State) -> bool) -> Result<MutexGuard<'_, State>> {
@@ -108,6 +115,8 @@ impl Queue {
                 }
                 _ => state.items.len(),
             };
+            Charge::lasting(self.place_bytes())?;
+            state.places = Charge::new((state.items.len() + 1) * self.place_bytes());
             state.items.insert(position, item);
         }
         Ok(())
@@ -141,6 +150,7 @@ impl Queue {
                         0
                     };
                     taken.extend(state.items.swap_remove_front(position));
+                    state.places = Charge::new(state.items.len() * self.place_bytes());
                 }
             }
         };

@@ -196,6 +196,7 @@ fn segment_join(s: Site) -> Result<Term> {
                 all.extend(next);
             }
         }
+        joined.count_text(joined.text_len(), 0);
         Ok(vec![joined])
     });
     Ok(s.call(kernel.shapes([s.shape_of_sizes(&[&[count.scalar_index()], &rest[..]].concat())])))

@@ -3,6 +3,7 @@
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use anabranch_ir::{Datum, Effects, Env, Value, Values};
+use anabranch_tensor::memory::Charge;
 use anabranch_tensor::{Bytes, DType, Dims, Result, Shape, Tensor, bail, ensure, err};
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
@@ -41,7 +42,33 @@ pub(super) const OPS: &[Op] = &[
 ];
 
 /// The bytes of each key, and of each element of its value.
-type Entries = IndexMap<Bytes, Vec<Bytes>, FxBuildHasher>;
+type Entries = IndexMap<Bytes, Row, FxBuildHasher>;
+
+/// The elements of one key's value.
+#[derive(PartialEq)]
+struct Row {
+    cells: Vec<Bytes>,
+    _charge: Charge,
+}
+
+impl Row {
+    /// About what the allocator and the map add to each string of bytes.
+    const OVERHEAD_BYTES: usize = 64;
+
+    fn new(key: &[u8], value: &[&[u8]]) -> Result<Self> {
+        let bytes = value.iter().chain([&key]).map(|it| it.len() + Self::OVERHEAD_BYTES).sum();
+        let _charge = Charge::lasting(bytes)?;
+        Ok(Self { cells: value.iter().map(|cell| cell.to_vec()).collect(), _charge })
+    }
+}
+
+impl std::ops::Deref for Row {
+    type Target = [Bytes];
+
+    fn deref(&self) -> &[Bytes] {
+        &self.cells
+    }
+}
 
 #[derive(Clone)]
 struct Schema {
@@ -116,9 +143,8 @@ impl Schema {
             if self.markers.iter().any(|marker| marker == key) {
                 continue;
             }
-            let old =
-                entries.insert(key.to_vec(), value.iter().map(|cell| cell.to_vec()).collect());
-            let consistent = self.mutable || old.is_none_or(|old| old == value);
+            let old = entries.insert(key.to_vec(), Row::new(key, value)?);
+            let consistent = self.mutable || old.is_none_or(|old| old.cells == value);
             ensure!(consistent, FailedPrecondition, "a table is given two values for one key");
         }
         Ok(())
@@ -192,7 +218,8 @@ impl Table {
         let (schema, entries) = (&self.schema, self.read());
         let Some(entries) = &*entries else { bail!(Aborted, "the table is not initialized") };
         let keys: Vec<_> = entries.keys().map(Vec::as_slice).collect();
-        let values: Vec<_> = entries.values().flatten().map(Vec::as_slice).collect();
+        let values: Vec<_> =
+            entries.values().flat_map(|row| row.iter()).map(Vec::as_slice).collect();
         let dims = [&[keys.len()], &schema.value_dims[..]].concat();
         Ok(vec![
             from_cells(schema.key, &dims[..1], &keys)?.into(),

@@ -100,6 +100,7 @@ impl Array {
         let position = usize::try_from(index).ok().filter(|&position| may_grow || position < len);
         let position = position
             .ok_or_else(|| err!("index {index} is out of range for a TensorArray of {len}"))?;
+        memory::ensure_slots::<Slot>(position + 1)?;
         self.slots.extend(memory::filled(Slot::default(), (position + 1).saturating_sub(len))?);
         Ok(position)
     }

@@ -6,7 +6,7 @@ mod array;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anabranch_ir::{Datum, Effects, Type, Values};
-use anabranch_tensor::{DType, Result, Shape, Tensor, ensure, err};
+use anabranch_tensor::{DType, Result, Shape, Tensor, ensure, err, memory};
 
 use self::array::{Array, Settings};
 use crate::registry::{Op, multi};
@@ -236,6 +236,7 @@ fn push(cx: &mut Context) -> Result<Values> {
             "the stack overflowed its size of {}",
             stack.limit
         );
+        memory::ensure_slots::<Datum>(stack.items.len() + 1)?;
         stack.items.push(args[0].clone().detached()?);
         Ok(args.to_vec())
     });

@@ -1,7 +1,7 @@
 //! The datasets that run no function, each made from its op's operands.
 
 use anabranch_ir::{Datum, Env};
-use anabranch_tensor::{Result, Tensor, bail, ensure};
+use anabranch_tensor::{Result, Tensor, bail, ensure, memory};
 
 use super::{Cursor, Dataset, Element, Size};
 use crate::families::lists::{rows, stacked};
@@ -113,6 +113,7 @@ pub(super) fn batch(args: &[Datum]) -> Result<Dataset> {
         while (elements.len() as u64) < len
             && let Some(element) = input.next(env)?
         {
+            memory::ensure_slots::<Datum>((elements.len() + 1) * (element.len() + 1))?;
             elements.push(element);
         }
         if elements.is_empty() || (drops && (elements.len() as u64) < len) {

@@ -82,6 +82,8 @@ pub(crate) fn join(
     };
     let lengths: Vec<usize> = items.iter().enumerate().map(rows).collect::<Result<_>>()?;
     dims[0] = lengths.iter().fold(0, |total: usize, &rows| total.saturating_add(rows));
+    let text = items.iter().flatten().map(|item| item.text_len()).sum();
+    memory::ensure_room(text)?;
     let (mut joined, row) = (Tensor::zeros(dtype, &dims)?, element_count(&dims[1..])?);
     dispatch!(dtype, T => {
         let mut rest = joined.data_mut::<T>()?;
@@ -93,6 +95,7 @@ pub(crate) fn join(
             }
         }
     });
+    joined.count_text(text, 0);
     Ok((joined, lengths.into_iter().map(|rows| rows as i64).collect()))
 }
 
