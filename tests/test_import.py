@@ -397,7 +397,7 @@ def test_a_saver_writes_what_tensorflow_reads(tmp_path):
         variable = v1.Variable(ROWS, name="rows")
         saver = v1.train.Saver(sharded=True).saver_def
     model, path = load(graph, tmp_path), {saver.filename_tensor_name: bytes(tmp_path / "saved")}
-    writer, reader = ab.Session(model), ab.Session(model)
+    writer, reader = (ab.Session(model, allow_files=tmp_path) for _ in range(2))
     writer.run([], targets=[variable.initializer.name])
     writer.run([saver.save_tensor_name], path)
     np.testing.assert_array_equal(tf.train.load_variable(str(tmp_path / "saved"), "rows"), ROWS)
@@ -414,7 +414,7 @@ def test_a_partitioned_variable_is_saved_in_slices(tmp_path):
             parts = v1.fixed_size_partitioner(2, axis=1)
             v1.get_variable("columns", ROWS.shape, initializer=ROWS, partitioner=parts)
         init, saver = v1.global_variables_initializer(), v1.train.Saver(sharded=True).saver_def
-    session, path = ab.Session(load(graph, tmp_path)), tmp_path / "saved"
+    session, path = ab.Session(load(graph, tmp_path), allow_files=tmp_path), tmp_path / "saved"
     session.run([], targets=[init.name])
     session.run([saver.save_tensor_name], {saver.filename_tensor_name: bytes(path)})
     for name in ("rows", "columns"):

@@ -8,6 +8,7 @@ that builds a few ops from the inputs.
 import dataclasses
 import functools
 import inspect
+import tempfile
 
 import numpy as np
 import pytest
@@ -228,7 +229,9 @@ def runs(graph, folder):
         if knowledge != "no_values" or graph.constants:
             model, feeds = graph.model(knowledge, folder)
             run = functools.partial(
-                ab.Session(model, engine=engine).run, names(graph.outputs), feeds
+                ab.Session(model, engine=engine, allow_files=tempfile.gettempdir()).run,
+                names(graph.outputs),
+                feeds,
             )
             yield run, f"{engine}, knowing {knowledge}"
 

@@ -56,6 +56,21 @@ def parquet(tmp_path_factory):
     return folder
 
 
+def test_workers_read_only_the_folders_that_are_granted(tmp_path):
+    read = tf.function(lambda path: {"text": tf.io.read_file(path)}, autograph=False)
+    signature = read.get_concrete_function(tf.TensorSpec((), tf.string))
+    tf.saved_model.save(tf.Module(), tmp_path / "model", signature)
+    (tmp_path / "note").write_text("mine")
+
+    def scored(**options):
+        rows = ray.data.from_items([{"path": str(tmp_path / "note")}])
+        return anabranch.ray.predict(rows, tmp_path / "model", batch_size=None, **options).take()
+
+    assert scored(allow_files=tmp_path)[0]["text"] == b"mine"
+    with pytest.raises(Exception, match="ReadFile may not read"):
+        scored()
+
+
 def assert_scored(table, model):
     expected = ab.Session(model).signature()(x=X, word=WORDS)
     assert table["id"].to_pylist() == list(range(ROWS))

@@ -50,8 +50,8 @@ def predict(
     `dataset` may be the path of Parquet files. Each input is read from the column of its name,
     unless `feeds` gives another for it, and `fetches` gives the output for each new column; both
     also take the names of tensors. `keep` lists the columns to pass through, by default all.
-    With `batch_size=None` the model gets one row at a time, with no batch axis. `allow_files` grants
-    folders on every worker, as it does for a `Session`.
+    With `batch_size=None` the model gets one row at a time, with no batch axis.
+    `allow_files` grants folders on every worker, as it does for a `Session`.
     """
     for name, number in {"batch_size": batch_size, "workers": workers, "threads": threads}.items():
         if number is not None:
