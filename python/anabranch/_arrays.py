@@ -6,6 +6,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 
+def refuse_masked(value: Any) -> None:
+    """Converting a masked array, alone or in a list, would bring back the elements it hides."""
+    if isinstance(value, list | tuple):
+        if any(issubclass(it, list | tuple | np.ndarray) for it in set(map(type, value))):
+            for element in value:
+                refuse_masked(element)
+    elif type(value) is not np.ndarray and isinstance(value, np.ndarray) and np.ma.is_masked(value):
+        raise TypeError("the array has masked elements; use .filled(value) or .compressed() first")
+
+
 def numbers(value: Any, dtype: str) -> NDArray[Any]:
     """A contiguous array of `dtype`. Floats may be rounded; no other value may change."""
     given, wanted = np.asarray(value), np.dtype(dtype)

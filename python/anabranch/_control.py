@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from anabranch import _tree
-from anabranch._core import Array, asarray, promote, result_type
+from anabranch._core import Array, asarray, bounded, bounds, promote, result_type
 from anabranch._native import Item, Tracer
 from anabranch._state import Form, items, leaves
 
@@ -45,7 +45,7 @@ class _Meeting(Form):
             ):
                 dtype, weak = result_type(ours, theirs), ours._weak and theirs._weak
                 if theirs._weak:
-                    given[i] = theirs.astype(dtype)
+                    given[i] = asarray(theirs, dtype)
                 if ours._weak and (not weak or dtype != ours.dtype):
                     self.leaves[i], changed = Array._of(asarray(0, dtype)._item, weak), True
             elif ours.dtype != theirs.dtype:
@@ -97,11 +97,38 @@ class _Loop(_Meeting):
     def start(self) -> list[Item]:
         """The initial state, in the dtypes that the loop has turned out to need."""
         pairs = zip(self.inits, self.leaves, strict=True)
-        return items(init if init is model else init.astype(model.dtype) for init, model in pairs)
+        return items(init if init is model else asarray(init, model.dtype) for init, model in pairs)
 
     def next(self, state: Any) -> list[Item]:
         """A trip that has really run cannot be traced again, but its state can be converted."""
         return self.give(state, retrace=Tracer.is_staging())
+
+
+class Rows(Form):
+    """What each trip gives as a row of the outputs.
+
+    Outside `jit` the trips may give other dtypes, as when a branch gives a Python number. Each row
+    is promoted by those before it, and the tracer converts them all to the dtype of the last.
+    """
+
+    def __init__(self) -> None:
+        self._numbers: list[list[Array]] | None = None
+
+    def give(self, tree: Any) -> list[Item]:
+        if self._numbers is None or Tracer.is_staging():
+            self.flatten(tree)
+            self._numbers = [[] for _ in self.leaves]
+        else:
+            given = leaves(_tree.leaves_like(self.structure, tree, "the first row"))[0]
+            for i, (before, row) in enumerate(zip(self.leaves, given, strict=True)):
+                if isinstance(row, Array):
+                    # Each of the Python numbers so far must fit the dtype that they now meet.
+                    numbers = self._numbers[i]
+                    numbers += [before] * before._weak
+                    row = promote(row, before, *(() if row._weak else numbers))[0]
+                    self._numbers[i] = numbers if row._weak else []
+                self.leaves[i] = row
+        return items(self.leaves)
 
 
 def while_loop(
@@ -130,12 +157,14 @@ def fori_loop(
 ) -> Any:
     """Applies `body_fun` to each number from `lower` up to `upper`, and to the state."""
     lower, upper = promote(lower, upper)
-    return while_loop(
-        lambda state: state[0] < upper,
-        lambda state: (state[0] + 1, body_fun(*state)),
-        (lower, init_val),
-        checkpoints=checkpoints,
-    )[1]
+    first, end = bounds(lower), bounds(upper)
+
+    def step(state: Any) -> Any:
+        i, value = state
+        return i + 1, body_fun(bounded(i, (first[0], end[1] - 1)) if first and end else i, value)
+
+    start = lower, init_val
+    return while_loop(lambda state: state[0] < upper, step, start, checkpoints=checkpoints)[1]
 
 
 def scan(
@@ -151,13 +180,13 @@ def scan(
 
     `f` gives the next state and an output. This gives the last state, and the outputs as rows.
     """
-    state, rows, outputs = _Loop(init), Form(xs), Form()
+    state, rows, outputs = _Loop(init), Form(xs), Rows()
 
     def step(args: list[Item]) -> list[Item]:
         results = f(state.take(args), rows.take(args))
         if not isinstance(results, tuple | list) or len(results) != 2:
             raise TypeError("the function given to scan must return a pair: (state, output)")
-        return state.next(results[0]) + outputs.flatten(results[1])
+        return state.next(results[0]) + outputs.give(results[1])
 
     results = state.settle(
         lambda: Tracer.scan(step, state.start(), items(rows.leaves), length, reverse, checkpoints)

@@ -1,20 +1,22 @@
 """Arrays, the promotion of their dtypes, and the primitives on them."""
 
 import functools
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from anabranch._arrays import refuse_masked
+from anabranch._dtypes import DType, common, is_inexact, kind
 from anabranch._native import Item, Tracer
 
 if TYPE_CHECKING:
     from anabranch._indexing import Updates
 
-DType = np.dtype[Any]
+Bounds = tuple[int, int]
 _Leaf = TypeVar("_Leaf", bound="Leaf")
 _NUMBERS = {int: "int64", float: "float64", complex: "complex128"}
-_WEAK_ZEROS = {"i": 0, "f": 0.0, "c": 0j}
 
 
 class Leaf:
@@ -48,8 +50,11 @@ def _forward(name: str, swap: bool = False) -> Callable[..., "Array"]:
 class Array(Leaf):
     """An immutable array, whose elements are at hand or computed by the program being traced."""
 
-    __slots__ = ()
+    __slots__ = ("_bounds",)
     __array_priority__ = 100
+
+    _bounds: Bounds
+    """The least and the greatest that traced Python ints can be. Unset if that is not known."""
 
     @property
     def dtype(self) -> DType:
@@ -80,7 +85,8 @@ class Array(Leaf):
         return Updates(self)
 
     def astype(self, dtype: Any) -> "Array":
-        return asarray(self, dtype)
+        dtype = np.dtype(dtype)
+        return prim(f"cast<{dtype.name}>", self) if self._weak or self.dtype != dtype else self
 
     def reshape(self, *shape: Any) -> "Array":
         return prim(
@@ -97,7 +103,7 @@ class Array(Leaf):
         return self._elements().tolist()
 
     def _elements(self) -> Any:
-        if self._item.is_known and self._item.is_traced and self.dtype.kind in "fc":
+        if self._item.is_differentiated:
             raise TypeError(
                 "converting a value that is being differentiated would lose its derivative; use"
                 " anabranch.numpy on it, or pass it through anabranch.stop_gradient first"
@@ -216,12 +222,16 @@ def asarray(x: Any, dtype: Any = None) -> Array:
     if isinstance(x, Array):
         if dtype is None:
             return x
-        return prim(f"cast<{np.dtype(dtype).name}>", x) if x._weak or x.dtype != dtype else x
+        _require_fit(x, np.dtype(dtype))
+        return x.astype(dtype)
     if isinstance(x, list | tuple) and _holds_array(x):
         from anabranch.numpy import stack
 
-        return asarray(stack(x), dtype)
-    return from_host(x if dtype is None else np.asarray(x, dtype), borrow=False)
+        return stack([asarray(part, dtype) for part in x])
+    if dtype is not None:
+        refuse_masked(x)
+        x = np.asarray(x, dtype)
+    return from_host(x, borrow=False)
 
 
 def _unpickled(elements: Any, weak: bool) -> Array:
@@ -232,19 +242,20 @@ def from_host(x: Any, borrow: bool) -> Array:
     """If `borrow` is set, the array must be dropped before `x` changes."""
     if type(x) in _NUMBERS:
         return Array._of(Item(x, _NUMBERS[type(x)], False), True)
-    given = (
-        np.from_dlpack(x)
-        if hasattr(x, "__dlpack__") and not hasattr(x, "__array__")
-        else np.asarray(x)
-    )
-    if given.dtype.kind not in "biufc" and given.dtype.name != "bfloat16":
+    given = x
+    if type(x) is not np.ndarray:
+        if not isinstance(x, np.generic):
+            refuse_masked(x)
+        is_dlpack = hasattr(x, "__dlpack__") and not hasattr(x, "__array__")
+        given = np.from_dlpack(x) if is_dlpack else np.asarray(x)
+    if (name := _name(given.dtype)) is None:
         raise TypeError(f"expected an array or a number, got {type(x).__name__}: {x!r:.60}")
-    return Array._of(Item(given, _name(given.dtype), borrow))
+    return Array._of(Item(given, name, borrow))
 
 
 @functools.cache
-def _name(dtype: DType) -> str:
-    return dtype.name
+def _name(dtype: DType) -> str | None:
+    return dtype.name if kind(dtype) in "biufc" else None
 
 
 def _holds_array(x: Any) -> bool:
@@ -263,12 +274,53 @@ def op(name: str, *args: Any, **attrs: bool | str) -> list[Array]:
     return [Array._of(result) for result in results]
 
 
+def require(holds: Any, message: str, *data: Any) -> None:
+    """`anabranch.check`, which costs nothing if `holds` is Python's True."""
+    from anabranch._control import check
+
+    if holds is not True:
+        check(holds, message, *data)
+
+
+def bounds(x: Array) -> Bounds | None:
+    """The least and the greatest that `x` can be, if it is of Python ints and that is known."""
+    if not x._weak or kind(x.dtype) != "i":
+        return None
+    if not x._item.is_known:
+        return getattr(x, "_bounds", None)
+    elements = x._item.numpy()
+    return (int(elements.min()), int(elements.max())) if elements.size else (0, 0)
+
+
+def bounded(x: Array, extremes: Sequence[int]) -> Array:
+    """`x`, which lies among `extremes`. Knowing that spares it a check when it meets an array."""
+    if -(2**63) <= min(extremes) <= max(extremes) < 2**63:
+        x._bounds = min(extremes), max(extremes)
+    return x
+
+
+def surely_fits(x: Array, dtype: DType) -> bool:
+    """False if `x` is made of Python ints that `dtype`, an integer one, may not hold."""
+    if not x._weak or kind(x.dtype) != "i" or kind(dtype) not in "iu" or x.dtype == dtype:
+        return True
+    known, limits = bounds(x), np.iinfo(dtype)
+    return known is not None and limits.min <= known[0] and known[1] <= limits.max
+
+
+def _require_fit(x: Array, dtype: DType) -> None:
+    """As in NumPy, a Python int never wraps around to fit a dtype."""
+    if surely_fits(x, dtype):
+        return
+    limits, message = np.iinfo(dtype), f"a Python integer is out of bounds for {dtype}:"
+    if x._item.is_known:
+        raise OverflowError(f"{message} {x}")
+    require((x >= limits.min) & (x <= min(limits.max, 2**63 - 1)), message, x)
+
+
 def result_type(*values: Any) -> DType:
     """NumPy's promotion, except that an integer does not widen a float, as in JAX."""
     arrays = [asarray(value) for value in values]
-    inexact = any(x.dtype.kind in "fc" and not x._weak for x in arrays)
-    kept = [x for x in arrays if x.dtype.kind in "fc" or not inexact]
-    return np.result_type(*(_WEAK_ZEROS[x.dtype.kind] if x._weak else x.dtype for x in kept))
+    return common([x.dtype for x in arrays if not x._weak], [x.dtype for x in arrays if x._weak])
 
 
 def promote(*values: Any, inexact: bool = False) -> list[Array]:
@@ -276,14 +328,16 @@ def promote(*values: Any, inexact: bool = False) -> list[Array]:
     arrays = [asarray(value) for value in values]
     first = arrays[0].dtype
     dtype = first if all(x.dtype == first for x in arrays) else result_type(*arrays)
-    if inexact and dtype.kind in "biu":
+    if inexact and not is_inexact(dtype):
         dtype = np.dtype(np.float64)
     weak = all(x._weak for x in arrays)
-    for x in arrays:
-        if x._weak and dtype.kind in "iu" and x.dtype != dtype and x._item.is_known:
-            # As in NumPy, a number that the dtype cannot hold is an OverflowError.
-            np.array(x._item.numpy().tolist(), dtype)
-    return [Array._of(asarray(x, None if x.dtype == dtype else dtype)._item, weak) for x in arrays]
+
+    def converted(x: Array) -> Array:
+        if x.dtype != dtype:
+            return Array._of(asarray(x, dtype)._item, weak)
+        return x if x._weak == weak else Array._of(x._item, weak)
+
+    return [converted(x) for x in arrays]
 
 
 def product(sizes: Sequence[Any]) -> Any:
@@ -297,7 +351,16 @@ def shape_tuple(shape: Any) -> tuple[Any, ...]:
 
 
 def static_if_known(n: Any) -> Any:
-    return n if isinstance(n, Array) and not n._item.is_known else n.__index__()
+    """A count, a size or a position, in a form whose arithmetic does not wrap around."""
+    return wide_integers(n) if isinstance(n, Array) and not n._item.is_known else operator.index(n)
+
+
+def wide_integers(x: Any) -> Array:
+    """Counts or positions as int64."""
+    array = asarray(x, np.int64 if isinstance(x, list | tuple) and not x else None)
+    if kind(array.dtype) not in "biu":
+        raise TypeError(f"expected integers, got a {array._item.type}")
+    return array if array.dtype == np.int64 else array.astype(np.int64)
 
 
 def shape_operand(shape: Any) -> Array:
@@ -310,13 +373,14 @@ def shape_operand(shape: Any) -> Array:
 def normalize_axis(axis: int, rank: int) -> int:
     if not -rank <= axis < rank:
         raise ValueError(f"axis {axis} is out of range for an array of {rank} dimensions")
-    return int(axis) % rank
+    return operator.index(axis) % rank
 
 
 def normalize_axes(axes: Any, rank: int) -> list[int]:
     """None stands for all of them."""
-    return (
-        list(range(rank))
-        if axes is None
-        else [normalize_axis(axis, rank) for axis in shape_tuple(axes)]
-    )
+    if axes is None:
+        return list(range(rank))
+    chosen = [normalize_axis(axis, rank) for axis in shape_tuple(axes)]
+    if len(set(chosen)) < len(chosen):
+        raise ValueError(f"an axis is repeated in {axes}")
+    return chosen

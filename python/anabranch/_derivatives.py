@@ -9,6 +9,7 @@ from typing import Any
 from anabranch import _tree
 from anabranch import numpy as anp
 from anabranch._core import Array, Leaf, asarray, shape_tuple
+from anabranch._dtypes import is_inexact, kind
 from anabranch._native import Item, Tracer
 from anabranch._state import Form, items, leaves
 from anabranch._transforms import Argnums, Function, vmap
@@ -21,6 +22,8 @@ def by_arguments(
     positions = shape_tuple(argnums)
     if not all(-len(args) <= position < len(args) for position in positions):
         raise TypeError(f"cannot differentiate by argument {argnums} of {len(args)}")
+    if len({position % len(args) for position in positions}) < len(positions):
+        raise ValueError(f"an argument is repeated in argnums {argnums}")
 
     def partial(chosen: Any) -> Any:
         full = list(args)
@@ -37,7 +40,7 @@ def by_arguments(
 def _by(fun: Function, argnums: Argnums, args: Sequence[Any], kwargs: Any) -> tuple[Function, Any]:
     partial, chosen = by_arguments(fun, argnums, args, kwargs)
     for x in leaves(chosen)[0]:
-        if isinstance(x, Array) and x.dtype.kind in "biu":
+        if isinstance(x, Array) and not is_inexact(x.dtype):
             raise TypeError(f"cannot differentiate by a {x._item.type}; pass an array of floats")
     return partial, chosen
 
@@ -84,7 +87,7 @@ def _tangents(form: Form, tree: Any, of: str) -> list[Item]:
     given = _tree.leaves_like(form.structure, tree, of)
 
     def converted(x: Any, tangent: Any) -> Any:
-        if not isinstance(x, Array) or x.dtype.kind in "biu":
+        if not isinstance(x, Array) or not is_inexact(x.dtype):
             return tangent if isinstance(tangent, Leaf) else asarray(0)
         tangent = asarray(tangent)
         return tangent.astype(x.dtype) if tangent._weak or x._weak else tangent
@@ -133,8 +136,13 @@ def jacobian(fun: Function, argnums: Argnums = 0) -> Function:
 
     @functools.wraps(fun)
     def derivatives(*args: Any, **kwargs: Any) -> Any:
-        value, pull_back = vjp(*_by(fun, argnums, args, kwargs))
+        partial, chosen = _by(fun, argnums, args, kwargs)
+        value, pull_back = vjp(partial, chosen)
         ys, structure = _tree.flatten(value)
+        if "c" in _kinds(ys) and "f" in _kinds(chosen):
+            raise TypeError(
+                "a Jacobian by real numbers needs a real result; take its two parts separately"
+            )
 
         def rows(y: Array) -> Any:
             def row(position: Array) -> Any:
@@ -148,6 +156,10 @@ def jacobian(fun: Function, argnums: Argnums = 0) -> Function:
         return _tree.unflatten(structure, [rows(y) for y in ys])
 
     return derivatives
+
+
+def _kinds(tree: Any) -> set[str]:
+    return {kind(x.dtype) for x in leaves(tree)[0] if isinstance(x, Array)}
 
 
 def hessian(fun: Function, argnums: Argnums = 0) -> Function:
@@ -187,6 +199,8 @@ class custom_vjp:
         if kwargs:
             bound = inspect.signature(self._fun).bind(*args, **kwargs)
             bound.apply_defaults()
+            if kwargs.keys() & bound.kwargs.keys():
+                raise TypeError("a custom_vjp function cannot take keyword-only arguments")
             args = bound.args
         # The rules may call this function. Each level of that serves one order of derivative.
         depth = getattr(self._calls, "depth", 0)

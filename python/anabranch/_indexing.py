@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from anabranch import numpy as anp
-from anabranch._core import Array, asarray, prim, product, promote, static_if_known
+from anabranch._core import Array, asarray, prim, product, promote, require, static_if_known
+from anabranch._dtypes import is_of_wider_kind, kind
 
 _ALL = slice(None)
 
@@ -23,7 +24,7 @@ def _parts(x: Array, index: Any) -> list[Any]:
             parts.append(part)
             continue
         array = asarray(part, np.int64 if isinstance(part, list) and not part else None)
-        if array.dtype.kind not in "biu" or (array.dtype == bool and array.ndim == 0):
+        if kind(array.dtype) not in "biu" or (array.dtype == bool and array.ndim == 0):
             raise IndexError(f"cannot index with a {array._item.type}")
         if array.dtype == bool:
             positions = anp.nonzero(array)
@@ -40,15 +41,8 @@ def _parts(x: Array, index: Any) -> list[Any]:
     axes = [part for part in parts if part is not None and part is not Ellipsis]
     for positions_along, size in masks:
         actual = next(x.shape[i] for i, part in enumerate(axes) if part is positions_along)
-        _require(size == actual, "a mask does not have the shape of the array", size, actual)
+        require(size == actual, "a mask does not have the shape of the array", size, actual)
     return parts
-
-
-def _require(holds: Any, message: str, *data: Any) -> None:
-    from anabranch._control import check
-
-    if holds is not True:
-        check(holds, message, *data)
 
 
 def _span(part: slice, size: Any) -> tuple[Any, Any, int]:
@@ -70,6 +64,7 @@ def _span(part: slice, size: Any) -> tuple[Any, Any, int]:
 
 def _wrapped(index: Array, size: Any) -> Any:
     """What stays negative is out of range, and is reported as it was given."""
+    index = index.astype(np.int64) if isinstance(size, Array) else index
     return anp.where((index < 0) & (index >= -size), index + size, index)
 
 
@@ -80,7 +75,7 @@ def _flat(indices: list[Array], sizes: tuple[Any, ...]) -> Any:
     flat = asarray(0, np.int64)
     for index, size in zip(indices, sizes, strict=True):
         position = _wrapped(index, size)
-        _require(
+        require(
             (position >= 0) & (position < size),
             "an index is out of range for its size:",
             index,
@@ -166,11 +161,13 @@ class Update:
 
     def _apply(self, combine: str, values: Any) -> Array:
         x, values = self._x, asarray(values)
-        if not np.can_cast(values.dtype, x.dtype, "same_kind") and not (
-            values.dtype.kind == "i" and x.dtype.kind == "u"
-        ):
+        if is_of_wider_kind(values.dtype, x.dtype):
             raise TypeError(f"cannot store {values.dtype} in an array of {x.dtype}; use .astype")
-        return _update(x, _parts(x, self._index), combine, values.astype(x.dtype))
+        values = asarray(values, x.dtype)
+        if x.dtype == bool and combine != "set":
+            counts = Update(x.astype(np.int8), self._index)
+            return (counts.max if combine in ("add", "max") else counts.min)(values).astype(bool)
+        return _update(x, _parts(x, self._index), combine, values)
 
 
 def _update(x: Array, parts: list[Any], combine: str, values: Array) -> Array:

@@ -6,8 +6,17 @@ from typing import Any
 import numpy as np
 
 from anabranch import _tree
-from anabranch._core import Array, Leaf, asarray, from_host, prim, promote, shape_tuple
-from anabranch._native import Item, Tracer
+from anabranch._core import (
+    Array,
+    Leaf,
+    asarray,
+    from_host,
+    prim,
+    promote,
+    shape_tuple,
+    wide_integers,
+)
+from anabranch._native import Item, Traced, Tracer
 
 
 def _fitted(value: Any, holder: Item) -> Array:
@@ -53,7 +62,7 @@ class List(Leaf):
         return prim("list_len", self, weak=True)
 
     def __getitem__(self, index: Any) -> Array:
-        index = asarray(index)
+        index = wide_integers(index)
         index = prim("select", index < 0, index + self.length, index)
         return prim(f"list_get<{self._dtype()}[*]>", self, index, -1)
 
@@ -78,7 +87,8 @@ class Variable(Leaf):
     """An array that can be replaced by another of its dtype and shape.
 
     Reads and writes happen in program order, compiled or not. No derivative passes through them,
-    and taking one that would have to is an error. An exported model uses the name.
+    and taking one that would have to is an error. Calls of `jit` functions that write the same
+    variable take turns. An exported model uses the name.
     """
 
     __slots__ = ()
@@ -95,7 +105,13 @@ class Variable(Leaf):
         self._item.assign(_fitted(value, self._item)._item)
 
     def assign_add(self, change: Any) -> None:
-        self.assign(self.value + change)
+        """Adds in one step, so that no other thread's update is lost."""
+
+        def step(_: list[Item]) -> list[Item]:
+            self.assign(self.value + change)
+            return []
+
+        Traced(step, [])([])
 
     def __reduce__(self) -> Any:
         raise TypeError(

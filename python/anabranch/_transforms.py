@@ -9,7 +9,7 @@ from typing import Any
 from anabranch import _control, _tree
 from anabranch import numpy as anp
 from anabranch._core import Array, shape_tuple
-from anabranch._native import Compiled, Item, Model, Tracer
+from anabranch._native import Compiled, Item, Model, Traced, Tracer
 from anabranch._pickling import Jitted
 from anabranch._state import Form, items, leaves, like
 
@@ -20,13 +20,17 @@ MAX_COMPILED = 64
 """How many combinations of argument types a function stays compiled for."""
 
 
+def _remember(latest: dict[Any, Any], key: Any, value: Any) -> None:
+    for old in list(latest)[: 1 - MAX_COMPILED]:
+        latest.pop(old, None)
+    latest[key] = value
+
+
 class Specializations(dict[Any, tuple[Compiled, Any]]):
     """A function's latest compiled forms by argument types, with what rebuilds their results."""
 
     def add(self, key: Any, code: Compiled, form: Any) -> tuple[Compiled, Any]:
-        for old in list(self)[: 1 - MAX_COMPILED]:
-            self.pop(old, None)
-        self[key] = code, form
+        _remember(self, key, (code, form))
         return code, form
 
     def placement(self) -> Any:
@@ -45,7 +49,7 @@ def jit(
 ) -> Function:
     """Compiles `fun` when it is first called with each combination of dtypes and shapes.
 
-    `fun` itself runs only then, so what it reads from outside, except variables, is fixed then.
+    What `fun` reads from outside, except variables, is fixed then, for its derivatives too.
     Static arguments reach it as they are, and each value of theirs is compiled for separately.
     It runs as if inside `with device(...)`. If `strict`, it is an error that a device is missing or
     has no kernel for an operation. The result's `placement()` reports devices and transfers.
@@ -68,22 +72,15 @@ def jit(
     statics = static_keys(fun, static_argnums, static_argnames)
     known = Specializations()
 
+    first_traces: dict[Any, tuple[Traced, Form]] = {}
+
     def hidden(key: int | str, value: Any) -> Any:
-        # 1, 1.0 and True are equal, but do not trace alike.
-        return _tree.Static((value, type(value))) if key in statics else value
+        return _tree.Static(value) if key in statics else value
 
     def shown(key: int | str, value: Any) -> Any:
-        return value.value[0] if key in statics else value
+        return value.value if key in statics else value
 
-    def compiled(*args: Any, **kwargs: Any) -> Any:
-        if statics:
-            args = tuple(hidden(*pair) for pair in enumerate(args))
-            kwargs = {key: hidden(key, value) for key, value in kwargs.items()}
-        is_nested = Tracer.is_tracing()
-        given, structure = leaves((args, kwargs), borrow=not is_nested)
-        key = structure, Tracer.device(), tuple([(x._item.type, x._weak) for x in given])
-        if not is_nested and (found := known.get(key)):
-            return found[1].take(found[0](items(given)))
+    def trace(key: Any, given: list[Any], structure: _tree.Structure) -> tuple[Traced, Form]:
         results = Form()
 
         def body(params: list[Item]) -> list[Item]:
@@ -94,11 +91,26 @@ def jit(
                     fun(*positional, **{key: shown(key, it) for key, it in kwargs.items()})
                 )
 
+        traced, first = Traced(body, items(given)), first_traces.get(key)
+        if first and first[0].replaces(traced, body):
+            return first
+        if not first and traced.is_lasting:
+            _remember(first_traces, key, (traced, results))
+        return traced, results
+
+    def compiled(*args: Any, **kwargs: Any) -> Any:
+        if statics:
+            args = tuple(hidden(*pair) for pair in enumerate(args))
+            kwargs = {key: hidden(key, value) for key, value in kwargs.items()}
+        is_nested = Tracer.is_tracing()
+        given, structure = leaves((args, kwargs), borrow=not is_nested)
+        key = structure, Tracer.device(), tuple([(x._item.type, x._weak) for x in given])
+        if not is_nested and (found := known.get(key)):
+            return found[1].take(found[0](items(given)))
+        traced, results = trace(key, given, structure)
         if is_nested:
-            return results.take(Tracer.nested_jit(body, items(given)))
-        code = Compiled(
-            body, items(given), engine == "interpreter", strict, threads, flushes_subnormals=False
-        )
+            return results.take(traced(items(given)))
+        code = traced.compile(engine == "interpreter", strict, threads, flushes_subnormals=False)
         known.add(key, code, results)
         return results.take(code(items(given)))
 
@@ -124,14 +136,14 @@ def vmap(fun: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
         given, structure = _tree.flatten((args, kwargs))
         axes = _tree.spread((in_axes, 0), structure)
         xs = {i: anp.moveaxis(given[i], axis, 0) for i, axis in enumerate(axes) if axis is not None}
-        ys = Form()
+        ys = _control.Rows()
 
         def body(rows: list[Item]) -> list[Item]:
             sliced = dict(zip(xs, like(list(xs.values()), rows), strict=True))
             args, kwargs = _tree.unflatten(
                 structure, [sliced.get(*pair) for pair in enumerate(given)]
             )
-            return ys.flatten(fun(*args, **kwargs))
+            return ys.give(fun(*args, **kwargs))
 
         if not xs:
             raise ValueError("vmap needs at least one argument to map over")

@@ -1,7 +1,9 @@
 """Pytrees: tuples, lists, dicts, named tuples, dataclasses and None, around leaves."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+import numbers
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 Structure = tuple[Any, ...] | None
@@ -10,17 +12,48 @@ Structure = tuple[Any, ...] | None
 
 @dataclasses.dataclass(frozen=True)
 class Static:
-    """A hashable value that is part of a tree's structure."""
+    """A hashable value that is part of a tree's structure.
+
+    Two are equal only if they trace alike, which 1, 1.0 and True, or 0.0 and -0.0, do not.
+    """
 
     value: Any
+    _spelling: Any = dataclasses.field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "_spelling", _spelling(self.value))
+
+    def __str__(self) -> str:
+        return str(self.value)
+
+
+def _spelling(value: Any, within: tuple[int, ...] = ()) -> Any:
+    """What `==` may overlook in a value: the types and the signs of the numbers in it."""
+    kind = type(value)
+    if kind in (int, bool, str):
+        return kind, value
+    if isinstance(value, numbers.Number):
+        return kind, repr(value)
+    if not any("__eq__" in vars(base) for base in kind.__mro__[:-1]) or id(value) in within:
+        return kind
+    within = (*within, id(value))
+    if isinstance(value, tuple | list | frozenset):
+        parts = list(value)
+    elif isinstance(value, Mapping):
+        parts = list(value.items())
+    else:
+        slots = [name for base in kind.__mro__ for name in getattr(base, "__slots__", ())]
+        parts = [getattr(value, name, None) for name in (*slots, *getattr(value, "__dict__", ()))]
+    return kind, *[_spelling(part, within) for part in parts]
 
 
 def _parts(tree: Any) -> tuple[Any, Sequence[Any]] | None:
     if isinstance(tree, tuple | list):
         return None, tree
     if isinstance(tree, dict):
-        keys = tuple(sorted(tree))
-        return keys, [tree[key] for key in keys]
+        if not tree:
+            return (), ()
+        return tuple([key if type(key) is str else Static(key) for key in tree]), [*tree.values()]
     if tree is None or isinstance(tree, Static):
         return tree, ()
     if hasattr(type(tree), "__dataclass_fields__"):
@@ -55,7 +88,8 @@ def _build(structure: Structure, leaves: Iterator[Any]) -> Any:
         return kind(*values) if hasattr(kind, "_fields") else kind(values)
     if issubclass(kind, dict):
         mapping = kind()
-        mapping.update(zip(keys, values, strict=True))
+        for key, value in zip(keys, values, strict=True):
+            mapping[key.value if isinstance(key, Static) else key] = value
         return mapping
     if kind in (type(None), Static):
         return keys
@@ -91,10 +125,22 @@ def spread(prefix: Any, structure: Structure) -> list[Any]:
     parts = None if prefix is None else _parts(prefix)
     if parts is None:
         return [prefix] * len(paths(structure, ""))
-    if structure is None or len(parts[1]) != len(structure[2]) or parts[0] != structure[1]:
+    children = None if structure is None else _arranged(parts, structure)
+    if structure is None or children is None:
         raise ValueError(f"the axes {prefix} do not fit values of the form {describe(structure)}")
-    pairs = zip(parts[1], structure[2], strict=True)
+    pairs = zip(children, structure[2], strict=True)
     return [value for part, child in pairs for value in spread(part, child)]
+
+
+def _arranged(parts: tuple[Any, Sequence[Any]], structure: tuple[Any, ...]) -> Sequence[Any] | None:
+    """The children in the order of those of `structure`, if they have its keys."""
+    (keys, children), (_, wanted, models) = parts, structure
+    if keys == wanted:
+        return children if len(children) == len(models) else None
+    if not (isinstance(keys, tuple) and isinstance(wanted, tuple) and set(keys) == set(wanted)):
+        return None
+    by_key = dict(zip(keys, children, strict=True))
+    return [by_key[key] for key in wanted]
 
 
 def tree_map(f: Callable[..., Any], tree: Any, *others: Any) -> Any:
@@ -105,11 +151,25 @@ def tree_map(f: Callable[..., Any], tree: Any, *others: Any) -> Any:
 
 
 def leaves_like(structure: Structure, tree: Any, model: str) -> list[Any]:
-    """The leaves of `tree`, which must have the structure of what `model` describes."""
-    leaves, actual = flatten(tree)
-    if actual != structure:
+    """The leaves of `tree`, which must have the structure of what `model` describes.
+
+    A plain dict may have its keys in another order.
+    """
+
+    def aligned(wanted: Structure, part: Any) -> list[Any]:
+        parts = _parts(part)
+        if wanted is None and parts is None:
+            return [part]
+        if wanted is not None and parts is not None and type(part) is wanted[0]:
+            children = _arranged(parts, wanted)
+            if children is not None and (
+                parts[0] == wanted[1] or not isinstance(part, OrderedDict)
+            ):
+                pairs = zip(wanted[2], children, strict=True)
+                return [leaf for pair in pairs for leaf in aligned(*pair)]
         raise TypeError(
-            f"got values of the form {describe(actual)}, but {model} has the form"
+            f"got values of the form {describe(flatten(tree)[1])}, but {model} has the form"
             f" {describe(structure)}; use the same containers, lengths and keys in both"
         )
-    return leaves
+
+    return aligned(structure, tree)

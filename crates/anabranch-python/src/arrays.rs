@@ -40,11 +40,15 @@ fn type_number(dtype: DType) -> Option<i32> {
 
 /// The tensor to feed as `name`, which wants `dtype`.
 pub fn to_tensor(value: &Bound<'_, PyAny>, dtype: DType, name: &str) -> PyResult<Tensor> {
-    if let Some(tensor) = borrow(value, dtype).or_else(|| python_scalar(value, dtype)) {
+    let plain = value.is_exact_instance_of::<PyUntypedArray>().then(|| borrow(value, dtype));
+    if let Some(tensor) = plain.flatten().or_else(|| python_scalar(value, dtype)) {
         return Ok(tensor);
     }
     let py = value.py();
-    convert(value, dtype).map_err(|error| {
+    let unmasked = helpers(py)?.call_method1("refuse_masked", (value,));
+    let tensor =
+        unmasked.and_then(|_| borrow(value, dtype).map_or_else(|| convert(value, dtype), Ok));
+    tensor.map_err(|error| {
         let is_about_the_value = error.is_instance_of::<PyValueError>(py)
             || error.is_instance_of::<PyTypeError>(py)
             || error.is_instance_of::<PyOverflowError>(py);

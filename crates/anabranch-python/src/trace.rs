@@ -84,6 +84,11 @@ impl Item {
     }
 
     #[getter]
+    fn is_differentiated(&self) -> bool {
+        self.0.is_differentiated()
+    }
+
+    #[getter]
     fn is_known(&self) -> bool {
         matches!(self.0.datum(), Some(Datum::Tensor(_)))
     }
@@ -93,7 +98,7 @@ impl Item {
     }
 
     fn variable(&self, py: Python<'_>, name: &str) -> PyResult<Self> {
-        traced(py, || raw::Item::variable(name, Tensor::clone(self.0.tensor()?))).map(Self)
+        traced(py, || raw::Item::variable(name, Tensor::clone(self.0.untraced_tensor()?))).map(Self)
     }
 
     fn assign(&self, py: Python<'_>, content: &Self) -> PyResult<()> {
@@ -107,6 +112,47 @@ impl Item {
 
 fn types(items: &[Item]) -> Vec<Type> {
     items.iter().map(|item| item.0.ty().clone()).collect()
+}
+
+/// A `jit` function, traced for `args`.
+#[pyclass(frozen, module = "anabranch._native")]
+pub struct Traced(raw::Traced);
+
+#[pymethods]
+impl Traced {
+    #[new]
+    fn new(f: Function, args: Vec<Item>) -> PyResult<Self> {
+        traced(f.py(), || raw::Traced::new(&unwrap(args), &mut |args| call(f, args))).map(Self)
+    }
+
+    #[getter]
+    fn is_lasting(&self) -> bool {
+        self.0.is_lasting()
+    }
+
+    fn replaces(&self, later: &Self, f: Function) -> PyResult<bool> {
+        traced(f.py(), || self.0.replaces(&later.0, &mut |args| call(f, args)))
+    }
+
+    fn compile(
+        &self,
+        py: Python<'_>,
+        interpreted: bool,
+        strict: bool,
+        threads: Option<usize>,
+        flushes_subnormals: bool,
+    ) -> PyResult<Compiled> {
+        let engine = if interpreted { Engine::Interpreter } else { Engine::Native };
+        let options = SessionOptions::default().engine(engine).strict(strict);
+        let options = threads.into_iter().fold(options, SessionOptions::threads);
+        let subnormals =
+            if flushes_subnormals { raw::Subnormals::Flushed } else { raw::Subnormals::Kept };
+        traced(py, || raw::Compiled::new(&self.0, options, subnormals)).map(Compiled)
+    }
+
+    fn __call__(&self, py: Python<'_>, args: Vec<Item>) -> PyResult<Vec<Item>> {
+        traced(py, || self.0.call(&unwrap(args))).map(wrap)
+    }
 }
 
 /// A function, compiled for arguments like `examples`.
@@ -124,15 +170,7 @@ impl Compiled {
         threads: Option<usize>,
         flushes_subnormals: bool,
     ) -> PyResult<Self> {
-        let engine = if interpreted { Engine::Interpreter } else { Engine::Native };
-        let options = SessionOptions::default().engine(engine).strict(strict);
-        let options = threads.into_iter().fold(options, SessionOptions::threads);
-        let subnormals =
-            if flushes_subnormals { raw::Subnormals::Flushed } else { raw::Subnormals::Kept };
-        traced(f.py(), || {
-            raw::Compiled::new(&types(&examples), options, subnormals, &mut |args| call(f, args))
-        })
-        .map(Self)
+        Traced::new(f, examples)?.compile(f.py(), interpreted, strict, threads, flushes_subnormals)
     }
 
     /// The report on all these versions of a function.
@@ -212,11 +250,6 @@ impl Tracer {
         });
         let attrs: Vec<_> = attrs.collect::<PyResult<_>>()?;
         traced(py, || raw::op(name, &attrs, &unwrap(args))).map(wrap)
-    }
-
-    #[staticmethod]
-    fn nested_jit(f: Function, args: Vec<Item>) -> PyResult<Vec<Item>> {
-        traced(f.py(), || raw::Compiled::nested(&unwrap(args), &mut |args| call(f, args))).map(wrap)
     }
 
     #[staticmethod]
@@ -345,6 +378,7 @@ pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
         },
     });
     module.add_class::<Item>()?;
+    module.add_class::<Traced>()?;
     module.add_class::<Compiled>()?;
     module.add_class::<Pullback>()?;
     module.add_class::<Tracer>()

@@ -35,6 +35,7 @@ from anabranch.numpy._elementwise import *
 from anabranch.numpy._products import *
 from anabranch.numpy._reductions import *
 from anabranch.numpy._shapes import *
+from anabranch.numpy._sorting import *
 from anabranch.numpy._statistics import *
 
 # isort: split

@@ -1,12 +1,16 @@
 """Functions of each element."""
 
+import builtins
+import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from anabranch._core import Array, asarray, op, prim, promote
+from anabranch._core import Array, asarray, bounded, bounds, op, prim, promote, surely_fits
+from anabranch._dtypes import is_float, is_inexact, kind, largest, working
 
 # fmt: off
 __all__ = [
@@ -26,67 +30,162 @@ __all__ = [
 # fmt: on
 
 
-def _primitive(
-    name: str, inexact: bool = False, on_bools: str | None = None
-) -> Callable[..., Array]:
-    def function(*args: Any) -> Array:
-        xs = promote(*args, inexact=inexact)
-        return prim(on_bools if on_bools and xs[0].dtype == bool else name, *xs, weak=xs[0]._weak)
+Unary = Callable[[Any], Array]
+Binary = Callable[[Any, Any], Array]
+
+_ON_BOOLS = {"add": "or", "max": "or", "mul": "and", "min": "and"}
+_MONOTONIC: dict[str, Callable[[int, int], int]] = {
+    "add": operator.add, "sub": operator.sub, "mul": operator.mul, "max": max, "min": min,
+}  # fmt: skip
+"""The primitives whose extremes are at the extremes of their operands."""
+
+
+def _numbers(*xs: Any) -> list[Array]:
+    """Promotes, and counts in int8 with bools alone, as NumPy does."""
+    return [x.astype(np.int8) if x.dtype == bool else x for x in promote(*xs)]
+
+
+def _inexact(*xs: Any) -> list[Array]:
+    return promote(*xs, inexact=True)
+
+
+def reals(*xs: Any) -> list[Array]:
+    """Promotes to a float, for what would otherwise drop an imaginary part."""
+    floats = _inexact(*xs)
+    if not is_float(floats[0].dtype):
+        raise TypeError(f"expected real numbers, got a {floats[0]._item.type}")
+    return floats
+
+
+def _unary(name: str, convert: Callable[..., list[Array]] = _inexact) -> Unary:
+    def function(x: Any, /) -> Array:
+        (x,) = convert(x)
+        return prim(name, x, weak=x._weak)
 
     return function
 
 
-def _rounding(name: str) -> Callable[[Any], Array]:
-    return lambda x: asarray(x) if asarray(x).dtype.kind in "biu" else _primitive(name)(x)
+def _binary(name: str, convert: Callable[..., list[Array]] = promote) -> Binary:
+    def function(x: Any, y: Any, /) -> Array:
+        x, y = convert(x, y)
+        result = prim(_ON_BOOLS.get(name, name) if x.dtype == bool else name, x, y, weak=x._weak)
+        if name in _MONOTONIC and (xs := bounds(x)) and (ys := bounds(y)):
+            return bounded(result, [_MONOTONIC[name](a, b) for a in xs for b in ys])
+        return result
+
+    return function
 
 
-def _comparison(name: str) -> Callable[[Any, Any], Array]:
-    return lambda x, y: prim(name, *promote(x, y))
+def _truths(*xs: Any) -> list[Array]:
+    return [asarray(x, bool) for x in xs]
 
 
-def _logical(name: str) -> Callable[..., Array]:
-    return lambda *args: prim(name, *(asarray(x, bool) for x in args))
+def _rounding(name: str) -> Unary:
+    def function(x: Any, /) -> Array:
+        x = asarray(x)
+        return _unary(name)(x) if is_inexact(x.dtype) else x
+
+    return function
 
 
-sqrt, exp, expm1, log, log1p = (
-    _primitive(name, True) for name in ("sqrt", "exp", "expm1", "log", "log1p")
+def _comparison(name: str) -> Binary:
+    def function(x: Any, y: Any, /) -> Array:
+        """Neither operand is wrapped around or rounded to fit the dtype of the other."""
+        x, y = asarray(x), asarray(y)
+        x, y = _comparable(x, y), _comparable(y, x)
+        if {x.dtype.name, y.dtype.name} == {"int64", "uint64"} and not (x._weak or y._weak):
+            signed, if_negative = (x, (-1, 0)) if kind(x.dtype) == "i" else (y, (0, -1))
+            unsigned = prim(name, x.astype(np.uint64), y.astype(np.uint64))
+            return prim("select", signed < 0, prim(name, *if_negative), unsigned)
+        return prim(name, *promote(x, y))
+
+    return function
+
+
+def _comparable(x: Array, other: Array) -> Array:
+    if x._weak:
+        return x if surely_fits(x, other.dtype) else x.astype(x.dtype)
+    if kind(x.dtype) in "iu" and is_inexact(other.dtype) and not other._weak:
+        return x.astype(np.result_type(x.dtype, np.float32))
+    return x.astype(np.int64) if kind(x.dtype) == "i" and other.dtype == np.uint64 else x
+
+
+def in_working_precision(formula: Callable[..., Any], *xs: Any) -> Array:
+    """`formula` on the promoted floats, with its steps in at least float32."""
+    xs = tuple(_inexact(*xs))
+    dtype = xs[0].dtype
+    if working(dtype) == dtype:
+        return asarray(formula(*xs))
+    return asarray(formula(*(x.astype(np.float32) for x in xs)), dtype)
+
+
+def _on_parts(f: Unary, x: Array) -> Array:
+    """`f` on a float, or on both parts of a complex number."""
+    if kind(x.dtype) != "c":
+        return f(x)
+    return prim("complex", f(real(x)), f(imag(x)), weak=x._weak)
+
+
+sqrt, cbrt, exp, expm1, log, log1p = map(_unary, ("sqrt", "cbrt", "exp", "expm1", "log", "log1p"))
+sin, cos, tan, sinh, cosh, tanh = map(_unary, ("sin", "cos", "tan", "sinh", "cosh", "tanh"))
+arcsin, arccos, arctan = asin, acos, atan = tuple(map(_unary, ("asin", "acos", "atan")))
+arcsinh, arccosh, arctanh = asinh, acosh, atanh = tuple(map(_unary, ("asinh", "acosh", "atanh")))
+sigmoid, softplus, erf, erfc, fabs = map(_unary, ("sigmoid", "softplus", "erf", "erfc", "abs"))
+negative, relu, invert = (_unary(name, promote) for name in ("neg", "relu", "not"))
+floor, ceil = map(_rounding, ("floor", "ceil"))
+add, subtract, multiply, maximum, minimum = map(_binary, ("add", "sub", "mul", "max", "min"))
+bitwise_and, bitwise_or, bitwise_xor = map(_binary, ("and", "or", "xor"))
+floor_divide, fmod, left_shift, right_shift = (
+    _binary(name, _numbers) for name in ("floor_div", "rem", "shl", "shr")
 )
-sin, cos, tan, sinh, cosh, tanh = (
-    _primitive(name, True) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")
-)
-arcsin, arccos, arctan, arctan2 = (
-    _primitive(name, True) for name in ("asin", "acos", "atan", "atan2")
-)
-arcsinh, arccosh, arctanh = (_primitive(name, True) for name in ("asinh", "acosh", "atanh"))
-sigmoid, softplus, erf, erfc = (
-    _primitive(name, True) for name in ("sigmoid", "softplus", "erf", "erfc")
-)
-negative, abs, sign, relu, invert = map(_primitive, ("neg", "abs", "sign", "relu", "not"))
-floor, ceil, rint = map(_rounding, ("floor", "ceil", "round"))
-add, multiply = _primitive("add", on_bools="or"), _primitive("mul", on_bools="and")
-maximum, minimum = _primitive("max", on_bools="or"), _primitive("min", on_bools="and")
-subtract, floor_divide, mod, fmod = map(_primitive, ("sub", "floor_div", "floor_mod", "rem"))
-divide = true_divide = _primitive("div", True)
-bitwise_and, bitwise_or, bitwise_xor, left_shift, right_shift = map(
-    _primitive, ("and", "or", "xor", "shl", "shr")
-)
+divide = true_divide = _binary("div", _inexact)
+arctan2 = atan2 = _binary("atan2", _inexact)
 equal, not_equal, less, less_equal, greater, greater_equal = map(
     _comparison, ("eq", "ne", "lt", "le", "gt", "ge")
 )
-logical_and, logical_or, logical_xor, logical_not = map(_logical, ("and", "or", "xor", "not"))
-absolute, fabs, remainder = abs, _primitive("abs", True), mod
-asin, acos, atan, atan2 = arcsin, arccos, arctan, arctan2
-asinh, acosh, atanh = arcsinh, arccosh, arctanh
+logical_and, logical_or, logical_xor = (_binary(name, _truths) for name in ("and", "or", "xor"))
+logical_not = _unary("not", _truths)
 
 
-def power(x: Any, y: Any) -> Array:
+def abs(x: Any, /) -> Array:
+    x = asarray(x)
+    return x if x.dtype == bool else prim("abs", x, weak=x._weak)
+
+
+def sign(x: Any, /) -> Array:
+    signs = _unary("sign", promote)(x)
+    # Adding zero turns -0 into 0.
+    return signs + 0 if is_float(signs.dtype) else signs
+
+
+def rint(x: Any, /) -> Array:
+    return _on_parts(_unary("round"), *_inexact(x))
+
+
+def mod(x: Any, y: Any, /) -> Array:
+    """The remainder has the sign of `y`, even if it is zero."""
+    rest = _binary("floor_mod", _numbers)(x, y)
+    if not is_float(rest.dtype):
+        return rest
+    return asarray(where(less(y, 0), -(0 - rest), rest + 0))
+
+
+def power(x: Any, y: Any, /) -> Array:
     """A small whole exponent is multiplied out, so every derivative is finite at 0."""
+    if type(y) is float and y == 0.5:
+        return sqrt(x)
     if type(y) is not int or not 1 <= y <= 8:
-        return _primitive("pow")(x, y)
+        return _binary("pow", _numbers)(x, y)
+    x = promote(x, y)[0]
+    if y > 2 and working(x.dtype) != x.dtype:
+        return in_working_precision(lambda x: power(x, y), x)
     if y == 1:
-        return promote(x, y)[0]
+        return asarray(x)
     half = power(x, y // 2)
     return half * half * x if y % 2 else half * half
+
+
+absolute, remainder, pow = abs, mod, power
 
 
 def where(condition: Any, x: Any = None, y: Any = None) -> Any:
@@ -95,96 +194,133 @@ def where(condition: Any, x: Any = None, y: Any = None) -> Any:
 
         return nonzero(condition)
     x, y = promote(x, y)
-    return prim("select", asarray(condition, bool), x, y, weak=x._weak)
+    result = prim("select", asarray(condition, bool), x, y, weak=x._weak)
+    return bounded(result, xs + ys) if (xs := bounds(x)) and (ys := bounds(y)) else result
 
 
-def clip(x: Any, min: Any = None, max: Any = None) -> Array:
+def clip(x: Any, min: Any = None, max: Any = None, out: None = None) -> Array:
+    refuse_out(out)
     x = asarray(x) if min is None else maximum(x, min)
     return asarray(x) if max is None else minimum(x, max)
 
 
-def round(x: Any, decimals: int = 0) -> Array:
-    x = asarray(x)
-    if decimals == 0 or (decimals > 0 and x.dtype.kind in "biu"):
+def refuse_out(out: None) -> None:
+    """NumPy's functions pass `out=None` to an array's methods, so those take it."""
+    if out is not None:
+        raise TypeError("arrays are immutable, so `out` must be None; give later arguments by name")
+
+
+def round(x: Any, decimals: int = 0, out: None = None) -> Array:
+    refuse_out(out)
+    x, decimals = asarray(x), operator.index(decimals)
+    if decimals >= 0 and not is_inexact(x.dtype):
+        return asarray(x)
+    if decimals == 0:
         return rint(x)
-    if decimals < 0:
-        return asarray(rint(x / 10.0**-decimals) * 10.0**-decimals, x.dtype)
-    return divide(rint(x * 10.0**decimals), 10.0**decimals)
+    scale = 10.0 ** builtins.abs(decimals)
+
+    def rounded(x: Array) -> Array:
+        if decimals < 0:
+            return rint(x / scale) * scale
+        # What is too large to scale has no digits there.
+        return asarray(where(isinf(x * scale), x, rint(x * scale) / scale))
+
+    return in_working_precision(functools.partial(_on_parts, rounded), x).astype(x.dtype)
 
 
-def trunc(x: Any) -> Array:
+def trunc(x: Any, /) -> Array:
     return asarray(where(less(x, 0), ceil(x), floor(x)))
 
 
-def square(x: Any) -> Array:
-    return multiply(x, x)
+def square(x: Any, /) -> Array:
+    return multiply(*_numbers(x, x))
 
 
-def reciprocal(x: Any) -> Array:
-    return divide(1, x)
+def reciprocal(x: Any, /) -> Array:
+    """That of an integer is an integer, rounded towards zero."""
+    return _binary("div")(1, *_numbers(x))
 
 
-def exp2(x: Any) -> Array:
+def exp2(x: Any, /) -> Array:
     return power(2.0, x)
 
 
-def log2(x: Any) -> Array:
-    return log(x) / math.log(2)
+def _logarithm(base: int) -> Unary:
+    def function(x: Any, /) -> Array:
+        (x,) = _inexact(x)
+        if is_float(x.dtype):
+            return _unary(f"log{base}")(x)
+        return _on_parts(lambda part: part / math.log(base), log(x))
+
+    return function
 
 
-def log10(x: Any) -> Array:
-    return log(x) / math.log(10)
+log2, log10 = _logarithm(2), _logarithm(10)
 
 
-def logaddexp(x: Any, y: Any) -> Array:
-    x, y = promote(x, y, inexact=True)
-    first = x >= y
-    high, low = where(first, x, y), where(first, y, x)
-    return asarray(high + softplus(where(isinf(high), -np.inf, low - high)))
+def logaddexp(x: Any, y: Any, /) -> Array:
+    def formula(x: Array, y: Array) -> Any:
+        first = x >= y
+        high, low = where(first, x, y), where(first, y, x)
+        return high + softplus(where(isinf(high) & (low == high), -np.inf, low - high))
+
+    return in_working_precision(formula, x, y)
 
 
-def hypot(x: Any, y: Any) -> Array:
-    return abs(prim("complex", *promote(x, y, inexact=True)))
+def hypot(x: Any, y: Any, /) -> Array:
+    return in_working_precision(lambda x, y: abs(prim("complex", x, y, weak=x._weak)), x, y)
 
 
-def isnan(x: Any) -> Array:
+def isnan(x: Any, /) -> Array:
     return not_equal(x, x)
 
 
-def isinf(x: Any) -> Array:
-    return equal(abs(x), np.inf)
+def isinf(x: Any, /) -> Array:
+    x = asarray(x)
+    return isinf(real(x)) | isinf(imag(x)) if kind(x.dtype) == "c" else equal(fabs(x), np.inf)
 
 
-def isfinite(x: Any) -> Array:
-    return less(abs(x), np.inf)
+def isfinite(x: Any, /) -> Array:
+    x = asarray(x)
+    return isfinite(real(x)) & isfinite(imag(x)) if kind(x.dtype) == "c" else less(fabs(x), np.inf)
 
 
-def isclose(x: Any, y: Any, rtol: float = 1e-5, atol: float = 1e-8) -> Array:
-    return equal(x, y) | (isfinite(y) & (abs(subtract(x, y)) <= atol + rtol * abs(y)))
+def isclose(
+    x: Any, y: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Array:
+    x, y = asarray(x), asarray(y)
+    x, y = _inexact(_comparable(x, y), _comparable(y, x))
+    close = equal(x, y) | (isfinite(y) & (abs(x - y) <= atol + rtol * abs(y)))
+    return close | (isnan(x) & isnan(y)) if equal_nan else close
 
 
 def nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Array:
+    def replaced(x: Array) -> Array:
+        high = largest(x.dtype) if posinf is None else posinf
+        low = -largest(x.dtype) if neginf is None else neginf
+        fillers = [asarray(filler, x.dtype) for filler in (nan, high, low)]
+        return select([isnan(x), x == np.inf, x == -np.inf], fillers, x)
+
     x = asarray(x)
-    if x.dtype.kind in "biu":
-        return asarray(x)
-    high = np.finfo(x.dtype).max if posinf is None else posinf
-    low = np.finfo(x.dtype).min if neginf is None else neginf
-    return select([isnan(x), x == np.inf, x == -np.inf], [nan, high, low], x)
+    return _on_parts(replaced, x) if is_inexact(x.dtype) else asarray(x)
 
 
 def real(x: Any) -> Array:
-    return prim("real", x) if asarray(x).dtype.kind == "c" else asarray(x)
+    x = asarray(x)
+    return prim("real", x, weak=x._weak) if kind(x.dtype) == "c" else asarray(x)
 
 
 def imag(x: Any) -> Array:
-    return prim("imag" if asarray(x).dtype.kind == "c" else "zeros_like", x)
+    x = asarray(x)
+    return prim("imag" if kind(x.dtype) == "c" else "zeros_like", x, weak=x._weak)
 
 
-def conj(x: Any) -> Array:
-    return prim("conj", x) if asarray(x).dtype.kind == "c" else asarray(x)
+def conj(x: Any, /) -> Array:
+    x = asarray(x)
+    return prim("conj", x, weak=x._weak) if kind(x.dtype) == "c" else asarray(x)
 
 
-conjugate, pow = conj, power
+conjugate = conj
 
 
 def angle(x: Any) -> Array:
@@ -195,59 +331,59 @@ def copy(x: Any) -> Array:
     return asarray(x)
 
 
-def divmod(x: Any, y: Any) -> tuple[Array, Array]:
+def divmod(x: Any, y: Any, /) -> tuple[Array, Array]:
     return floor_divide(x, y), mod(x, y)
 
 
-def fmax(x: Any, y: Any) -> Array:
+def fmax(x: Any, y: Any, /) -> Array:
     return asarray(where(isnan(y) | greater_equal(x, y), x, y))
 
 
-def fmin(x: Any, y: Any) -> Array:
+def fmin(x: Any, y: Any, /) -> Array:
     return asarray(where(isnan(y) | less_equal(x, y), x, y))
 
 
-def signbit(x: Any) -> Array:
-    (x,) = promote(x, inexact=True)
+def signbit(x: Any, /) -> Array:
+    (x,) = reals(x)
     return prim(f"bitcast<int{8 * x.dtype.itemsize}>", x) < 0
 
 
-def copysign(x: Any, y: Any) -> Array:
-    x, y = promote(x, y, inexact=True)
+def copysign(x: Any, y: Any, /) -> Array:
+    x, y = _inexact(x, y)
     return asarray(where(signbit(x) == signbit(y), x, -x))
 
 
-def cbrt(x: Any) -> Array:
-    return copysign(fabs(x) ** (1 / 3), x)
-
-
-def heaviside(x: Any, at_zero: Any) -> Array:
-    x, at_zero = promote(x, at_zero, inexact=True)
+def heaviside(x: Any, at_zero: Any, /) -> Array:
+    x, at_zero = _inexact(x, at_zero)
     return asarray(where(x == 0, at_zero, maximum(sign(x), 0)))
 
 
 def sinc(x: Any) -> Array:
-    turned = multiply(promote(x, inexact=True)[0], math.pi)
-    # Near zero the series keeps the derivatives right.
-    near = abs(turned) < 1e-4
-    far = where(near, 1, turned)
-    return asarray(where(near, 1 - turned**2 / 6 + turned**4 / 120, sin(far) / far))
+    def formula(x: Array) -> Any:
+        turned = x * math.pi
+        # Near zero the series keeps the derivatives right.
+        near = abs(turned) < 1e-4
+        small, far = where(near, turned, 0), where(near, 1, turned)
+        return where(near, 1 - small**2 / 6 + small**4 / 120, sin(far) / far)
+
+    return in_working_precision(formula, x)
 
 
-def deg2rad(x: Any) -> Array:
-    return multiply(x, math.pi / 180)
+def deg2rad(x: Any, /) -> Array:
+    return in_working_precision(lambda x: x * (math.pi / 180), x)
 
 
-def rad2deg(x: Any) -> Array:
-    return multiply(x, 180 / math.pi)
+def rad2deg(x: Any, /) -> Array:
+    return in_working_precision(lambda x: x * (180 / math.pi), x)
 
 
 def lgamma(x: Any) -> Array:
     """The logarithm of the size of the gamma function."""
-    return op("Lgamma", *promote(x, inexact=True))[0]
+    return op("Lgamma", *reals(x))[0]
 
 
 def select(condlist: Any, choicelist: Any, default: Any = 0) -> Array:
-    for condition, choice in reversed(list(zip(condlist, choicelist, strict=True))):
-        default = where(condition, choice, default)
-    return asarray(default)
+    result, *choices = promote(default, *choicelist)
+    for condition, choice in reversed(list(zip(condlist, choices, strict=True))):
+        result = where(condition, choice, result)
+    return result

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from anabranch._core import Array, asarray, normalize_axes, prim, product, promote
+from anabranch._core import Array, asarray, normalize_axes, prim, product, promote, require
 from anabranch.numpy._elementwise import conj, multiply
-from anabranch.numpy._reductions import sum
+from anabranch.numpy._reductions import reduce, sum
 from anabranch.numpy._shapes import (
     broadcast_to,
     diagonal,
@@ -31,7 +31,13 @@ def matmul(a: Any, b: Any) -> Array:
     a, b = promote(a, b)
     added = [-2] * (a.ndim == 1) + [-1] * (b.ndim == 1)
     left, right = expand_dims(a, 0) if a.ndim == 1 else a, expand_dims(b, 1) if b.ndim == 1 else b
-    return squeeze(prim("matmul", left, right), added)
+    return squeeze(_matrix_product(left, right), added)
+
+
+def _matrix_product(a: Array, b: Array) -> Array:
+    if a.dtype == bool:
+        return prim("matmul", a.astype("float32"), b.astype("float32")) > 0
+    return prim("matmul", a, b)
 
 
 def _contract(
@@ -54,8 +60,7 @@ def _contract(
         ]
         return transpose(x, [*batch, *rows, *columns]).reshape(sizes)
 
-    result = prim(
-        "matmul",
+    result = _matrix_product(
         matrices(a, shared[0], free[0], summed[0]),
         matrices(b, shared[1], summed[1], free[1]),
     )
@@ -76,7 +81,7 @@ def dot(a: Any, b: Any) -> Array:
 
 
 def inner(a: Any, b: Any) -> Array:
-    return tensordot(a, b, (-1, -1))
+    return tensordot(a, b, (-1, -1)) if ndim(a) and ndim(b) else multiply(a, b)
 
 
 def vdot(a: Any, b: Any) -> Array:
@@ -113,6 +118,8 @@ def polyval(p: Any, x: Any) -> Array:
 
 def convolve(a: Any, v: Any, mode: str = "full") -> Array:
     signal, taps = sorted(promote(ravel(a), ravel(v)), key=len, reverse=True)
+    if signal.dtype == bool:
+        return convolve(signal.astype("float32"), taps.astype("float32"), mode) > 0
     spare = len(taps) - 1
     margins = {"full": (spare, spare), "same": (spare - spare // 2, spare // 2), "valid": (0, 0)}
     if mode not in margins:
@@ -155,9 +162,12 @@ def einsum(subscripts: str, *operands: Any) -> Array:
 
     def reduced(x: Array, term: str, needed: str) -> tuple[Array, str]:
         while repeated := next((c for c in term if term.count(c) > 1), ""):
-            x = diagonal(x, 0, term.index(repeated), term.index(repeated, term.index(repeated) + 1))
+            i, j = term.index(repeated), term.index(repeated, term.index(repeated) + 1)
+            require(x.shape[i] == x.shape[j], f"the axes '{repeated}' differ in size")
+            x = diagonal(x, 0, i, j)
             term = term.replace(repeated, "", 2) + repeated
-        x = sum(x, [i for i, c in enumerate(term) if c not in needed], x.dtype)
+        gone = [i for i, c in enumerate(term) if c not in needed]
+        x = reduce("max" if x.dtype == bool else "sum", x, gone)
         return x, "".join(c for c in term if c in needed)
 
     result, held = reduced(arrays[0], terms[0], output + "".join(terms[1:]))

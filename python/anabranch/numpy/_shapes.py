@@ -2,6 +2,7 @@
 
 import builtins
 import itertools
+import operator
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,16 @@ from anabranch._core import (
     normalize_axes,
     normalize_axis,
     prim,
+    product,
     promote,
-    result_type,
+    require,
     shape_operand,
     shape_tuple,
     static_if_known,
+    wide_integers,
 )
-from anabranch.numpy._elementwise import ceil, maximum, where
+from anabranch._dtypes import is_inexact, working
+from anabranch.numpy._elementwise import ceil, floor, in_working_precision, isfinite, maximum, where
 
 # fmt: off
 __all__ = [
@@ -39,11 +43,11 @@ def full(shape: Any, fill_value: Any, dtype: Any = None) -> Array:
 
 
 def zeros(shape: Any, dtype: Any = float) -> Array:
-    return full(shape, 0, dtype)
+    return full(shape, 0, np.dtype(dtype))
 
 
 def ones(shape: Any, dtype: Any = float) -> Array:
-    return full(shape, 1, dtype)
+    return full(shape, 1, np.dtype(dtype))
 
 
 def full_like(x: Any, fill_value: Any, dtype: Any = None) -> Array:
@@ -63,37 +67,64 @@ def ones_like(x: Any, dtype: Any = None) -> Array:
 empty, empty_like = zeros, zeros_like
 
 
-def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Array:
+def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) -> Array:
     """The bounds may be traced, and the length then depends on the data."""
     start, stop = (0, start) if stop is None else (start, stop)
-    common = result_type(start, stop, step)
-    span = asarray(start) - stop
-    count = maximum(-(span // step) if common.kind in "iu" else ceil(-span / step), 0)
-    positions = prim(f"iota<{common.name}>", count.astype(np.int64))
-    return asarray(positions * step + start, dtype)
+    given = [asarray(x) for x in (start, stop, 1 if step is None else step)]
+    if any(is_inexact(x.dtype) for x in given):
+        start, stop, step = promote(*given)
+        count = ceil(in_working_precision(lambda a, b, c: (b - a) / c, start, stop, step))
+        require(isfinite(count), "arange cannot count from, to and by", start, stop, step)
+    else:
+        start, stop, step = map(wide_integers, given)
+        count = -((start - stop) // step)
+        for x in given:
+            require(x.dtype != np.uint64 or x <= 2**63 - 1, "arange counts in int64, not to", x)
+    dtype = start.dtype if dtype is None else np.dtype(dtype)
+    # As in NumPy, the first two elements are converted, and the others follow from them.
+    first, second = (x.astype(working(dtype)) for x in (start, start + step))
+    positions = prim(f"iota<{first.dtype.name}>", maximum(count, 0).astype(np.int64))
+    return asarray(positions * (second - first) + first, dtype)
 
 
 def linspace(
-    start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: Any = None
+    start: Any, stop: Any, num: int = 50, endpoint: bool = True, *, dtype: Any = None
 ) -> Array:
-    start, stop = broadcast_arrays(*promote(start, stop, inexact=True))
-    steps = arange(num, dtype=start.dtype).reshape((num, *[1] * start.ndim))
-    fraction = steps / builtins.max(num - endpoint, 1)
-    return asarray(where(fraction == 1, stop, start + (stop - start) * fraction), dtype)
+    num = operator.index(num)
+    steps = builtins.max(num - bool(endpoint), 1)
+
+    def points(start: Array, stop: Array) -> Any:
+        start, stop = broadcast_arrays(start, stop)
+        positions = prim("iota<int64>", num).reshape((num, *[1] * start.ndim))
+        span = stop - start
+        step = span / steps
+        offsets = where(step == 0, positions.astype(span.dtype) / steps * span, positions * step)
+        return where(positions == steps, stop, offsets + start)
+
+    result = in_working_precision(points, start, stop)
+    return asarray(result if dtype is None or is_inexact(np.dtype(dtype)) else floor(result), dtype)
 
 
 def logspace(
     start: Any, stop: Any, num: int = 50, endpoint: bool = True, base: Any = 10.0, dtype: Any = None
 ) -> Array:
-    return asarray(base ** linspace(start, stop, num, endpoint), dtype)
+    def points(start: Array, stop: Array, base: Array) -> Any:
+        start, stop, base = broadcast_arrays(start, stop, base)
+        return base ** linspace(start, stop, num, endpoint)
+
+    return asarray(in_working_precision(points, start, stop, base), dtype)
 
 
 def tri(n: Any, m: Any = None, k: int = 0, dtype: Any = float) -> Array:
-    return (arange(n)[:, None] + k >= arange(n if m is None else m)).astype(dtype)
+    return (_positions(n)[:, None] + k >= _positions(n if m is None else m)).astype(dtype)
 
 
 def eye(n: Any, m: Any = None, k: int = 0, dtype: Any = float) -> Array:
-    return (arange(n)[:, None] + k == arange(n if m is None else m)).astype(dtype)
+    return (_positions(n)[:, None] + k == _positions(n if m is None else m)).astype(dtype)
+
+
+def _positions(count: Any) -> Array:
+    return prim("iota<int64>", static_if_known(count))
 
 
 def identity(n: Any, dtype: Any = float) -> Array:
@@ -164,6 +195,8 @@ def squeeze(x: Any, axis: Any = None) -> Array:
     sizes = shape(x)
     units = [i for i, size in enumerate(sizes) if isinstance(size, int) and size == 1]
     gone = units if axis is None else normalize_axes(axis, len(sizes))
+    for i in gone:
+        require(sizes[i] == 1, "cannot squeeze out an axis of size", sizes[i])
     return reshape(x, [size for i, size in enumerate(sizes) if i not in gone])
 
 
@@ -230,6 +263,7 @@ def unstack(x: Any, axis: int = 0) -> tuple[Array, ...]:
 def split(x: Any, indices_or_sections: Any, axis: int = 0) -> list[Array]:
     cuts, total = indices_or_sections, shape(x)[axis]
     if ndim(cuts) == 0:
+        cuts = _sections(cuts)
         if total % cuts:
             raise ValueError(f"cannot split {total} positions into {cuts} equal parts")
         cuts = [total // cuts * i for i in range(1, cuts)]
@@ -239,33 +273,49 @@ def split(x: Any, indices_or_sections: Any, axis: int = 0) -> list[Array]:
 def array_split(x: Any, indices_or_sections: Any, axis: int = 0) -> list[Array]:
     if ndim(indices_or_sections):
         return split(x, indices_or_sections, axis)
-    each, spare = divmod(shape(x)[axis], indices_or_sections)
-    return split(
-        x, [each * i + builtins.min(i, spare) for i in range(1, indices_or_sections)], axis
-    )
+    sections = _sections(indices_or_sections)
+    each, spare = divmod(shape(x)[axis], sections)
+    return split(x, [each * i + builtins.min(i, spare) for i in range(1, sections)], axis)
+
+
+def _sections(count: Any) -> int:
+    if count <= 0:
+        raise ValueError(f"cannot split an array into {count} parts")
+    return operator.index(count)
 
 
 def take(x: Any, indices: Any, axis: int | None = None) -> Array:
+    if not isinstance(indices, Array) or indices.dtype == bool:
+        indices = wide_integers(indices)
     return ravel(x)[indices] if axis is None else _along(x, axis, indices)
 
 
 def take_along_axis(x: Any, indices: Any, axis: int = -1) -> Array:
     grid = list(meshgrid(*map(arange, shape(x)), indexing="ij", sparse=True))
-    grid[axis] = indices
+    grid[axis] = indices = asarray(indices)
+    if indices.ndim != ndim(x) or indices.dtype == bool:
+        raise ValueError(f"cannot take a {indices._item.type} along an axis of {shape(x)}")
     return asarray(x)[tuple(grid)]
 
 
 def meshgrid(*xs: Any, indexing: str = "xy", sparse: bool = False) -> list[Array]:
     axes = list(range(len(xs)))
+    if indexing not in ("xy", "ij"):
+        raise ValueError(f"unknown indexing '{indexing}'; choose 'xy' or 'ij'")
     if indexing == "xy":
         axes[:2] = axes[1::-1]
-    lines = [expand_dims(x, [i for i in axes if i != own]) for x, own in zip(xs, axes, strict=True)]
+    lines = [
+        reshape(x, [size(x) if i == own else 1 for i in sorted(axes)])
+        for x, own in zip(xs, axes, strict=True)
+    ]
     return lines if sparse else broadcast_arrays(*lines)
 
 
 def nonzero(x: Any) -> tuple[Array, ...]:
     """The positions along each axis. Their number depends on the data."""
-    return (flatnonzero(x),) if ndim(x) == 1 else unravel_index(flatnonzero(x), shape(x))
+    if ndim(x) == 0:
+        raise ValueError("a scalar has no positions; use atleast_1d first")
+    return _unraveled(flatnonzero(x), shape(x))
 
 
 def flatnonzero(x: Any) -> Array:
@@ -277,10 +327,15 @@ def argwhere(x: Any) -> Array:
 
 
 def unravel_index(indices: Any, shape: Any) -> tuple[Array, ...]:
-    """An index beyond the last element gives a position beyond the first axis."""
-    rest, positions = asarray(indices), []
-    for size in shape_tuple(shape)[:0:-1]:
-        rest, position = divmod(rest, size)
+    flat, sizes = wide_integers(indices), shape_tuple(shape)
+    require((flat >= 0) & (flat < product(sizes)), "an index is out of range:", flat)
+    return _unraveled(flat, sizes)
+
+
+def _unraveled(rest: Array, sizes: tuple[Any, ...]) -> tuple[Array, ...]:
+    positions = []
+    for size in sizes[:0:-1]:
+        rest, position = divmod(rest, maximum(size, 1))
         positions.append(position)
     return rest, *positions[::-1]
 
@@ -302,7 +357,7 @@ def roll(x: Any, shift: Any, axis: int | None = None) -> Array:
     if axis is None:
         return roll(ravel(x), shift, 0).reshape(shape(x))
     total = shape(x)[axis]
-    cut = static_if_known(-asarray(shift) % maximum(total, 1))
+    cut = static_if_known(-wide_integers(shift) % maximum(total, 1))
     if not isinstance(cut, int):
         return take(x, (arange(total) + cut) % total, axis)
     return concatenate(split(x, [cut], axis)[::-1], axis)
@@ -320,17 +375,18 @@ def tile(x: Any, reps: Any) -> Array:
 
 def repeat(x: Any, repeats: Any, axis: int | None = None) -> Array:
     x, axis = (ravel(x), 0) if axis is None else (x, axis)
-    count = shape(x)[axis]
-    if size(repeats) == 1:
+    count, repeats = shape(x)[axis], wide_integers(repeats)
+    require(repeats >= 0, "cannot repeat an element a negative number of times:", repeats)
+    if repeats.ndim <= 1 and all(isinstance(n, int) and n == 1 for n in repeats.shape):
         repeats = reshape(repeats, ())
         return take(x, arange(count * repeats) // maximum(repeats, 1), axis)
     from anabranch.numpy import searchsorted
 
-    ends = broadcast_to(repeats, count).cumsum()
-    return take(x, searchsorted(ends, arange(ends[-1]), "right"), axis)
+    repeats = broadcast_to(repeats, count)
+    return take(x, searchsorted(repeats.cumsum(), arange(repeats.sum()), "right"), axis)
 
 
-def pad(x: Any, pad_width: Any, mode: str = "constant", constant_values: Any = 0) -> Array:
+def pad(x: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Array:
     x = asarray(x)
     widths = np.broadcast_to(pad_width, (x.ndim, 2))
     if mode == "constant":
@@ -344,6 +400,7 @@ def pad(x: Any, pad_width: Any, mode: str = "constant", constant_values: Any = 0
 
 
 def diagonal(x: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
+    offset = operator.index(offset)
     x = moveaxis(x, (axis1, axis2), (-2, -1))[
         ..., builtins.max(-offset, 0) :, builtins.max(offset, 0) :
     ]
@@ -354,6 +411,9 @@ def diagonal(x: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
 def diag(x: Any, k: int = 0) -> Array:
     if ndim(x) == 2:
         return diagonal(x, k)
+    if ndim(x) != 1:
+        raise ValueError(f"diag takes a vector or a matrix, not an array of {ndim(x)} dimensions")
+    k = operator.index(k)
     x = pad(x, (builtins.max(k, 0), builtins.max(-k, 0)))
     return asarray(where(eye(x.shape[0], k=k, dtype=bool), x, zeros((), x.dtype)))
 
@@ -364,10 +424,13 @@ def tril(x: Any, k: int = 0) -> Array:
 
 
 def triu(x: Any, k: int = 0) -> Array:
-    return matrix_transpose(tril(matrix_transpose(x), -k))
+    return matrix_transpose(tril(matrix_transpose(x), -static_if_known(k)))
 
 
 def diff(x: Any, n: int = 1, axis: int = -1) -> Array:
+    if n < 0:
+        raise ValueError(f"there is no difference of order {n}")
+    difference = operator.ne if asarray(x).dtype == bool else operator.sub
     for _ in range(n):
-        x = _along(x, axis, slice(1, None)) - _along(x, axis, slice(None, -1))
+        x = difference(_along(x, axis, slice(1, None)), _along(x, axis, slice(None, -1)))
     return asarray(x)

@@ -1,21 +1,33 @@
 """Discrete Fourier transforms along one axis."""
 
+import operator
 from typing import Any
 
 import numpy as np
 
 from anabranch import numpy as anp
-from anabranch._core import Array, op, promote
+from anabranch._core import Array, op, promote, require, static_if_known
+from anabranch._dtypes import working
+from anabranch.numpy._elementwise import reals
 
 __all__ = ["fft", "fftfreq", "ifft", "irfft", "rfft", "rfftfreq"]
 
 
 def _lines(x: Any, n: int | None, axis: int) -> Array:
     """`x` with `axis` last, and cut or padded to `n`."""
-    x = anp.moveaxis(promote(x, inexact=True)[0], axis, -1)
+    (x,) = promote(x, inexact=True)
+    x = anp.moveaxis(x.astype(working(x.dtype)), axis, -1)
     if n is None:
+        require(x.shape[-1] > 0, "a Fourier transform needs at least one point")
         return anp.asarray(x)
+    n = _points(n)
     return anp.pad(x[..., :n], [*[(0, 0)] * (x.ndim - 1), (0, max(n - x.shape[-1], 0))])
+
+
+def _points(n: int) -> int:
+    if n < 1:
+        raise ValueError(f"a Fourier transform needs at least one point, not {n}")
+    return operator.index(n)
 
 
 def _complex(x: Array) -> Array:
@@ -31,7 +43,7 @@ def ifft(x: Any, n: int | None = None, axis: int = -1) -> Array:
 
 
 def rfft(x: Any, n: int | None = None, axis: int = -1) -> Array:
-    x = _lines(x, n, axis)
+    x = _lines(reals(x)[0], n, axis)
     dtype = np.result_type(x.dtype, np.complex64).name
     return anp.moveaxis(
         op("RFFT", x, anp.asarray(x.shape[-1:], np.int32), Tcomplex=dtype)[0], -1, axis
@@ -39,14 +51,17 @@ def rfft(x: Any, n: int | None = None, axis: int = -1) -> Array:
 
 
 def irfft(x: Any, n: int | None = None, axis: int = -1) -> Array:
-    x = _complex(_lines(x, None if n is None else n // 2 + 1, axis))
+    x = _complex(_lines(x, None if n is None else _points(n) // 2 + 1, axis))
+    require(n is not None or x.shape[-1] > 1, "a Fourier transform needs at least one point")
     length = anp.asarray([2 * (x.shape[-1] - 1) if n is None else n], np.int32)
     return anp.moveaxis(op("IRFFT", x, length, Treal=np.finfo(x.dtype).dtype.name)[0], -1, axis)
 
 
 def fftfreq(n: Any, d: Any = 1.0) -> Array:
+    n = static_if_known(n)
     return anp.divide((anp.arange(n) + n // 2) % n - n // 2, n * d)
 
 
 def rfftfreq(n: Any, d: Any = 1.0) -> Array:
+    n = static_if_known(n)
     return anp.divide(anp.arange(n // 2 + 1), n * d)

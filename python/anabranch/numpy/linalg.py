@@ -4,6 +4,7 @@ Leading axes are a batch. A singular matrix gives infinities or NaN. Eigenvector
 vectors may have other signs than NumPy's.
 """
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +14,7 @@ from anabranch import numpy as anp
 from anabranch._control import fori_loop, map
 from anabranch._core import Array, op, prim, promote
 from anabranch._tree import tree_map
+from anabranch.numpy._elementwise import in_working_precision
 
 # fmt: off
 __all__ = [
@@ -50,7 +52,8 @@ def _eliminate(augmented: Array) -> tuple[Array, Array, Array]:
 
     def step(k: Any, state: Any) -> Any:
         m, pivots, sign = state
-        best = anp.maximum(anp.argmax(anp.where(rows >= k, abs(m[:, k]), -1)), k)
+        sizes = anp.where(rows >= k, abs(m[:, k]), -1)
+        best = anp.maximum(prim("arg_reduce<max, axis=0, int64>", sizes), k)
         row, is_k = prim("gather<axis=0>", m, best), (rows == k)[:, None]
         m = anp.where((rows == best)[:, None], m[k], m)
         pivot = row[k]
@@ -181,7 +184,9 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Any, Any, Any, Any]:
 
 
 def matrix_power(a: Any, n: int) -> Any:
-    a = anp.asarray(a)
+    a, n = anp.asarray(a), operator.index(n)
+    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
+        raise ValueError(f"expected square matrices, got shape {a.shape}")
     if n < 0:
         return matrix_power(inv(a), -n)
     if n < 2:
@@ -191,7 +196,11 @@ def matrix_power(a: Any, n: int) -> Any:
 
 
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-    sizes = abs(promote(x, inexact=True)[0])
+    return in_working_precision(lambda x: _norm(x, ord, axis, keepdims), x)
+
+
+def _norm(x: Array, ord: Any, axis: Any, keepdims: bool) -> Any:
+    sizes = abs(x)
     if ord in (None, "fro"):
         return anp.sqrt(anp.sum(sizes * sizes, axis, keepdims=keepdims))
     if (sizes.ndim if axis is None else np.size(axis)) != 1:
@@ -199,10 +208,10 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
         result = _matrix_norm(anp.moveaxis(x, axes, (-2, -1)), ord)
         return anp.expand_dims(result, axes) if keepdims else result
     if np.isinf(ord):
-        return (anp.max if ord > 0 else anp.min)(sizes, axis, keepdims)
+        return _extreme(sizes, ord, axis, keepdims)
     if ord == 0:
-        return anp.sum(sizes != 0, axis, sizes.dtype, keepdims)
-    return anp.sum(sizes**ord, axis, keepdims=keepdims) ** (1 / ord)
+        return anp.sum(sizes != 0, axis, sizes.dtype, keepdims=keepdims)
+    return anp.sum(sizes**ord, axis, keepdims=keepdims) ** (1 / float(ord))
 
 
 def _matrix_norm(x: Array, ord: Any) -> Any:
@@ -215,4 +224,10 @@ def _matrix_norm(x: Array, ord: Any) -> Any:
         if abs(ord) == 2
         else abs(*promote(x, inexact=True)).sum(-2 if abs(ord) == 1 else -1)
     )
-    return (anp.max if ord > 0 else anp.min)(sizes, -1)
+    return _extreme(sizes, ord, -1, False)
+
+
+def _extreme(sizes: Array, ord: Any, axis: Any, keepdims: bool) -> Array:
+    if ord > 0:
+        return anp.max(sizes, axis, keepdims=keepdims, initial=0)
+    return anp.min(sizes, axis, keepdims=keepdims)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from anabranch import numpy as anp
-from anabranch._core import Array, asarray, prim, product, shape_tuple
+from anabranch._core import Array, asarray, prim, product, require, shape_tuple, wide_integers
 
 # fmt: off
 __all__ = [
@@ -94,8 +94,13 @@ def bernoulli(key: Any, p: Any = 0.5, shape: Any = None) -> Array:
 
 
 def randint(key: Any, shape: Any, minval: Any, maxval: Any, dtype: Any = int) -> Array:
+    """As in JAX, the bounds are clipped to the dtype, and an empty range gives `minval`."""
+    limits = np.iinfo(dtype)
+    least, end = limits.min, min(limits.max + 1, 2**63 - 1)
+    minval = anp.clip(wide_integers(minval), least, end - 1)
+    maxval = anp.clip(wide_integers(maxval), minval + 1, end)
     high, low = (word.astype(np.uint64) for word in _draw(key, _counters(shape)))
-    span = (asarray(maxval, np.int64) - minval).astype(np.uint64)
+    span = (maxval - minval).astype(np.uint64)
     return asarray(((((high << 32) | low) % span).astype(np.int64) + minval).astype(dtype))
 
 
@@ -119,6 +124,7 @@ def choice(key: Any, x: Any, shape: Any = (), replace: bool = True, p: Any = Non
     """Rows of `x`, or of `arange(x)` if it is a number, with the probabilities `p`."""
     x = anp.arange(x) if anp.ndim(x) == 0 else asarray(x)
     p = anp.ones(x.shape[0]) if p is None else asarray(p)
+    require(p.shape[0] == x.shape[0], "there is not one probability for each row")
     if not replace:
         scores = anp.log(p) + gumbel(key, x.shape[0])
         return x[anp.top_k(scores, product(shape_tuple(shape)))[1].reshape(shape_tuple(shape))]

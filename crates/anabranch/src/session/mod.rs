@@ -11,7 +11,7 @@ mod parts;
 pub(crate) mod placement;
 mod profile;
 mod specialize;
-mod turn;
+pub(crate) mod turn;
 
 use std::fmt;
 use std::hash::BuildHasher;

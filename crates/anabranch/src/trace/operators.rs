@@ -41,10 +41,20 @@ macro_rules! integers {
     ($($T:ty)*) => {$(
         impl Operand for $T {
             fn beside(self, other: &Array) -> Array {
-                Array::from(Tensor::scalar(self as i64)).cast(other.dtype().unwrap_or(DType::I64))
+                integer(self as i128, other.dtype().unwrap_or(DType::I64))
             }
         }
     )*};
+}
+
+fn integer(value: i128, dtype: DType) -> Array {
+    let bits = if dtype == DType::Bool { 1 } else { 8 * dtype.size() };
+    let least = if dtype.is_integer() && dtype.is_signed() { -(1 << (bits - 1)) } else { 0 };
+    if !dtype.is_inexact() && (value - least) >> bits.min(64) != 0 {
+        return Array(Leaf(Err(err!("{dtype} cannot hold {value}; cast the array first"))));
+    }
+    let exact = i64::try_from(value).map_or_else(|_| Tensor::scalar(value as u64), Tensor::scalar);
+    Array::from(exact).cast(dtype)
 }
 
 integers! { i32 i64 usize }

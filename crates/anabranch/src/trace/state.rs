@@ -70,7 +70,8 @@ impl List {
 /// An array that can be replaced by another of its dtype and shape. Clones share it.
 ///
 /// Reads and writes happen in program order, compiled or not. No derivative passes through them,
-/// and taking one that would have to is an error.
+/// and taking one that would have to is an error. Calls of [`jit`](super::jit) functions that write
+/// the same variable take turns.
 #[derive(Clone, Debug)]
 pub struct Variable(Array);
 

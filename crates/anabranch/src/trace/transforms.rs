@@ -2,12 +2,12 @@
 
 use std::collections::VecDeque;
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use anabranch_ir::{Mode, Type};
 use anabranch_tensor::{Result, bail};
 
-use super::raw::{self, Compiled, Items, Pullback};
+use super::raw::{self, Compiled, Items, Pullback, Traced};
 use super::tree::{Form, flatten, take};
 use super::{Array, Tree};
 use crate::session::lock;
@@ -25,14 +25,16 @@ pub struct Jit<F, Y> {
 struct Specialized<Y> {
     params: Vec<Type>,
     device: String,
-    code: Compiled,
+    traced: Traced,
+    /// Made by the first call from outside any trace.
+    code: OnceLock<Compiled>,
     form: Form<Y>,
 }
 
 /// Compiles `f` when it is first called with each combination of dtypes and shapes, and inside
 /// each [`with_device`](super::with_device).
 ///
-/// `f` itself runs only then, so what it reads from outside, other than a variable, is fixed then.
+/// What `f` reads from outside, other than a variable, is fixed then, for its derivatives too.
 pub fn jit<X: Tree, Y: Tree, F: Fn(X) -> Result<Y>>(f: F) -> Jit<F, Y> {
     Jit { f, compiled: Mutex::default() }
 }
@@ -44,38 +46,51 @@ impl<F, Y: Tree> Jit<F, Y> {
     where
         F: Fn(X) -> Result<Y>,
     {
-        let (args, mut form) = (flatten(&x)?, Form::new());
-        let mut body = |mut args: Items| form.flatten((self.f)(take(&x, &mut args)?)?);
-        if raw::is_tracing() {
-            let mut results = Compiled::nested(&args, &mut body)?;
-            return form.take(&mut results);
-        }
+        let args = flatten(&x)?;
         let params: Vec<_> = args.iter().map(|arg| arg.ty().clone()).collect();
         let device = raw::device();
         let fits = |known: &&Arc<Specialized<Y>>| known.params == params && known.device == device;
-        let known = lock(&self.compiled).iter().find(fits).cloned();
-        let specialized = match known {
-            Some(known) => known,
-            None => {
-                let code = Compiled::new(
-                    &params,
-                    SessionOptions::default(),
-                    raw::Subnormals::Kept,
-                    &mut body,
-                )?;
-                let (new, mut all) =
-                    (Arc::new(Specialized { params, device, code, form }), lock(&self.compiled));
-                all.truncate(MAX_COMPILED - 1);
-                all.push_front(new.clone());
-                new
-            }
-        };
-        specialized.form.take(&mut specialized.code.call(&args)?)
+        let first = lock(&self.compiled).iter().find(fits).cloned();
+        if let Some(first) = first.as_ref().filter(|_| !raw::is_tracing()) {
+            return first.run(&args);
+        }
+        let mut form = Form::new();
+        let mut body = |mut args: Items| form.flatten((self.f)(take(&x, &mut args)?)?);
+        let traced = Traced::new(&args, &mut body)?;
+        if let Some(first) = &first
+            && first.traced.replaces(&traced, &mut body)?
+        {
+            return first.run(&args);
+        }
+        let new = Arc::new(Specialized { params, device, traced, code: OnceLock::new(), form });
+        if first.is_none() && new.traced.is_lasting() {
+            let mut all = lock(&self.compiled);
+            all.truncate(MAX_COMPILED - 1);
+            all.push_front(new.clone());
+        }
+        new.run(&args)
     }
 
     /// Each operation's device, and every transfer, in the calls so far.
     pub fn placement(&self) -> Placement {
-        Compiled::placement(lock(&self.compiled).iter().map(|known| &known.code))
+        Compiled::placement(lock(&self.compiled).iter().filter_map(|known| known.code.get()))
+    }
+}
+
+impl<Y: Tree> Specialized<Y> {
+    #[track_caller]
+    fn run(&self, args: &[raw::Item]) -> Result<Y> {
+        let mut results =
+            if raw::is_tracing() { self.traced.call(args)? } else { self.code()?.call(args)? };
+        self.form.take(&mut results)
+    }
+
+    fn code(&self) -> Result<&Compiled> {
+        if let Some(code) = self.code.get() {
+            return Ok(code);
+        }
+        let code = Compiled::new(&self.traced, SessionOptions::default(), raw::Subnormals::Kept)?;
+        Ok(self.code.get_or_init(|| code))
     }
 }
 
@@ -133,6 +148,9 @@ pub fn vjp<X: Tree, Y: Tree>(
 pub fn jacobian(f: impl Fn(Array) -> Result<Array>) -> impl Fn(Array) -> Result<Array> {
     move |x| {
         let (y, pullback) = vjp(&f, x.clone())?;
+        if y.dtype()?.is_complex() && !x.dtype()?.is_complex() {
+            bail!("a Jacobian by real numbers needs a real result; take its two parts separately");
+        }
         let dims = |x: &Array| x.shape().map(|shape| shape.to_fixed());
         let (Some(outer), Some(inner)) = (dims(&y)?, dims(&x)?) else {
             bail!("a Jacobian needs sizes that do not depend on the data");

@@ -99,3 +99,47 @@ fn ndarrays_convert_in_any_layout() {
     let back = ndarray::Array2::try_from(&Array::from(matrix.clone().reversed_axes()).t());
     assert_eq!(back, Ok(matrix));
 }
+
+#[test]
+fn threads_lose_no_update_to_a_variable() -> Result<()> {
+    let total = Variable::new("total", &Array::from(0.0))?;
+    let step = jit(|x: Array| {
+        total.set(&(fori_loop(0, 2000, |_, y: Array| Ok(y.maximum(&x)), total.get())? + 1.0))
+    });
+    std::thread::scope(|scope| {
+        for _ in 0..4 {
+            scope.spawn(|| (0..200).for_each(|_| step.call(Array::from(0.0)).unwrap()));
+        }
+    });
+    assert_eq!(total.get().item::<f64>()?, 800.0);
+    Ok(())
+}
+
+#[test]
+fn a_derivative_is_not_lost_by_reading_or_on_another_thread() {
+    let read = |x: Array| Ok(&x * x.item::<f64>()?);
+    let sent = |x: Array| Ok(std::thread::scope(|it| it.spawn(|| &x * 2.0).join().unwrap()) * &x);
+    for lossy in [grad(read)(Array::from(3.0)), grad(sent)(Array::from(3.0))] {
+        assert!(lossy.unwrap_err().message().contains("lose its derivative"));
+    }
+}
+
+#[test]
+fn a_function_and_its_gradient_agree_on_what_it_read_from_outside() -> Result<()> {
+    let scale = RefCell::new(3.0);
+    let f = jit(|x: Array| Ok(x * *scale.borrow()));
+    f.call(Array::from(1.0))?;
+    scale.replace(5.0);
+    assert_eq!(both_ways(grad(|x: Array| f.call(x)), 1.0), [3.0]);
+    Ok(())
+}
+
+#[test]
+fn numbers_do_not_wrap_and_nan_is_not_passed_over() {
+    let bytes = Array::from(vec![100, 120]).cast(DType::I8);
+    assert!(bytes.lt(128).tensor().unwrap_err().message().contains("cannot hold 128"));
+    assert_eq!(bytes.gt(-128).to_vec(), Ok(vec![true, true]));
+    assert_eq!(bytes.mean().item(), Ok(110.0));
+    let position = |x: Array| Ok(x.argmax(0).cast(DType::F64));
+    assert_eq!(both_ways(position, vec![f64::INFINITY, f64::NAN, f64::NAN]), [1.0]);
+}

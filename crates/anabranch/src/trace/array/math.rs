@@ -63,31 +63,41 @@ impl Array {
         min min_along Min, "least (of bools: all)";
     }
 
-    /// The mean of all elements.
+    /// The mean of all elements. That of integers or bools is a float64.
     #[track_caller]
     pub fn mean(&self) -> Self {
-        let (sum, count) = (self.sum(), self.reshape(&[-1]).size(0));
-        &sum / count.cast(sum.dtype().unwrap_or(DType::I64))
+        let dtype = self.dtype().ok().filter(|dtype| dtype.is_inexact()).unwrap_or(DType::F64);
+        let wide = if dtype.size() < DType::F32.size() { DType::F32 } else { dtype };
+        (self.cast(wide).sum() / self.reshape(&[-1]).size(0).cast(wide)).cast(dtype)
     }
 
-    /// The position of the first minimum along an axis, as int64.
+    /// The position of the first minimum along an axis, or of the first NaN, as int64.
     #[track_caller]
     pub fn argmin(&self, axis: isize) -> Self {
-        self.along(
-            axis,
-            |axis| Prim::ArgReduce { op: Reduction::Min, axis, dtype: DType::I64 },
-            &[],
-        )
+        self.position(Reduction::Min, axis)
     }
 
-    /// The position of the first maximum along an axis, as int64.
+    /// The position of the first maximum along an axis, or of the first NaN, as int64.
     #[track_caller]
     pub fn argmax(&self, axis: isize) -> Self {
-        self.along(
-            axis,
-            |axis| Prim::ArgReduce { op: Reduction::Max, axis, dtype: DType::I64 },
-            &[],
-        )
+        self.position(Reduction::Max, axis)
+    }
+
+    #[track_caller]
+    fn position(&self, op: Reduction, axis: isize) -> Self {
+        Self::build(&[self], &|b, x| {
+            let axis = resolve(b, x[0], axis)?;
+            let first = |op| Prim::ArgReduce { op, axis, dtype: DType::I64 };
+            let best = b.prim(first(op), x)?;
+            if !b.ty(x[0]).dtype().is_some_and(DType::is_float) {
+                return Ok(best);
+            }
+            // The primitive passes over NaN.
+            let is_nan = b.compare(Compare::Ne, x[0], x[0])?;
+            let has_nan = b.reduce(Reduction::Max, is_nan, &[axis])?;
+            let first_nan = b.prim(first(Reduction::Max), &[is_nan])?;
+            b.prim(Prim::Select, &[has_nan, first_nan, best])
+        })
     }
 
     /// The running sum along an axis.

@@ -87,9 +87,9 @@ impl Array {
         draws
     }
 
-    /// The elements. This fails on an array that is traced.
+    /// The elements. This fails on an array that is traced, or is being differentiated.
     pub fn tensor(&self) -> Result<Tensor> {
-        self.leaf()?.tensor().cloned()
+        self.leaf()?.untraced_tensor().cloned()
     }
 
     /// The only element.

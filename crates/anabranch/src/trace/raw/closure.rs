@@ -5,12 +5,15 @@ use anabranch_tensor::Result;
 
 use super::control::Body;
 use super::item::{Item, Items};
-use super::stack::{Purpose, apply_at, within};
+use super::stack::{Purpose, Trace, apply_at, within};
 
+#[derive(Clone)]
 pub struct Closure {
     /// Takes the function's arguments, and then `captures`.
     pub(super) program: Program,
     pub(super) captures: Items,
+    /// Whether it might be another program if more derivatives, or fewer, were to be taken of it.
+    pub(super) depends_on_order: bool,
 }
 
 /// A closure whose captures have their values in the program being built.
@@ -22,8 +25,7 @@ pub(super) struct Bound<'a> {
 type BuildWith<'a> = &'a dyn Fn(&mut Builder, &[Value], &[Bound]) -> Result<Values>;
 
 impl Closure {
-    /// A recording's effects have happened by its end. They are undone, since whoever calls the
-    /// closure makes them happen again.
+    /// The effects of a recording happen only when the closure is called.
     pub(super) fn trace(
         purpose: Purpose,
         params: &[Type],
@@ -31,11 +33,9 @@ impl Closure {
         body: Body,
     ) -> Result<Self> {
         let (mut trace, results) = within(purpose, params, origin, body)?;
-        for (variable, content) in trace.undo {
-            variable.update(|slot| *slot = content);
-        }
         let main = trace.builder.end_function("main", &results);
-        Ok(Self { program: trace.builder.finish(main)?, captures: trace.captures })
+        let Trace { builder, captures, depends_on_order, .. } = trace;
+        Ok(Self { program: builder.finish(main)?, captures, depends_on_order })
     }
 
     pub(super) fn result_types(&self) -> &[Type] {
@@ -61,7 +61,7 @@ impl Closure {
         apply_at(origin, &all, &|b, values| {
             let (args, mut rest) = values.split_at(args.len());
             let mut bound = vec![];
-            for Self { program, captures } in closures {
+            for Self { program, captures, .. } in closures {
                 bound.push(Bound { program, captures: &rest[..captures.len()] });
                 rest = &rest[captures.len()..];
             }

@@ -1,19 +1,20 @@
 //! Running traced programs.
 
-use std::sync::{LazyLock, OnceLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use anabranch_graph::DeviceName;
-use anabranch_ir::{Datum, Env, Inst, Op, Origin, Program, Type};
+use anabranch_ir::{Datum, Effects, Env, Inst, Op, Origin, Program, Type};
 use anabranch_team::Subnormals;
 use anabranch_tensor::{Result, Tensor};
 
 use super::closure::Closure;
-use super::control::Body;
 use super::item::{Item, Items};
-use super::stack::{Purpose, here};
+use super::stack::check_thread;
+use super::traced::Traced;
 use crate::session::engine::{Backend, Runnable};
 use crate::session::guarded;
 use crate::session::placement::Survey;
+use crate::session::turn::Turns;
 use crate::{Placement, RunOptions, SessionOptions};
 
 /// The hooks of a language that traces through this crate.
@@ -53,33 +54,31 @@ pub struct Compiled {
     runnable: Runnable,
     captures: Vec<Datum>,
     result_types: Vec<Type>,
+    writes: bool,
 }
 
 impl Compiled {
-    /// Traces `body`, while no other trace is open.
-    #[track_caller]
-    pub fn new(
-        params: &[Type],
-        options: SessionOptions,
-        subnormals: Subnormals,
-        body: Body,
-    ) -> Result<Self> {
-        let Closure { program, captures } =
-            Closure::trace(Purpose::staging("a jit function"), params, &here(), body)?;
+    /// `traced` uses no value of an open trace.
+    pub fn new(traced: &Traced, options: SessionOptions, subnormals: Subnormals) -> Result<Self> {
+        let Closure { program, captures, .. } = &traced.closure;
         let captures = captures.iter().map(|item| item.datum.clone().ok_or_else(|| item.unknown()));
         let backend = DEFAULT_BACKEND.clone()?.sharing_threads(&with_embedded_warnings(options))?;
-        Self::on(backend.with_subnormals(subnormals), program, captures.collect::<Result<_>>()?)
+        Self::on(
+            backend.with_subnormals(subnormals),
+            program.clone(),
+            captures.collect::<Result<_>>()?,
+        )
     }
 
     fn on(backend: Backend, program: Program, captures: Vec<Datum>) -> Result<Self> {
-        let result_types = program.main().result_types.clone();
+        let (result_types, writes) = (program.main().result_types.clone(), writes(&program));
         let origin = |capture: &Datum| {
             let variable = capture.variable().ok()?;
             Some(Origin::new(variable.name(), variable.device(), &Origin::default()))
         };
         let variables: Vec<_> = captures.iter().map(origin).collect();
         let runnable = guarded(|| backend.compile(program, &variables))?;
-        Ok(Self { backend, runnable, captures, result_types })
+        Ok(Self { backend, runnable, captures, result_types, writes })
     }
 
     /// The report on all these versions of a function.
@@ -92,34 +91,42 @@ impl Compiled {
         survey.finish(warnings)
     }
 
-    /// What `jit` does inside another trace: it adds the function to that one.
-    #[track_caller]
-    pub fn nested(args: &[Item], body: Body) -> Result<Items> {
-        if super::is_staging() {
-            return body(args.to_vec());
-        }
-        let origin = here();
-        Closure::trace(
-            Purpose::staging("a jit function"),
-            &super::item::types(args),
-            &origin,
-            body,
-        )?
-        .call(&origin, args)
-    }
-
     pub fn call(&self, args: &[Item]) -> Result<Items> {
+        check_thread(args)?;
         let args = args.iter().map(|item| item.datum.clone().ok_or_else(|| item.unknown()));
         let args: Vec<_> =
             args.chain(self.captures.iter().cloned().map(Ok)).collect::<Result<_>>()?;
-        let work = |options: &RunOptions| {
-            let results = options.watch(|stop| {
-                guarded(|| self.runnable.run(&args, &Env { stop, ..Env::default() }))
-            })?;
-            items(results, &self.result_types)
-        };
-        embedding().map_or_else(|| work(&RunOptions::default()), |host| (host.run)(&work))
+        launch(&args, self.writes, &self.result_types, |env| self.runnable.run(&args, env))
     }
+}
+
+fn writes(program: &Program) -> bool {
+    program.main().body.effects.intersects(Effects::WRITES)
+}
+
+/// Calls `run` so that the user can stop it. If it `writes`, it first waits until no other run that
+/// writes has any of the variables among `args`, so that no thread's update is lost.
+fn launch(
+    args: &[Datum],
+    writes: bool,
+    result_types: &[Type],
+    run: impl Fn(&Env) -> Result<Vec<Datum>> + Sync,
+) -> Result<Items> {
+    static UPDATING: LazyLock<Turns> = LazyLock::new(Turns::default);
+    let address = |arg: &Datum| match arg {
+        Datum::Variable(variable) => Some(Arc::as_ptr(variable).addr()),
+        _ => None,
+    };
+    let variables: Vec<_> = if writes { args.iter().filter_map(address).collect() } else { vec![] };
+    let work = |options: &RunOptions| {
+        let results = options.watch(|stop| {
+            let env = Env { stop, ..Env::default() };
+            let _alone = writes.then(|| UPDATING.take_all(&variables, &env)).transpose()?;
+            guarded(|| run(&env))
+        })?;
+        items(results, result_types)
+    };
+    embedding().map_or_else(|| work(&RunOptions::default()), |host| (host.run)(&work))
 }
 
 /// Only a loop can repay compiling a program that runs once, and only compiling reaches a GPU.
@@ -132,7 +139,13 @@ pub(super) fn run_once(program: Program, args: Vec<Datum>) -> Result<Items> {
         return Compiled::on(DEFAULT_BACKEND.clone()?, program, args)?.call(&[]);
     }
     let program = anabranch_ops::without_derivatives(program)?;
-    items(anabranch_interp::run(&program, args, &Env::default())?, &program.main().result_types)
+    let types = &program.main().result_types;
+    if writes(&program) {
+        return launch(&args, true, types, |env| {
+            anabranch_interp::run(&program, args.clone(), env)
+        });
+    }
+    items(anabranch_interp::run(&program, args, &Env::default())?, types)
 }
 
 fn items(results: Vec<Datum>, types: &[Type]) -> Result<Items> {

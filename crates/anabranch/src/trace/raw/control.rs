@@ -1,6 +1,8 @@
 //! Branches, loops and checks. Outside a staging trace they are ordinary control flow.
 
-use anabranch_ir::{Builder, Case, Compare, LoopPart, Origin, Prim, Type, Value, Values, While};
+use anabranch_ir::{
+    Builder, Case, Compare, LoopPart, Op, Origin, Prim, Type, Value, Values, While,
+};
 use anabranch_tensor::{DType, Result, Tensor, ensure, err};
 use anabranch_transform::{batch, expand_derivatives, expand_keeping_markers};
 
@@ -30,8 +32,9 @@ pub fn switch(
         if dtype == DType::Bool {
             return Ok(args.into());
         }
-        let (index, first, last) =
-            (b.cast(args[0], DType::I64)?, b.int(0), b.int(count as i64 - 1));
+        let wide = if dtype.is_unsigned() { DType::U64 } else { DType::I64 };
+        let index = b.cast(args[0], wide)?;
+        let (first, last) = (b.number(wide, 0.0)?, b.number(wide, (count - 1) as f64)?);
         let index = b.max(index, first)?;
         let index = b.min(index, last)?;
         b.emit(Prim::Cast(DType::I32), &[index])
@@ -187,7 +190,12 @@ pub fn vmap(xs: Items, body: Body) -> Result<Items> {
     let mut closure =
         Closure::trace(Purpose::staging("a mapped function"), &rows.row_types(), &origin, body)?;
     let size = trips.tensor().and_then(Tensor::item::<i64>).ok().map(|size| size as usize);
-    let expand = if derivative_order() == 0 { expand_derivatives } else { expand_keeping_markers };
+    let steers_derivatives = closure
+        .program
+        .walk()
+        .any(|inst| matches!(inst.op, Op::CustomGradient(_) | Op::Prim(Prim::StopGradient, _)));
+    let keeps_markers = steers_derivatives && derivative_order() > 0;
+    let expand = if keeps_markers { expand_keeping_markers } else { expand_derivatives };
     match batch(&expand(&closure.program)?, rows.xs.len(), size)? {
         Some(batched) => {
             closure.program = batched;
@@ -243,8 +251,17 @@ impl Scan {
             outputs.iter_mut().zip(rows).for_each(|(output, row)| output.push(row));
         }
         for mut rows in outputs {
-            // In Python, a state that starts as a plain number gets its dtype on a later trip.
+            // Python promotes each row by those before it, so the last has the dtype of them all.
             let dtype = rows[rows.len() - 1].dtype()?;
+            for row in &rows {
+                let own = row.dtype()?;
+                let holds = own == dtype
+                    || own.is_integer() && dtype != DType::Bool
+                    || own == DType::Bool
+                    || own.is_inexact() && dtype.is_complex()
+                    || own.is_float() && dtype.is_float();
+                ensure!(holds, "one row of an output is {own} but another is {dtype}");
+            }
             if self.reverse {
                 rows.reverse();
             }

@@ -1,13 +1,15 @@
 //! Derivatives of traced functions.
 
-use anabranch_ir::{CustomGradient, Derivative, Effects, Mode, Origin, Prim, Type, Values};
+use std::borrow::Cow;
+
+use anabranch_ir::{CustomGradient, Datum, Derivative, Effects, Mode, Origin, Prim, Type, Values};
 use anabranch_tensor::{Result, ensure};
 use anabranch_transform::check_derivative;
 
 use super::closure::Closure;
 use super::control::Body;
-use super::item::{Item, Items, types};
-use super::stack::{Purpose, apply_at, here, is_staging, stage, staging_trace};
+use super::item::{Item, Items, private_copy, types};
+use super::stack::{Derivatives, Purpose, apply_at, here, is_staging, stage, staging_trace};
 
 /// A function that gives the values to differentiate, and others that are only passed on.
 type WithExtras<'a> = &'a mut dyn FnMut(Items) -> Result<(Items, Items)>;
@@ -81,15 +83,25 @@ fn trace_on(xs: &[Item], records: bool, origin: &Origin, f: Body) -> Result<Clos
         !xs.iter().any(|x| matches!(x.ty, Type::Variable(_))),
         "cannot differentiate by a variable; pass what it holds instead"
     );
-    let purpose = Purpose { scope: "a differentiated function", records, differentiates: true };
-    Closure::trace(purpose, &types(xs), origin, &mut |mut params| {
-        params
-            .iter_mut()
-            .zip(xs)
-            .filter(|_| records)
-            .for_each(|(param, x)| param.datum.clone_from(&x.datum));
-        f(params)
-    })
+    let purpose =
+        Purpose { scope: "a differentiated function", records, derivatives: Derivatives::OneMore };
+    let mut failure = None;
+    let closure = Closure::trace(purpose, &types(xs), origin, &mut |mut params| {
+        if !records {
+            return f(params);
+        }
+        params.iter_mut().zip(xs).for_each(|(param, x)| param.datum.clone_from(&x.datum));
+        f(params).or_else(|error| {
+            failure = Some(error);
+            Ok(vec![])
+        })
+    })?;
+    let Some(failure) = failure else { return Ok(closure) };
+    // As in any run, the effects that came before the failure stay.
+    if closure.program.main().body.effects.intersects(Effects::WRITES) {
+        closure.call(origin, xs)?;
+    }
+    Err(failure)
 }
 
 fn unary(origin: &Origin, prim: Prim, x: &Item) -> Result<Item> {
@@ -128,14 +140,14 @@ fn checked_seeds(seeded: &[Item], seeds: Option<&[Item]>) -> Result<Items> {
 /// The map from cotangents of a function's results to those of its arguments.
 ///
 /// In the staging trace that made it, it reverses the run that gave the results. Anywhere else it
-/// runs the function again, on the variables as they were, and undoes what that does to them.
+/// runs the function again, on the variables as they were, and no change to them lasts.
 pub struct Pullback {
     closure: Closure,
     /// The staging trace that watches `xs` and holds `results`.
     home: Option<u64>,
     xs: Items,
     results: Items,
-    variables: Items,
+    /// What the variables of `closure` held before it ran.
     contents: Items,
 }
 
@@ -145,14 +157,10 @@ impl Pullback {
     pub fn new(xs: &[Item], f: Body) -> Result<(Items, Self)> {
         let (origin, home) = (here(), staging_trace());
         let closure = trace_on(xs, home.is_none(), &origin, f)?;
-        let touches_state =
-            closure.program.main().body.effects.intersects(Effects::READS | Effects::WRITES);
-        let is_variable = |item: &&Item| touches_state && matches!(item.ty, Type::Variable(_));
-        let variables: Items = closure.captures.iter().filter(is_variable).cloned().collect();
-        let contents = read_all(&origin, &variables)?;
+        let contents = read_all(&origin, &state_of(&closure))?;
         let xs = if home.is_some() { watch_all(&origin, xs)? } else { xs.to_vec() };
         let results = closure.call(&origin, &xs)?;
-        Ok((results.clone(), Self { closure, home, xs, results, variables, contents }))
+        Ok((results.clone(), Self { closure, home, xs, results, contents }))
     }
 
     /// Results beyond those that `cotangents` are for count as extras.
@@ -164,15 +172,33 @@ impl Pullback {
             let of = &self.results[..count];
             return derivatives(&origin, Mode::Reverse, of, &self.xs, Some(cotangents));
         }
-        let current = read_all(&origin, &self.variables)?;
-        write_all(&origin, &self.variables, &self.contents)?;
+        let mut closure = Cow::Borrowed(&self.closure);
+        if !is_staging() && !self.contents.is_empty() {
+            // Other threads may use the variables between the steps below.
+            for capture in &mut closure.to_mut().captures {
+                if let Some(variable) = capture.as_variable() {
+                    *capture = Item::known(Datum::Variable(private_copy(variable)), &capture.ty);
+                }
+            }
+        }
+        let variables = state_of(&closure);
+        let current = read_all(&origin, &variables)?;
+        write_all(&origin, &variables, &self.contents)?;
         let results =
             derive_at(&origin, false, Mode::Reverse, &self.xs, Some(cotangents), &mut |xs| {
-                Ok((self.closure.call(&origin, &xs)?[..count].to_vec(), vec![]))
+                Ok((closure.call(&origin, &xs)?[..count].to_vec(), vec![]))
             });
-        write_all(&origin, &self.variables, &current)?;
+        write_all(&origin, &variables, &current)?;
         Ok(results?.split_off(count))
     }
+}
+
+/// The variables that `closure` may read or write.
+fn state_of(closure: &Closure) -> Items {
+    let touches_state =
+        closure.program.main().body.effects.intersects(Effects::READS | Effects::WRITES);
+    let is_variable = |item: &&Item| touches_state && matches!(item.ty, Type::Variable(_));
+    closure.captures.iter().filter(is_variable).cloned().collect()
 }
 
 fn read_all(origin: &Origin, variables: &[Item]) -> Result<Items> {

@@ -9,7 +9,7 @@ use anabranch_tensor::{Result, Shape, bail, ensure};
 
 use super::closure::Closure;
 use super::item::Items;
-use super::stack::{Purpose, here, is_tracing};
+use super::stack::{Derivatives, Purpose, here, is_tracing};
 use crate::Model;
 
 /// The graph version of TensorFlow 2.11, whose ops suffice.
@@ -24,7 +24,8 @@ type Named<'a> = &'a mut dyn FnMut(Items) -> Result<(Items, Vec<String>)>;
 pub fn export(inputs: &[(String, Type)], f: Named) -> Result<Model> {
     ensure!(!is_tracing(), "a function cannot be exported from inside a traced one");
     // Custom derivatives are kept, since gradients may be added to the model.
-    let purpose = Purpose { differentiates: true, ..Purpose::staging("an exported function") };
+    let purpose =
+        Purpose { derivatives: Derivatives::OneMore, ..Purpose::staging("an exported function") };
     let (params, mut names): (Vec<_>, _) =
         (inputs.iter().map(|(_, ty)| ty.clone()).collect(), vec![]);
     let closure = Closure::trace(purpose, &params, &here(), &mut |args| {

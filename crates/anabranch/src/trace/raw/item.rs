@@ -1,9 +1,9 @@
 //! A value as the tracer sees it: its type, its content if that is known, and its place in a trace.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use anabranch_ir::{Datum, Origin, Type, Value, Variable};
-use anabranch_tensor::{DType, Result, Tensor, err};
+use anabranch_tensor::{DType, Result, Tensor, ensure, err};
 
 pub type Items = Vec<Item>;
 
@@ -18,6 +18,8 @@ pub struct Item {
 #[derive(Clone, Debug)]
 pub(super) struct Staged {
     pub trace: u64,
+    /// Lives for as long as the trace is open, on whichever thread.
+    pub open: Weak<()>,
     pub value: Value,
     /// What the trace is of, such as "a branch", and the line that made the value.
     pub scope: &'static str,
@@ -54,10 +56,30 @@ impl Item {
         self.datum().ok_or_else(|| self.unknown())?.tensor()
     }
 
+    /// The elements, for a use that no trace can follow.
+    pub fn untraced_tensor(&self) -> Result<&Tensor> {
+        let tensor = self.tensor()?;
+        ensure!(
+            !self.is_differentiated(),
+            "reading a value that is being differentiated would lose its derivative; pass it through stop_gradient first"
+        );
+        Ok(tensor)
+    }
+
+    /// Whether a derivative that is being taken outside `jit` may pass through it.
+    pub fn is_differentiated(&self) -> bool {
+        self.datum.is_some() && self.is_traced() && self.is_differentiable()
+    }
+
+    /// The variable that it is, if that is known.
+    pub(super) fn as_variable(&self) -> Option<&Arc<Variable>> {
+        if let Some(Datum::Variable(variable)) = &self.datum { Some(variable) } else { None }
+    }
+
     /// Whether an open trace follows what is computed from this.
     pub fn is_traced(&self) -> bool {
         self.datum.is_none()
-            || self.staged.as_ref().is_some_and(|staged| super::stack::is_open(staged.trace))
+            || self.staged.as_ref().is_some_and(|staged| staged.open.strong_count() > 0)
     }
 
     pub(super) fn unknown(&self) -> anabranch_tensor::Error {
@@ -74,6 +96,11 @@ impl From<Tensor> for Item {
     fn from(tensor: Tensor) -> Self {
         Self::known(tensor.into(), &Type::Any)
     }
+}
+
+/// A variable of its own that starts with what `variable` holds now.
+pub(super) fn private_copy(variable: &Variable) -> Arc<Variable> {
+    Arc::new(Variable::new(variable.name(), variable.snapshot().0).on(variable.device().into()))
 }
 
 pub(super) fn types(items: &[Item]) -> Vec<Type> {

@@ -13,6 +13,7 @@ mod derive;
 mod export;
 mod item;
 mod stack;
+mod traced;
 
 pub use anabranch_ir::{Datum, Mode, Prim, Type};
 pub use anabranch_team::Subnormals;
@@ -24,3 +25,4 @@ pub use export::export;
 pub use item::{Item, Items};
 pub use stack::{apply, assign, derivative_order, is_staging, is_tracing, op, prim};
 pub use stack::{check_device, device, enter_device, set_device};
+pub use traced::Traced;

@@ -11,7 +11,7 @@ use anabranch_tensor::{Result, bail, ensure};
 use rustc_hash::FxHashMap;
 
 use super::compile::{embedding, run_once};
-use super::item::{Item, Items, Staged};
+use super::item::{Item, Items, Staged, private_copy};
 
 thread_local! {
     static TRACES: RefCell<Vec<Trace>> = const { RefCell::new(vec![]) };
@@ -24,24 +24,36 @@ pub(super) struct Purpose {
     /// Words for it in messages, such as "a branch".
     pub scope: &'static str,
     pub records: bool,
-    pub differentiates: bool,
+    pub derivatives: Derivatives,
+}
+
+/// How many derivatives will be taken of a trace, compared with the one around it.
+#[derive(Clone, Copy)]
+pub(super) enum Derivatives {
+    AsMany,
+    OneMore,
+    None,
 }
 
 impl Purpose {
     pub fn staging(scope: &'static str) -> Self {
-        Self { scope, records: false, differentiates: false }
+        Self { scope, records: false, derivatives: Derivatives::AsMany }
     }
 }
 
 pub(super) struct Trace {
     id: u64,
+    open: Arc<()>,
     purpose: Purpose,
     pub builder: Builder,
     /// What the parameters after the declared ones stand for.
     pub captures: Items,
     captured: FxHashMap<Identity, Value>,
-    /// What each variable held when a recording first met it.
-    pub undo: Vec<(Arc<Variable>, Option<Datum>)>,
+    /// Each variable that a recording has met, and the copy that it runs on. Its effects on the
+    /// variable itself happen once, when the finished program is called.
+    drafts: Vec<(Arc<Variable>, Arc<Variable>)>,
+    /// Whether what was traced asked how many derivatives will be taken of it.
+    pub depends_on_order: bool,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -64,11 +76,31 @@ pub fn is_tracing() -> bool {
 
 /// How many derivatives will be taken of what is being traced.
 pub fn derivative_order() -> usize {
-    TRACES.with_borrow(|traces| traces.iter().filter(|trace| trace.purpose.differentiates).count())
+    TRACES.with_borrow_mut(|traces| traces.iter_mut().for_each(|it| it.depends_on_order = true));
+    open_derivatives()
 }
 
-pub(super) fn is_open(id: u64) -> bool {
-    TRACES.with_borrow(|traces| traces.iter().any(|trace| trace.id == id))
+/// [`derivative_order`], for a caller that traces the same whatever the answer.
+pub(super) fn open_derivatives() -> usize {
+    let order = |outer, trace: &Trace| match trace.purpose.derivatives {
+        Derivatives::AsMany => outer,
+        Derivatives::OneMore => outer + 1,
+        Derivatives::None => 0,
+    };
+    TRACES.with_borrow(|traces| traces.iter().fold(0, order))
+}
+
+/// Fails if another thread is differentiating one of `items`, since it would miss what this one
+/// computes from that.
+pub(super) fn check_thread(items: &[Item]) -> Result<()> {
+    for staged in items.iter().filter(|item| item.is_differentiated()).flat_map(|it| &it.staged) {
+        ensure!(
+            TRACES.with_borrow(|traces| traces.iter().any(|trace| trace.id == staged.trace)),
+            "the value made at {} is being differentiated on another thread, and using it here would lose its derivative; use it on that thread, or pass it through stop_gradient first",
+            staged.origin.name().unwrap_or("?")
+        );
+    }
+    Ok(())
 }
 
 /// The innermost trace, if it only stages.
@@ -129,6 +161,7 @@ pub(super) fn within(
     let args = params.iter().map(|&param| trace.item(param, origin)).collect();
     TRACES.with_borrow_mut(|traces| traces.push(trace));
     let results = anabranch_ir::deeper(|| body(args))?;
+    check_thread(&results)?;
     TRACES.with_borrow_mut(|traces| {
         let results = lift_all(traces, &results, origin)?;
         Ok((traces.pop().expect("the trace is open"), results))
@@ -145,18 +178,51 @@ pub(super) fn apply_at(origin: &Origin, args: &[Item], build: Build) -> Result<I
     if is_staging() {
         return stage(origin, args, build);
     }
+    check_thread(args)?;
     let followed = |item: &Item| item.staged.is_some() || matches!(item.ty, Type::Variable(_));
     if !(is_tracing() && args.iter().any(followed)) {
         return run(origin, args, build);
     }
-    // Variables are captured before they can change, and nothing is recorded of what fails.
-    TRACES.with_borrow_mut(|traces| lift_all(traces, args, origin))?;
-    let (known, staged) = (run(origin, args, build)?, stage(origin, args, build)?);
+    // Nothing is recorded of what fails.
+    let (known, staged) = (run_on_drafts(origin, args, build)?, stage(origin, args, build)?);
     Ok(known
         .into_iter()
         .zip(staged)
         .map(|(known, staged)| Item { staged: staged.staged, ..known })
         .collect())
+}
+
+/// Runs an operation of the innermost trace, a recording, on its copies of the variables.
+fn run_on_drafts(origin: &Origin, args: &[Item], build: Build) -> Result<Items> {
+    let mut pairs = vec![];
+    let mut drafted = |arg: &Item| {
+        let Some(variable) = arg.as_variable() else { return arg.clone() };
+        let draft = TRACES.with_borrow_mut(|traces| draft_of(traces, variable));
+        pairs.push((variable.clone(), draft.clone()));
+        Item::known(Datum::Variable(draft), &arg.ty)
+    };
+    let mut results = run(origin, &Vec::from_iter(args.iter().map(&mut drafted)), build)?;
+    for result in &mut results {
+        let is_it = |draft| result.as_variable().is_some_and(|it| Arc::ptr_eq(it, draft));
+        if let Some((variable, _)) = pairs.iter().find(|(_, draft)| is_it(draft)) {
+            result.datum = Some(Datum::Variable(variable.clone()));
+        }
+    }
+    Ok(results)
+}
+
+/// The innermost trace's copy of `variable`, which starts as that of the recording around it.
+fn draft_of(traces: &mut [Trace], variable: &Arc<Variable>) -> Arc<Variable> {
+    let find = |trace: &Trace| {
+        let pair = trace.drafts.iter().find(|(original, _)| Arc::ptr_eq(original, variable));
+        pair.map(|(_, draft)| draft.clone())
+    };
+    let (trace, outer) = traces.split_last_mut().expect("a trace is open");
+    find(trace).unwrap_or_else(|| {
+        let draft = private_copy(outer.iter().rev().find_map(find).as_ref().unwrap_or(variable));
+        trace.drafts.push((variable.clone(), draft.clone()));
+        draft
+    })
 }
 
 #[track_caller]
@@ -182,6 +248,7 @@ pub fn assign(variable: &Item, content: &Item) -> Result<()> {
 
 /// Adds to the innermost trace without running anything.
 pub(super) fn stage(origin: &Origin, args: &[Item], build: Build) -> Result<Items> {
+    check_thread(args)?;
     TRACES.with_borrow_mut(|traces| {
         let args = lift_all(traces, args, origin)?;
         let trace = traces.last_mut().expect("a trace is open");
@@ -218,11 +285,13 @@ impl Trace {
         (
             Self {
                 id,
+                open: Arc::default(),
                 purpose,
                 builder,
                 captures: vec![],
                 captured: FxHashMap::default(),
-                undo: vec![],
+                drafts: vec![],
+                depends_on_order: false,
             },
             params,
         )
@@ -232,8 +301,13 @@ impl Trace {
         if let Some(tensor) = self.builder.as_constant(value) {
             return tensor.clone().into();
         }
-        let staged =
-            Staged { trace: self.id, value, scope: self.purpose.scope, origin: origin.clone() };
+        let staged = Staged {
+            trace: self.id,
+            open: Arc::downgrade(&self.open),
+            value,
+            scope: self.purpose.scope,
+            origin: origin.clone(),
+        };
         Item { ty: self.builder.ty(value).clone(), datum: None, staged: Some(staged) }
     }
 
@@ -256,9 +330,6 @@ impl Trace {
             (None, _) => return Err(item.unknown()),
         };
         Ok(*self.captured.entry(identity).or_insert_with(|| {
-            if let (true, Some(Datum::Variable(variable))) = (self.purpose.records, &item.datum) {
-                self.undo.push((variable.clone(), variable.snapshot().0));
-            }
             self.captures.push(item.clone());
             self.builder.add_param(item.ty.clone())
         }))
