@@ -140,8 +140,11 @@ pub(super) fn run_once(program: Program, args: Vec<Datum>) -> Result<Items> {
     }
     let program = anabranch_ops::without_derivatives(program)?;
     let types = &program.main().result_types;
-    if writes(&program) {
-        return launch(&args, true, types, |env| {
+    // One large op cannot be stopped and small ones need not be, so they are spared the listening.
+    let is_large = |&value| program.ty(value).element_count().is_none_or(|len| len > 4096);
+    let mut large = program.walk().filter(|inst| inst.results.iter().any(is_large));
+    if writes(&program) || large.nth(1).is_some() {
+        return launch(&args, writes(&program), types, |env| {
             anabranch_interp::run(&program, args.clone(), env)
         });
     }

@@ -36,6 +36,9 @@ use variables::Variables;
 // The host waits once it is this far ahead, so that a run can be stopped and memory stays bounded.
 const MAX_DISPATCHES_AHEAD: u64 = 1 << 15;
 const MAX_WORKGROUPS_AHEAD: u64 = 1 << 23;
+// Multiply-adds, of which a workgroup may do any number. A software adapter is that much slower.
+const MAX_PRODUCTS_AHEAD: f64 = 4e12;
+const MAX_PRODUCTS_AHEAD_IN_SOFTWARE: f64 = 2e8;
 // These apply only while it is guessing: a loop that it would never leave may not run at all.
 const MAX_TRIPS_GUESSED: u64 = 1 << 14;
 const MAX_BYTES_GUESSED: usize = 1 << 28;
@@ -65,6 +68,7 @@ struct Milestone {
     counts: Counts,
     bytes: usize,
     trips_since: u64,
+    products_since: f64,
 }
 
 impl<'a> Machine<'a> {
@@ -144,6 +148,7 @@ impl<'a> Machine<'a> {
     }
 
     fn primitive(&mut self, inst: &'a Inst, prim: &Prim, args: Vals, env: &Env) -> Result<Vals> {
+        let factors = is_product(prim).then(|| elements(&args[..2]));
         let outcome = match prim {
             Prim::Read => self.read_variable(inst, args),
             Prim::Write => self.write_variable(args)?,
@@ -158,6 +163,9 @@ impl<'a> Machine<'a> {
         match outcome {
             Ok(results) => {
                 self.ran_on_gpu(self.executable.sites.number(inst));
+                if let Some(factors) = factors {
+                    self.pace_products((factors * elements(&results)).sqrt())?;
+                }
                 Ok(results)
             }
             Err(args) => self.on_host(inst, prim, args, env),
@@ -178,13 +186,27 @@ impl<'a> Machine<'a> {
         })
     }
 
-    /// Called on each trip and call.
-    fn pace(&mut self) -> Result<()> {
-        let (now, bytes) = (self.stream.counts, self.stream.bytes_in_use());
-        if now.waits != self.last_wait.counts.waits {
-            self.last_wait = Milestone { counts: now, bytes, trips_since: 0 };
+    fn notice_waits(&mut self) {
+        let (counts, bytes) = (self.stream.counts, self.stream.bytes_in_use());
+        if counts.waits != self.last_wait.counts.waits {
+            self.last_wait = Milestone { counts, bytes, ..Milestone::default() };
             self.forget_passed_checks();
         }
+    }
+
+    /// Called on each product, since what the device has been given cannot be called back.
+    fn pace_products(&mut self, multiply_adds: f64) -> Result<()> {
+        self.notice_waits();
+        self.last_wait.products_since += multiply_adds;
+        let is_software = self.stream.gpu().features.software;
+        let most = if is_software { MAX_PRODUCTS_AHEAD_IN_SOFTWARE } else { MAX_PRODUCTS_AHEAD };
+        if self.last_wait.products_since > most { self.stream.wait() } else { Ok(()) }
+    }
+
+    /// Called on each trip and call.
+    fn pace(&mut self) -> Result<()> {
+        self.notice_waits();
+        let (now, bytes) = (self.stream.counts, self.stream.bytes_in_use());
         let last = &mut self.last_wait;
         last.trips_since += 1;
         if now.dispatches - last.counts.dispatches > MAX_DISPATCHES_AHEAD
@@ -217,6 +239,17 @@ impl<'a> Machine<'a> {
             tally.downloads += now.downloads - before.downloads;
         }
     }
+}
+
+fn is_product(prim: &Prim) -> bool {
+    use Prim::*;
+    matches!(prim, MatMul { .. } | Conv(_) | ConvImageGrad(_) | ConvFilterGrad(_))
+}
+
+/// The product of the arrays' sizes. For the three matrices of a product it is the square of the work.
+fn elements(values: &[Val]) -> f64 {
+    let dims = values.iter().flat_map(Val::array).flat_map(Array::dims);
+    dims.map(|&dim| dim as f64).product()
 }
 
 /// The results of a primitive, or its operands back if the interpreter is to run it. That is also

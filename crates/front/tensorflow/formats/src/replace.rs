@@ -50,6 +50,8 @@ pub(crate) fn update_folder(
         return fs::rename(&new, &target).map_err(failed);
     }
 
+    // Two savers take turns, on file systems that have locks.
+    let _alone = File::open(&target).and_then(|folder| folder.lock().map(|()| folder));
     let mut arriving = arrivals(&new, &target, Path::new("")).map_err(failed)?;
     arriving.sort_by_key(|name| name == Path::new(last));
     let mut leaving = outdated.to_vec();
@@ -60,7 +62,7 @@ pub(crate) fn update_folder(
     }
     for name in arriving.iter().filter(|name| new.join(name).is_file()) {
         // A checkpoint's shards change their names with their number.
-        let siblings = leaving.iter().filter(|old| old.parent() == name.parent());
+        let siblings = outdated.iter().filter(|old| old.parent() == name.parent());
         let old = [name].into_iter().chain(siblings).find_map(|it| target.join(it).metadata().ok());
         old.map_or(Ok(()), |old| inherit(&new.join(name), &old)).map_err(failed)?;
     }
