@@ -15,7 +15,7 @@ jnp, lax = jax.numpy, jax.lax
 pytestmark = pytest.mark.filterwarnings("ignore::numpy.exceptions.ComplexWarning")
 
 # XLA's optimiser takes most of the time, and is no part of what a primitive means.
-QUICKLY = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+QUICKLY = {"xla_backend_optimization_level": 0}
 
 
 def is_inexact(x):
