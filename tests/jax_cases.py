@@ -36,11 +36,11 @@ def edges(dtype):
 
 
 def extremes(dtype):
-    """The edges, and the ends of a float's range."""
+    """The edges, the ends of a float's range, and subnormals."""
     if dtype not in FLOATS:
         return edges(dtype)
     info = jnp.finfo(dtype)
-    ends = np.array([info.max, info.tiny], dtype)
+    ends = np.array([info.max, info.tiny, float(info.tiny) / 4], dtype)
     return np.concatenate([edges(dtype), ends, -ends])
 
 
@@ -128,7 +128,11 @@ for name in "and", "or", "xor":
 for name in "eq_to", "le_to", "lt_to":
     case(name, getattr(lax_internal, f"{name}_p").bind, grid(2), DTYPES[:-2])
 for name in "igamma", "igammac":
-    case(name, getattr(lax, name), grid(2), FLOATS[1:3], slack=10)
+    # JAX's releases disagree about an infinite first operand.
+    finite_first = functools.partial(
+        lambda f, a, x: f(lax.min(a, lax.full_like(a, 9)), x), getattr(lax, name)
+    )
+    case(name, finite_first, grid(2), FLOATS[1:3], slack=10)
     case(name, getattr(lax, name), grid(2, only(0.3, 7)), FLOATS[::3], "inside", slack=1e3)
 case("igamma_grad_a", lax.igamma_grad_a, grid(2), FLOATS[1:3], derivative=False, slack=10)
 case("zeta", lax.zeta, grid(2), derivative=False, slack=1e3)
@@ -147,6 +151,15 @@ case(
     grid(1),
     slack=10,
 )
+for name in "max", "min":
+    against = each(
+        lambda x, n, name=name: getattr(lax, name)(x, np.array(n, x.dtype)), 0.0, -0.0, 1
+    )
+    case(name, against, grid(1), FLOATS[2:], "constant")
+for name in "add", "mul", "div", "lt", "eq":
+    case(name, getattr(lax, name), grid(2, extremes), FLOATS, "extremes", derivative=False)
+for name in "log", "rsqrt", "exp", "tanh", "sin", "log1p":
+    case(name, getattr(lax, name), grid(1, extremes), FLOATS, "extremes", derivative=False)
 case("not", lax.bitwise_not, grid(1))
 case("nextafter", lax.nextafter, grid(2, extremes), derivative=False)
 case("add_any", primitives.add_jaxvals_p.bind, grid(2), DTYPES[1:])
@@ -179,7 +192,7 @@ case(
 )
 case(
     "reduce_precision",
-    each(lax.reduce_precision, (5, 10), (4, 3), (8, 0), (2, 1)),
+    each(lax.reduce_precision, (5, 10), (4, 3), (8, 1), (2, 1)),
     grid(1, extremes),
 )
 

@@ -243,9 +243,9 @@ def test_arguments_that_trace_differently_do_not_share_a_program():
     scaled = abj.jit(lambda x, by: x * by)
     for by in 2.0, np.float64(2), np.array(2.0), 2, True:
         assert scaled(np.float32(1), by).dtype == jax.jit(jnp.multiply)(np.float32(1), by).dtype
-    fixed = abj.jit(lambda x, by: x * len(range(abs(int(by)))) * by, static_argnums=-1)
-    for by in 2, 2.0:
-        assert_same(fixed(np.int8(1), by), jnp.int8(2) * by)
+    fixed = abj.jit(lambda x, by: x * by[0] if by[0] > 0 else 1 / (x * by[0]), static_argnums=-1)
+    for by, expected in (2, np.int8(2)), (2.0, 2.0), (0.0, np.inf), (-0.0, -np.inf):
+        assert_same(fixed(np.int8(1), (by,)), np.array(expected))
 
 
 def test_a_function_and_its_gradient_agree_about_a_closure():

@@ -140,9 +140,9 @@ def jit(
         return remake
     statics = static_keys(fun, static_argnums, static_argnames)
     # JAX keeps the traces, so a call inside another function sees the closure that one outside saw.
-    traced = jax.jit(_on_statics(lambda fixed: fixed.value[0], statics, fun))
+    traced = jax.jit(_on_statics(lambda fixed: fixed.value, statics, fun))
     compiled = _Function(traced, device, strict)
-    hiding = _on_statics(lambda value: _Fixed((value, type(value))), statics, compiled)
+    hiding = _on_statics(_Fixed, statics, compiled)
     return Jitted(hiding if statics else compiled).made_by(remake, fun, compiled.known.placement)
 
 

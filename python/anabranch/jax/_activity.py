@@ -10,8 +10,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import anabranch as ab
+from anabranch._dtypes import is_inexact
 from anabranch._native import Item
-from anabranch.jax._types import is_inexact
 
 
 class _Gradients(threading.local):

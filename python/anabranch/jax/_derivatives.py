@@ -14,11 +14,12 @@ from jax.extend import core
 
 import anabranch as ab
 from anabranch import numpy as anp
+from anabranch._dtypes import is_inexact
 from anabranch._native import Item, Tracer
 from anabranch._state import items, like
 from anabranch.jax._activity import gradients, varies
 from anabranch.jax._translate import Derivative, Run, evaluate, retrace
-from anabranch.jax._types import is_inexact
+from anabranch.jax._types import held_dtype
 
 
 def jax_derivative(eqn: Any, args: Sequence[ab.Array], run: Run) -> list[ab.Array]:
@@ -42,7 +43,7 @@ def _differentiated(
     # What a user's function closes over comes first, and its rule gives no derivative by that.
     closed_over = eqn.params.get("num_consts", eqn.params.get("num_callee_consts", 0))
     varied = tuple(i for i in range(closed_over, len(args)) if varies(args[i]))
-    outputs = [i for i, var in enumerate(eqn.outvars) if is_inexact(var.aval.dtype)]
+    outputs = [i for i, var in enumerate(eqn.outvars) if is_inexact(held_dtype(var.aval.dtype))]
     if not varied or not outputs or Tracer.derivative_order() <= gradients.orders_served:
         return run(args)
     key = eqn.primitive, tuple(eqn.params.items()), tuple(var.aval for var in eqn.invars), varied

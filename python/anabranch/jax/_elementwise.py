@@ -9,9 +9,10 @@ import numpy as np
 import anabranch as ab
 from anabranch import numpy as anp
 from anabranch._core import op, prim
+from anabranch._dtypes import is_float
 from anabranch.jax._derivatives import jax_derivative, jax_derivative_if
 from anabranch.jax._translate import Function, rule
-from anabranch.jax._types import is_float, unsupported, widened
+from anabranch.jax._types import unsupported, widened
 
 
 def _primitive(name: str) -> Function:
@@ -36,7 +37,7 @@ _derivative_by_accuracy = jax_derivative_if(lambda eqn: eqn.params["accuracy"])
 
 
 _SAME_NAME = """neg sign floor ceil atan atanh sinh cosh erf erfc real imag complex not and or xor
-    add sub eq ne lt le gt ge stop_gradient"""
+    add sub stop_gradient"""
 for _name in _SAME_NAME.split():
     rule(_name)(_primitive(_name))
 for _name in "abs", "asin", "acos", "asinh", "acosh", "atan2":
@@ -47,7 +48,7 @@ rule("logistic", derivative=_derivative_by_accuracy)(_approximated(_primitive("s
 rule("exp2")(_approximated(lambda x: prim("pow", anp.asarray(2, x.dtype), x)))
 rule("log2")(_approximated(anp.log2))
 rule("rsqrt", derivative=jax_derivative)(_approximated(_primitive("rsqrt")))
-rule("cbrt", derivative=jax_derivative)(_approximated(lambda x: anp.cbrt(widened(x))))
+rule("cbrt", derivative=jax_derivative)(_approximated(_primitive("cbrt")))
 rule("add_any")(_primitive("add"))
 rule("square")(lambda x: x * x)
 rule("one_minus_square")(lambda x: (1 + x) * (1 - x))
@@ -78,10 +79,19 @@ def total_order(x: Any) -> Any:
     return anp.where(bits < 0, bits ^ np.iinfo(bits.dtype).max, bits)
 
 
+def _comparison(name: str) -> Function:
+    """In float32 a subnormal bfloat16 counts as zero, as it does to XLA."""
+    return lambda *xs: prim(
+        name, *(widened(x) if x.dtype == jax.dtypes.bfloat16 else x for x in xs)
+    )
+
+
 def _in_total_order(name: str) -> Function:
     return lambda x, y: prim(name, total_order(x), total_order(y))
 
 
+for _name in "eq", "ne", "lt", "le", "gt", "ge":
+    rule(_name)(_comparison(_name))
 for _name in "eq", "le", "lt":
     rule(f"{_name}_to")(_in_total_order(_name))
 
@@ -114,17 +124,15 @@ def extreme(kind: str, x: Any, y: Any) -> Any:
 
 
 def _with_ordered_zeros(kind: str, x: Any, y: Any) -> Any:
-    """The extreme, where -0 is less than 0. On a tie the IR takes the first operand."""
+    """The extreme, where -0 is less than 0."""
     if not is_float(x.dtype):
         return extreme(kind, x, y)
-    # Against a constant, as in a ReLU, the order of the operands settles it at no cost.
-    for known, other in (x, y), (y, x):
-        if known._item.is_known:
-            values = known._item.numpy()
-            signs = set(np.signbit(values[values == 0]).tolist())
-            if len(signs) < 2:
-                wins = signs == {kind == "min"}
-                return prim(kind, known, other) if wins else prim(kind, other, known)
+    # Against a constant, as in a ReLU, there is a cheaper way.
+    for known in (it._item.numpy() for it in (x, y) if it._item.is_known):
+        if known.all():
+            return prim(kind, x, y)
+        if kind == "max" and not np.signbit(known).any():
+            return prim(kind, x, y) + 0
     tied = prim("and" if kind == "max" else "or", bits_of(x), bits_of(y))
     return anp.where(x == y, prim(f"bitcast<{x.dtype}>", tied), prim(kind, x, y))
 
@@ -185,25 +193,19 @@ def _select(which: Any, *cases: Any) -> Any:
     return result
 
 
-def _shift(name: str, kind: str) -> Function:
-    """A count of the width or more shifts every bit out."""
+def _shift_right(kind: str) -> Function:
+    """The IR shifts by the signedness of the dtype, and JAX by the primitive."""
 
     def function(x: Any, count: Any) -> Any:
-        bits = 8 * x.dtype.itemsize
-        if name == "shr" and kind == "int" and x.dtype.kind == "i" and count._item.is_known:
-            return x >> anp.where(count < 0, bits, count)
-        y, n = (prim(f"bitcast<{kind}{bits}>", it) for it in (x, count))
-        beyond = y >> (bits - 1) if (name, kind) == ("shr", "int") else 0
-        return prim(
-            f"bitcast<{x.dtype}>", anp.where((n >= 0) & (n < bits), prim(name, y, n), beyond)
-        )
+        read_as = f"bitcast<{kind}{8 * x.dtype.itemsize}>"
+        return prim(f"bitcast<{x.dtype}>", prim("shr", prim(read_as, x), prim(read_as, count)))
 
     return function
 
 
-rule("shift_left")(_shift("shl", "int"))
-rule("shift_right_arithmetic")(_shift("shr", "int"))
-rule("shift_right_logical")(_shift("shr", "uint"))
+rule("shift_left")(_primitive("shl"))
+rule("shift_right_arithmetic")(_shift_right("int"))
+rule("shift_right_logical")(_shift_right("uint"))
 
 
 @rule("clz")
@@ -235,5 +237,4 @@ def _reduce_precision(x: Any, *, exponent_bits: int, mantissa_bits: int) -> Any:
         top = 2.0 ** (2 ** (exponent_bits - 1))
         rounded = anp.where(abs(rounded) >= top, rounded * np.inf, rounded)
         rounded = anp.where(abs(rounded) < 4 / top, rounded * 0, rounded)
-    # Without a mantissa there is no NaN.
-    return anp.where(anp.isnan(x), x if mantissa_bits else np.inf, rounded)
+    return anp.where(anp.isnan(x), x, rounded)

@@ -10,9 +10,10 @@ from jax.interpreters import batching
 import anabranch as ab
 from anabranch import numpy as anp
 from anabranch._derivatives import by_arguments, split_aux
+from anabranch._dtypes import is_float, is_inexact
 from anabranch.jax._activity import differentiating
 from anabranch.jax._translate import evaluate, rule
-from anabranch.jax._types import is_float, is_inexact
+from anabranch.jax._types import held_dtype
 
 # Its jaxpr takes `varied` operands last, and its first result is the one to differentiate. It gives
 # the jaxpr's results and then the gradients.
@@ -63,12 +64,12 @@ def staged_value_and_grad(fun: Callable[..., Any], argnums: Any, has_aux: bool) 
         partial, chosen = by_arguments(fun, argnums, args, kwargs)
         xs, tree = jax.tree.flatten(chosen)
         for aval in map(jax.typeof, xs):
-            if not is_inexact(aval.dtype):
+            if not is_inexact(held_dtype(aval.dtype)):
                 raise TypeError(f"cannot differentiate by a {aval}; pass an array of floats")
         trace = jax.make_jaxpr(lambda x: split_aux(partial(x), has_aux), return_shape=True)
         closed, shapes = trace(chosen)
         y = shapes[0]
-        if not isinstance(y, jax.ShapeDtypeStruct) or y.shape or not is_float(y.dtype):
+        if not isinstance(y, jax.ShapeDtypeStruct) or y.shape or not is_float(held_dtype(y.dtype)):
             raise TypeError(f"a gradient needs a function that gives one float scalar, not {y}")
         # What the function closes over may be traced, so it must be among the operands.
         inner = closed.jaxpr

@@ -7,10 +7,11 @@ import numpy as np
 
 from anabranch import numpy as anp
 from anabranch._core import prim
+from anabranch._dtypes import is_inexact
 from anabranch.jax._derivatives import jax_derivative_if
 from anabranch.jax._movement import pad
 from anabranch.jax._translate import rule
-from anabranch.jax._types import is_inexact, unsupported, widened
+from anabranch.jax._types import unsupported, widened
 from anabranch.numpy._products import _contract
 
 _Preset = jax.lax.DotAlgorithmPreset

@@ -11,10 +11,11 @@ import numpy as np
 import anabranch as ab
 from anabranch import numpy as anp
 from anabranch._core import prim
+from anabranch._dtypes import is_float
 from anabranch.jax._derivatives import jax_derivative, jax_derivative_if
 from anabranch.jax._elementwise import extreme, total_order
 from anabranch.jax._translate import elementwise, in_jax, rule
-from anabranch.jax._types import is_float, widened
+from anabranch.jax._types import widened
 
 
 def identity(kind: str, dtype: Any) -> Any:

@@ -37,8 +37,8 @@ _special("igamma_grad_a", "IgammaGradA")(
 
 
 def _outside_gamma(a: Any, x: Any) -> Any:
-    """Where JAX gives NaN, which at the ends of the domain it does even if there is a limit."""
-    return ~((a >= 0) & (x >= 0)) | ((a == 0) & (x == 0)) | ((a == np.inf) & (x >= 1) & (x < a))
+
+    return ~((a >= 0) & (x >= 0)) | ((a == 0) & (x == 0))
 
 
 @_special("igamma", "Igamma")

@@ -7,15 +7,8 @@ import jax
 import numpy as np
 
 import anabranch as ab
+from anabranch._dtypes import working
 from anabranch._native import Item
-
-
-def is_float(dtype: Any) -> bool:
-    return bool(jax.dtypes.issubdtype(dtype, np.floating))
-
-
-def is_inexact(dtype: Any) -> bool:
-    return bool(jax.dtypes.issubdtype(dtype, np.inexact))
 
 
 def unsupported(what: str) -> ab.Error:
@@ -68,4 +61,4 @@ def to_jax(result: Item, aval: Any) -> Any:
 
 def widened(x: ab.Array) -> ab.Array:
     """A 16-bit float as a float32, in which XLA computes what takes several steps."""
-    return x.astype(np.float32) if is_float(x.dtype) and x.dtype.itemsize == 2 else x
+    return x.astype(working(x.dtype))
