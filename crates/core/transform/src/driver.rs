@@ -3,59 +3,97 @@
 //! Each keeps the results of a run that succeeds, up to the order of sums, and its effects. A run
 //! that fails still fails, unless that was for a value that nothing uses.
 
+use std::borrow::Cow;
+
 use anabranch_ir::{Op, Prim, Program, stage};
-use anabranch_tensor::{Result, err};
+use anabranch_tensor::Result;
 
 use crate::{cleanup, loops};
 
-type Transform = fn(&Program) -> Result<Program>;
+/// A pass, under the name that dumps and test files know it by.
+#[derive(Clone, Copy)]
+pub struct Transform {
+    pub name: &'static str,
+    apply: fn(&Program) -> Result<Program>,
+}
 
-/// Every pass, under the name that dumps and test files know it by.
-pub const PASSES: &[(&str, Transform)] = &[
-    ("prune", cleanup::prune),
-    ("inline", cleanup::inline),
-    ("simplify", cleanup::simplify),
-    ("sink", cleanup::sink),
-    ("hoist", loops::hoist),
-    ("project", loops::project),
-    ("merge_products", loops::merge_products),
-    ("batch_sums", loops::batch_sums),
-    ("flatten_tapes", loops::flatten_tapes),
-    ("join_tapes", loops::join_tapes),
-    ("optimize", optimize),
+macro_rules! passes {
+    ($($constant:ident = $module:ident::$function:ident,)*) => {
+        $(const $constant: Transform =
+            Transform { name: stringify!($function), apply: $module::$function };)*
+
+        /// Every pass.
+        pub const PASSES: &[Transform] = &[$($constant,)*];
+    };
+}
+
+passes! {
+    PRUNE = cleanup::prune,
+    INLINE = cleanup::inline,
+    SIMPLIFY = cleanup::simplify,
+    SINK = cleanup::sink,
+    HOIST = loops::hoist,
+    PROJECT = loops::project,
+    MERGE_PRODUCTS = loops::merge_products,
+    BATCH_SUMS = loops::batch_sums,
+    FLATTEN_TAPES = loops::flatten_tapes,
+    JOIN_TAPES = loops::join_tapes,
+    OPTIMIZE = self::optimize,
+}
+
+enum Step {
+    Run(&'static [Transform]),
+    /// Steps that are taken if the program, as it is by then, has such an instruction.
+    IfAny(fn(&Op) -> bool, &'static [Step]),
+}
+
+use Step::{IfAny, Run};
+
+const PIPELINE: &[Step] = &[
+    Run(&[PRUNE]),
+    IfAny(|op| matches!(op, Op::Call(..)), &[Run(&[INLINE])]),
+    Run(&[SIMPLIFY, PRUNE]),
+    IfAny(|op| op.regions().any(cleanup::reports), &[Run(&[SINK])]),
+    IfAny(|op| matches!(op, Op::While(_)), ON_LOOPS),
 ];
+
+const ON_LOOPS: &[Step] = &[
+    // Hoisting shows trip counts, which settle more sizes, which make more hoisting safe.
+    Run(&[HOIST, SIMPLIFY, PRUNE, HOIST]),
+    IfAny(
+        |op| matches!(op, Op::Prim(Prim::MatMul { .. }, _)),
+        &[Run(&[PROJECT, PRUNE, MERGE_PRODUCTS, BATCH_SUMS, SIMPLIFY])],
+    ),
+    IfAny(
+        |op| matches!(op, Op::Prim(Prim::ListPush, _)),
+        &[Run(&[PRUNE, FLATTEN_TAPES, JOIN_TAPES])],
+    ),
+    Run(&[PRUNE]),
+];
+
+impl Transform {
+    /// Applies the pass, and hands its result to [`stage`].
+    pub fn run(&self, program: &Program) -> Result<Program> {
+        let new = (self.apply)(program)?;
+        stage(self.name, &new)?;
+        Ok(new)
+    }
+}
 
 /// A program that computes the same with less work. Its derivatives have been expanded.
 pub fn optimize(program: &Program) -> Result<Program> {
-    let has =
-        |program: &Program, wanted: fn(&Op) -> bool| program.walk().any(|inst| wanted(&inst.op));
-    let inline = if has(program, |op| matches!(op, Op::Call(..))) { "inline" } else { "" };
-    let reports = has(program, |op| op.regions().any(cleanup::reports));
-    let sink = if reports { "sink" } else { "" };
-    let program = run_passes(program, &format!("prune {inline} simplify prune {sink}"))?;
-    if !has(&program, |op| matches!(op, Op::While(_))) {
-        return Ok(program);
-    }
-    // Hoisting shows trip counts, which settle more sizes, which make more hoisting safe.
-    let program = run_passes(&program, "hoist simplify prune hoist")?;
-    let multiplies = has(&program, |op| matches!(op, Op::Prim(Prim::MatMul { .. }, _)));
-    let products = if multiplies { "project prune merge_products batch_sums simplify" } else { "" };
-    let pushes = has(&program, |op| matches!(op, Op::Prim(Prim::ListPush, _)));
-    let tapes = if pushes { "prune flatten_tapes join_tapes" } else { "" };
-    run_passes(&program, &format!("{products} {tapes} prune"))
+    take(Cow::Borrowed(program), PIPELINE).map(Cow::into_owned)
 }
 
-/// Applies the passes that `names` lists, with spaces between.
-pub fn run_passes(program: &Program, names: &str) -> Result<Program> {
-    let mut latest = None;
-    for name in names.split_whitespace() {
-        let (_, pass) = PASSES
-            .iter()
-            .find(|(known, _)| *known == name)
-            .ok_or_else(|| err!("there is no pass '{name}'"))?;
-        let new = pass(latest.as_ref().unwrap_or(program))?;
-        stage(name, &new)?;
-        latest = Some(new);
-    }
-    Ok(latest.unwrap_or_else(|| program.clone()))
+/// What runs before and after each round of differentiation.
+pub(crate) fn tidy(program: &Program) -> Result<Program> {
+    PRUNE.run(&SIMPLIFY.run(program)?)
+}
+
+fn take<'p>(program: Cow<'p, Program>, steps: &[Step]) -> Result<Cow<'p, Program>> {
+    steps.iter().try_fold(program, |program, step| match step {
+        Run(passes) => passes.iter().try_fold(program, |old, pass| pass.run(&old).map(Cow::Owned)),
+        IfAny(wanted, steps) if program.walk().any(|inst| wanted(&inst.op)) => take(program, steps),
+        IfAny(..) => Ok(program),
+    })
 }
