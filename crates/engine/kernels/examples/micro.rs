@@ -5,6 +5,7 @@ use std::hint::black_box;
 use std::time::{Duration, Instant};
 
 use anabranch_kernels::*;
+use anabranch_team::Team;
 
 /// The best time of one call, in microseconds.
 fn best_time(mut call: impl FnMut()) -> f64 {
@@ -94,10 +95,6 @@ fn passes(data: &[f32], out: &mut [f32]) {
     let time = |name: &str, call: &mut dyn FnMut()| {
         report(&format!("pass {name}"), 1024, &[1], |_| call())
     };
-    for function in [Function::Exp, Function::Log, Function::Tanh, Function::Sigmoid, Function::Erf]
-    {
-        time(&format!("{function:?}"), &mut || map(function, data, out));
-    }
     time("softmax", &mut || softmax(128, data, out));
     for axes in [Axes::new(1, 1024, 1), Axes::new(32, 32, 1), Axes::new(1, 32, 32)] {
         let (shape, results) =
@@ -122,7 +119,7 @@ fn passes(data: &[f32], out: &mut [f32]) {
 }
 
 fn main() {
-    println!("{:?}", Level::get());
+    println!("{:?}", anabranch_simd::Level::current());
     let mut rng = fastrand::Rng::with_seed(1);
     let mut data: Vec<f32> = (0..3 << 20).map(|_| rng.f32()).collect();
     let mut out = vec![0.0; 2 << 20];

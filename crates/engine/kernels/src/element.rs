@@ -8,7 +8,6 @@ use std::fmt::Debug;
 use bytemuck::Pod;
 
 use crate::conv::ConvLoops;
-use crate::math::MathLoops;
 use crate::matmul::Tiles;
 use crate::reduce::ReduceLoops;
 
@@ -67,7 +66,7 @@ pub trait Float: Number + num_traits::Float {
     #[doc(hidden)]
     fn conv_loops() -> &'static ConvLoops<Self>;
     #[doc(hidden)]
-    fn math_loops() -> &'static MathLoops<Self>;
+    fn softmax_rows(logarithm: bool, columns: usize, input: &[Self], out: &mut [Self]);
 }
 
 macro_rules! float {
@@ -75,7 +74,7 @@ macro_rules! float {
         impl Float for $type {
             #[inline]
             fn tiles() -> &'static Tiles<Self> {
-                &crate::matmul::$tiles[crate::Level::get() as usize]
+                &crate::matmul::$tiles[anabranch_simd::Level::current() as usize]
             }
 
             fn conv_loops() -> &'static ConvLoops<Self> {
@@ -83,9 +82,9 @@ macro_rules! float {
                 &LOOPS
             }
 
-            fn math_loops() -> &'static MathLoops<Self> {
-                static LOOPS: MathLoops<$type> = MathLoops::new();
-                &LOOPS
+            #[inline(never)]
+            fn softmax_rows(logarithm: bool, columns: usize, input: &[Self], out: &mut [Self]) {
+                crate::softmax::rows(logarithm, columns, input, out);
             }
         }
     };

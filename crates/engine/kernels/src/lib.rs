@@ -2,7 +2,7 @@
 //!
 //! Every kernel writes into an output that the caller provides and allocates nothing once the
 //! calling threads' scratch space has grown to fit. Results never depend on the number of threads
-//! or on which thread ran what. The instruction set is chosen at run time (see [`Level`]).
+//! or on which thread ran what. The instruction set is chosen at run time (see [`anabranch_simd::Level`]).
 //!
 //! Slices too short for the stated shape are a bug in the caller, and panic. Bad *data*, such as an
 //! index out of range, is reported in the result.
@@ -11,7 +11,6 @@
 
 mod conv;
 mod element;
-mod math;
 mod matmul;
 mod movement;
 mod reduce;
@@ -24,9 +23,7 @@ pub use conv::{
     conv2d_filter_gradient, conv2d_input_gradient, conv2d_packed, max_pool, max_pool_gradient,
 };
 pub use element::{Float, Number};
-pub use math::{Function, map};
 pub use matmul::{Addend, Batch, Matrix, Output, Packed, batch_matmul, matmul, matmul_packed};
 pub use movement::{BadIndex, Indices, StridedCopy, compress, count_nonzero, gather, nonzero};
 pub use reduce::{Axes, Extreme, Positions, Reduction, arg_reduce, reduce};
-pub use simd::Level;
 pub use softmax::{log_softmax, softmax};

@@ -1,11 +1,12 @@
-//! The instruction sets that kernels are compiled for.
+//! The instruction sets that vector programs and precompiled kernels are compiled for.
 
 use std::sync::LazyLock;
 
 /// An instruction set, ordered from the least to the most capable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Level {
-    /// No machine code: an evaluator whose loops the Rust compiler has vectorised.
+    /// What every processor of the target has: NEON on AArch64, SSE2 on x86-64. A vector program
+    /// gets no machine code, but an evaluator whose loops the Rust compiler has vectorised.
     Portable,
     /// AVX2 with FMA.
     Avx2,
@@ -14,7 +15,7 @@ pub enum Level {
 }
 
 static CURRENT: LazyLock<Level> = LazyLock::new(|| {
-    let cap = match std::env::var("ANABRANCH_SIMD").as_deref() {
+    let cap = match std::env::var("ANABRANCH_SIMD").map(|it| it.to_ascii_lowercase()).as_deref() {
         Ok("portable") => Level::Portable,
         Ok("avx2") => Level::Avx2,
         _ => Level::Avx512,
@@ -24,6 +25,7 @@ static CURRENT: LazyLock<Level> = LazyLock::new(|| {
 
 impl Level {
     /// The best level of this processor, capped by `ANABRANCH_SIMD` (`portable` or `avx2`).
+    #[inline]
     pub fn current() -> Self {
         *CURRENT
     }

@@ -65,11 +65,11 @@ fn in_registers(size: usize, from: &[u8], mask: &[u8], out: &mut [u8]) -> (usize
     #[cfg(target_arch = "x86_64")]
     // SAFETY: the level was detected on this processor.
     unsafe {
-        match (crate::Level::get(), size) {
-            (crate::Level::Avx512, 4) => return x86::avx512::<4, 16>(from, mask, out),
-            (crate::Level::Avx512, 8) => return x86::avx512::<8, 8>(from, mask, out),
-            (crate::Level::Avx2, 4) => return x86::avx2::<4, 8>(from, mask, out),
-            (crate::Level::Avx2, 8) => return x86::avx2::<8, 4>(from, mask, out),
+        match (anabranch_simd::Level::current(), size) {
+            (anabranch_simd::Level::Avx512, 4) => return x86::avx512::<4, 16>(from, mask, out),
+            (anabranch_simd::Level::Avx512, 8) => return x86::avx512::<8, 8>(from, mask, out),
+            (anabranch_simd::Level::Avx2, 4) => return x86::avx2::<4, 8>(from, mask, out),
+            (anabranch_simd::Level::Avx2, 8) => return x86::avx2::<8, 4>(from, mask, out),
             _ => {}
         }
     }

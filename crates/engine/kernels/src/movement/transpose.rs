@@ -67,7 +67,7 @@ unsafe fn in_registers(
     columns: Range<usize>,
 ) -> (usize, usize) {
     #[cfg(target_arch = "x86_64")]
-    if crate::Level::get() >= crate::Level::Avx2 {
+    if anabranch_simd::Level::current() >= anabranch_simd::Level::Avx2 {
         // SAFETY: the processor has AVX2, and the caller vouches for the block.
         unsafe {
             match size {

@@ -7,57 +7,14 @@ mod portable;
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod x86;
 
-use std::sync::LazyLock;
-
+use anabranch_simd::Level;
 pub(crate) use portable::Portable;
-
-/// An instruction set that the kernels are compiled for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Level {
-    /// What every processor of the target has: NEON on AArch64, SSE2 on x86-64.
-    Portable,
-    /// AVX2 with FMA.
-    Avx2,
-    /// AVX-512 F, BW, DQ and VL.
-    Avx512,
-}
-
-impl Level {
-    /// The best level of this processor, capped by the environment variable `ANABRANCH_SIMD`
-    /// (`portable`, `avx2` or `avx512`), which is read once.
-    #[inline]
-    pub fn get() -> Self {
-        static LEVEL: LazyLock<Level> = LazyLock::new(|| Level::detect().min(Level::cap()));
-        *LEVEL
-    }
-
-    fn cap() -> Self {
-        match std::env::var("ANABRANCH_SIMD").unwrap_or_default().to_ascii_lowercase().as_str() {
-            "portable" => Self::Portable,
-            "avx2" => Self::Avx2,
-            _ => Self::Avx512,
-        }
-    }
-
-    fn detect() -> Self {
-        #[cfg(target_arch = "x86_64")]
-        {
-            use std::is_x86_feature_detected as has;
-            if has!("avx2") && has!("fma") && has!("popcnt") {
-                let wide =
-                    has!("avx512f") && has!("avx512bw") && has!("avx512dq") && has!("avx512vl");
-                return if wide { Self::Avx512 } else { Self::Avx2 };
-            }
-        }
-        Self::Portable
-    }
-}
 
 /// Runs `work` compiled for the current level. Only inlined code is compiled that way, so `work`
 /// and what it calls are marked `#[inline(always)]`.
 #[inline(always)]
 pub(crate) fn vectorized<R>(work: impl FnOnce() -> R) -> R {
-    match Level::get() {
+    match Level::current() {
         #[cfg(target_arch = "x86_64")]
         // SAFETY: the level was detected on this processor.
         Level::Avx512 => unsafe { x86::with_avx512(work) },

@@ -4,6 +4,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
 use anabranch_kernels::*;
+use anabranch_team::Team;
 
 thread_local! {
     static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };

@@ -2,12 +2,13 @@
 
 mod allocation;
 mod conv;
-mod math;
 mod matmul;
 mod movement;
 mod reduce;
+mod softmax;
 
-use anabranch_kernels::{Float, Level};
+use anabranch_kernels::Float;
+use anabranch_simd::Level;
 use fastrand::Rng;
 
 /// Small whole numbers, whose sums are exact in any order, so results can be compared for equality.
@@ -22,7 +23,7 @@ fn lower_levels_pass_too() {
         return;
     }
     for (level, name) in [(Level::Portable, "portable"), (Level::Avx2, "avx2")] {
-        if level < Level::get() {
+        if level < Level::current() {
             let mut tests = std::process::Command::new(std::env::current_exe().unwrap());
             let output = tests.env("ANABRANCH_SIMD", name).output().unwrap();
             assert!(output.status.success(), "{name}: {}", String::from_utf8_lossy(&output.stdout));

@@ -1,4 +1,5 @@
 use anabranch_kernels::*;
+use anabranch_team::Team;
 use fastrand::Rng;
 
 use crate::whole_numbers;

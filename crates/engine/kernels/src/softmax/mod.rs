@@ -1,18 +1,20 @@
 //! Softmax of rows, shifted by each row's maximum as TensorFlow does.
 
+mod exp;
+
 use crate::Float;
-use crate::math::{Real, exp, log};
 use crate::reduce::{fold_row, larger};
 use crate::simd::vectorized;
+use exp::{Real, exp};
 
 /// The softmax of each run of `columns` elements.
 pub fn softmax<T: Float>(columns: usize, input: &[T], out: &mut [T]) {
-    (T::math_loops().softmax)(false, columns, input, out);
+    T::softmax_rows(false, columns, input, out);
 }
 
 /// The logarithm of [`softmax`], without its underflow.
 pub fn log_softmax<T: Float>(columns: usize, input: &[T], out: &mut [T]) {
-    (T::math_loops().softmax)(true, columns, input, out);
+    T::softmax_rows(true, columns, input, out);
 }
 
 pub(crate) fn rows<T: Real>(logarithm: bool, columns: usize, input: &[T], out: &mut [T]) {
@@ -36,7 +38,7 @@ pub(crate) fn rows<T: Real>(logarithm: bool, columns: usize, input: &[T], out: &
                 for (row, out) in input.chunks_exact(columns).zip(out.chunks_exact_mut(columns)) {
                     let sum = fold_row(out, T::zero(), T::plus);
                     if logarithm {
-                        shift(row, log(sum), out);
+                        shift(row, sum.ln(), out);
                     } else {
                         let scale = sum.recip();
                         out.iter_mut().for_each(|value| *value = *value * scale);
