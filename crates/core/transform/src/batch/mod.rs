@@ -1,7 +1,19 @@
 //! Turns code on one example into code on a batch of them, which lies along a new first axis.
 //!
 //! Control flow that depends on the example has no rule here. The caller loops over the examples
-//! instead, so that each takes only its own path.
+//! instead, so that each takes only its own path. A loop that all examples leave together stays
+//! one loop. Here `x` differs between 32 examples, and `w` and `n` do not:
+//!
+//! ```text
+//! before                             after
+//! while i < n, from i = 0, h = h0    while i < n, from i = 0, h = broadcast(h0, [32, 1, 64])
+//!     p: [1,64] = matmul(h, w)           p: [32,1,64] = one product of all 32 rows by w
+//!     h = add(p, x)                      h = add(p, x)
+//!     i = add(i, 1)                      i = add(i, 1)
+//! ```
+//!
+//! `h0` is shared, but a first round over the body finds that the next `h` is not, and a second that
+//! then `p` is not either. The counter stays a scalar, and so does the condition.
 
 mod prims;
 

@@ -1,4 +1,17 @@
-//! Reverse mode, in four steps that each take linear time:
+//! Reverse mode. The backward sweep is the transposition of the span's derivative: it visits the
+//! instructions last first, and each adds to its operands' cotangents from its result's.
+//!
+//! ```text
+//! before                            after
+//! p = mul(x, w)                     p = mul(x, w)
+//! s = sin(p)                        s = sin(p)
+//! y = add(s, x)                     y = add(s, x)
+//! dx = derivative of y by x, on t   dp = mul(t, cos(p))       add gave t to s and to x
+//!                                   dx = add(t, mul(dp, w))   w is not on the path
+//! ```
+//!
+//! A branch becomes a branch on the same selector, and a loop a loop over its trips in reverse.
+//! There are four steps, which each take linear time:
 //!
 //! 1. The backward sweep is rehearsed in a scratch builder, to learn what it [needs](Need) of the
 //!    forward computation.

@@ -2,6 +2,23 @@
 //!
 //! It follows TensorFlow's rules for Switch, Merge, frames and dead tensors, one node at a time.
 //! Every other op is imported on its own and interpreted, so it means what it means elsewhere.
+//!
+//! A token is a value or dead, and is tagged with a frame and an iteration. Had this loop, which
+//! halves `x` while it is above 1, no structured form, it would run on `x = 2` like this:
+//!
+//! ```text
+//! node                              iteration 0      iteration 1
+//! enter  = Enter(x)                 2
+//! merge  = Merge(enter, next)       2, from enter    1, from next
+//! more   = LoopCond(merge > 1)      true             false
+//! switch = Switch(merge, more)      dead, 2          1, dead
+//! half   = switch:1 / 2             1                dead, and not computed
+//! next   = NextIteration(half)      1, sent on       dead, so there is no iteration 2
+//! exit   = Exit(switch:0)           dead, held back  1, sent to the frame outside
+//! ```
+//!
+//! A node runs once all its inputs have come, and a Merge once a live one has. To the rest of the
+//! program the whole region is one instruction.
 
 mod executor;
 mod single;
