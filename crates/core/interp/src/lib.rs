@@ -31,7 +31,8 @@ fn fold(prim: &Prim, args: &[Tensor], result_types: &[Type]) -> Result<Vec<Tenso
     let data = args.iter().cloned().map(Datum::from).collect();
     let results = eval(prim, data, result_types, &Env::default())?;
     let results = results.into_iter().map(Datum::into_tensor).collect::<Result<Vec<_>>>()?;
-    let depends_on_mode = !prim.only_moves() && args.iter().chain(&results).any(has_subnormal);
+    let depends_on_mode =
+        prim.info().reads_numbers && args.iter().chain(&results).any(has_subnormal);
     ensure!(!depends_on_mode, "only the run knows whether subnormals are flushed");
     Ok(results)
 }

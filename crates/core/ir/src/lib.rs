@@ -7,13 +7,17 @@
 mod builder;
 mod counting;
 mod datum;
+mod decomposition;
 mod effects;
+mod elementwise;
 mod host;
 mod infer;
+mod info;
 mod origin;
 mod prim;
 mod program;
 mod rebuild;
+pub mod shape_rules;
 mod stage;
 mod text;
 mod types;
@@ -22,11 +26,14 @@ mod verify;
 pub use builder::{Builder, Folder, LoopPart};
 pub use counting::{Counted, Induction, Producers};
 pub use datum::{Datum, List, Variable};
+pub use decomposition::{Decomposition, Step};
 pub use effects::Effects;
+pub use elementwise::{Binary, Compare, Unary};
 pub use host::{Env, Host, HostOp};
 pub use infer::{Operand, infer};
+pub use info::{Class, Cost, Info, Role, Tangent};
 pub use origin::Origin;
-pub use prim::{Binary, Combine, Compare, ConvSpec, Indexing, Padding, Prim, Reduction, Unary};
+pub use prim::{Combine, ConvSpec, Indexing, Padding, Prim, Reduction};
 pub use program::{
     Case, CustomGradient, Derivative, Function, FunctionId, Inst, Mode, Op, Program, Region, Value,
     ValueTable, Values, While,

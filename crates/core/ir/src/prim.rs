@@ -6,7 +6,8 @@
 
 use anabranch_tensor::{DType, Dims, Error};
 
-use crate::{Host, Type};
+use crate::elementwise::named;
+use crate::{Binary, Compare, Host, Type, Unary};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Prim {
@@ -150,107 +151,11 @@ pub enum Prim {
     Host(Host),
 }
 
-macro_rules! named {
-    ($($(#[$doc:meta])* $name:ident { $($(#[$note:meta])* $variant:ident = $text:literal,)* })*) => {$(
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-        pub enum $name { $($(#[$note])* $variant,)* }
-
-        impl $name {
-            pub const ALL: &[Self] = &[$(Self::$variant,)*];
-
-            pub fn from_name(name: &str) -> Option<Self> {
-                Self::ALL.iter().copied().find(|op| op.name() == name)
-            }
-
-            pub fn name(self) -> &'static str {
-                match self { $(Self::$variant => $text,)* }
-            }
-        }
-    )*};
-}
-
 named! {
-    Unary {
-        Neg = "neg", Abs = "abs", Sign = "sign", Relu = "relu",
-        /// Logical on bools, bitwise on integers.
-        Not = "not",
-        Floor = "floor", Ceil = "ceil",
-        /// Ties go to even.
-        Round = "round",
-        Sqrt = "sqrt", Rsqrt = "rsqrt", Exp = "exp", Expm1 = "expm1", Log = "log", Log1p = "log1p",
-        /// These three are exact on whole powers.
-        Log2 = "log2", Log10 = "log10", Cbrt = "cbrt",
-        Sin = "sin", Cos = "cos", Tan = "tan", Asin = "asin", Acos = "acos", Atan = "atan",
-        Sinh = "sinh", Cosh = "cosh", Tanh = "tanh", Asinh = "asinh", Acosh = "acosh", Atanh = "atanh",
-        Sigmoid = "sigmoid", Softplus = "softplus", Erf = "erf", Erfc = "erfc",
-        Conj = "conj", Real = "real", Imag = "imag",
-    }
-
-    /// Integers wrap on overflow, and fail on division by zero or a negative power.
-    Binary {
-        /// Joins strings.
-        Add = "add",
-        Sub = "sub", Mul = "mul",
-        /// Integers round towards zero.
-        Div = "div",
-        /// Has the sign of the dividend.
-        Rem = "rem",
-        /// Of the exact quotient, so that it agrees with `FloorMod`.
-        FloorDiv = "floor_div",
-        /// Has the sign of the divisor.
-        FloorMod = "floor_mod",
-        Pow = "pow",
-        /// NaN if either is. On a tie the derivative goes to the first operand.
-        Max = "max",
-        Min = "min", Atan2 = "atan2", And = "and", Or = "or", Xor = "xor",
-        /// A count that is negative, or the width or more, shifts every bit out.
-        Shl = "shl",
-        /// Arithmetic if the dtype is signed.
-        Shr = "shr",
-        Complex = "complex",
-    }
-
-    Compare { Eq = "eq", Ne = "ne", Lt = "lt", Le = "le", Gt = "gt", Ge = "ge", }
-
     Reduction { Sum = "sum", Prod = "prod", Max = "max", Min = "min", }
 
     /// How an update meets the element that is already there.
     Combine { Set = "set", Add = "add", Mul = "mul", Max = "max", Min = "min", }
-}
-
-impl Unary {
-    /// The result's dtype, if the op is defined on `dtype`.
-    pub fn result(self, dtype: DType) -> Option<DType> {
-        use Unary::*;
-        let defined = match self {
-            Neg | Abs | Sign => dtype.is_integer() || dtype.is_inexact(),
-            Relu => dtype.is_integer() || dtype.is_float(),
-            Not => dtype.is_integer() || dtype == DType::Bool,
-            Floor | Ceil | Round | Softplus | Erf | Erfc | Log2 | Log10 | Cbrt => dtype.is_float(),
-            Sqrt | Rsqrt | Exp | Expm1 | Log | Log1p | Sin | Cos | Tan | Asin | Acos | Atan
-            | Sinh | Cosh | Tanh | Asinh | Acosh | Atanh | Sigmoid => dtype.is_inexact(),
-            Conj | Real | Imag => dtype.is_complex(),
-        };
-        defined.then(|| if matches!(self, Abs | Real | Imag) { dtype.real() } else { dtype })
-    }
-}
-
-impl Binary {
-    /// The result's dtype, if the op is defined on `dtype`.
-    pub fn result(self, dtype: DType) -> Option<DType> {
-        use Binary::*;
-        let defined = match self {
-            Add => dtype != DType::Bool,
-            Sub | Mul | Div | Pow => dtype.is_integer() || dtype.is_inexact(),
-            Rem | FloorDiv | FloorMod | Max | Min => dtype.is_integer() || dtype.is_float(),
-            Atan2 => dtype.is_float(),
-            And | Or | Xor => dtype.is_integer() || dtype == DType::Bool,
-            Shl | Shr => dtype.is_integer(),
-            Complex => return [DType::C64, DType::C128].into_iter().find(|c| c.real() == dtype),
-        };
-        defined.then_some(dtype)
-    }
 }
 
 impl Reduction {
@@ -322,44 +227,5 @@ impl ConvSpec {
                 Some((padded.checked_add(stride)?.checked_sub(window)? / stride, before))
             }
         }
-    }
-}
-
-impl Prim {
-    /// Whether each element of the result depends only on the same element of each operand.
-    pub fn is_elementwise(&self) -> bool {
-        use Prim::*;
-        matches!(self, Unary(_) | Binary(_) | Compare(_) | Select | Cast(_) | Bitcast(_))
-    }
-
-    /// Whether it passes elements on as they are, or looks only at their shape.
-    pub fn only_moves(&self) -> bool {
-        use Prim::*;
-        matches!(
-            self,
-            Bitcast(_)
-                | Select
-                | Shape
-                | Reshape
-                | Broadcast
-                | Transpose(_)
-                | Concat { .. }
-                | Pad { .. }
-                | Slice { .. }
-                | Gather(_)
-                | Refine(_)
-                | StopGradient
-                | ZerosLike
-        )
-    }
-
-    /// Whether the first result is the first operand with a part changed, which takes time in
-    /// proportion to that part if nothing else holds the operand.
-    pub fn updates_in_place(&self) -> bool {
-        use Prim::*;
-        matches!(
-            self,
-            UpdateSlice { .. } | Scatter(..) | ListSet | ListPush | ListPop(_) | ListResize
-        )
     }
 }

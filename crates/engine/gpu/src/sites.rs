@@ -1,6 +1,8 @@
 //! Decides, before any run, how each instruction is carried out.
 
-use anabranch_ir::{Case, Host, Inst, Op, Origin, Prim, Program, Region, Type, Value, deeper};
+use anabranch_ir::{
+    Case, Class, Host, Inst, Op, Origin, Prim, Program, Region, Type, Value, deeper,
+};
 use anabranch_plan::Buffers;
 use anabranch_transform::partition::{Receiving, Sending};
 use rustc_hash::FxHashMap;
@@ -8,7 +10,6 @@ use rustc_hash::FxHashMap;
 use crate::activity::Site;
 use crate::device::Features;
 use crate::kernels::{self, Fused};
-use crate::run::takes_or_gives_a_list;
 use crate::threads::Loop;
 
 /// Integers and bools of at most this many elements are computed on the host if it has them.
@@ -192,10 +193,11 @@ pub fn is_transfer(host: &Host) -> bool {
 
 /// Whether the primitive reads or makes elements, as opposed to passing whole values around.
 fn computes(prim: &Prim) -> bool {
-    use Prim::*;
-    let only_looks = matches!(prim, Shape | Refine(_) | Keep | Fail { .. });
-    let passes = matches!(prim, Reshape | Read | Write | StopGradient | Watch);
-    !(only_looks || passes || matches!(prim, ZerosLike | Accumulate) || takes_or_gives_a_list(prim))
+    match prim.info().class {
+        Class::Elementwise | Class::Rowwise | Class::Tensor => true,
+        Class::Movement => *prim != Prim::Reshape,
+        Class::Identity | Class::List | Class::Whole => false,
+    }
 }
 
 /// Whether a user would care where a value of this type is computed.

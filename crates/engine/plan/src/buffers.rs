@@ -2,10 +2,22 @@
 //!
 //! A value shares a group with whatever it becomes without being copied: a carry, a branch's
 //! result, a function's parameter, a reshaped or updated version of itself.
+//!
+//! ```text
+//! a = list_new(n)                        the groups, and what follows for them
+//! c, z = while(a, x) |b, y| {
+//!     row = gather(y, i)                 a, b, b2, c: lists of float32[100] that meet a loop,
+//!     y2 = scatter(y, j, row)                so one flat buffer, and list_set is a store
+//!     b2 = list_set(b, i, row)           x, y, y2, z: updated, so row is copied out. A view
+//!     yield b2, y2                           of y would make each scatter copy all of it
+//! }                                      row: a group of its own
+//! ```
+//!
+//! The program is not changed: back ends ask these questions as they compile it.
 
 use std::ops::Range;
 
-use anabranch_ir::{Effects, Op, Prim, Program, Region, Type, Value, deeper};
+use anabranch_ir::{Class, Effects, Op, Prim, Program, Region, Type, Value, deeper};
 use anabranch_tensor::{DType, Shape};
 use rustc_hash::FxHashMap;
 
@@ -149,11 +161,8 @@ impl Buffers {
             match &inst.op {
                 Op::Prim(prim, args) => {
                     let lists = args.first().is_some_and(|&x| program.ty(x).element().is_some());
-                    let updates = prim.updates_in_place() || (lists && *prim == Prim::Accumulate);
-                    let forwards = matches!(
-                        prim,
-                        Prim::Reshape | Prim::Refine(_) | Prim::StopGradient | Prim::Watch
-                    );
+                    let updates = prim.info().in_place || (lists && *prim == Prim::Accumulate);
+                    let forwards = prim.info().class == Class::Identity || *prim == Prim::Reshape;
                     let is_variable = |&arg: &Value| matches!(program.ty(arg), Type::Variable(_));
                     match prim {
                         Prim::ListNew(_) => {

@@ -1,11 +1,13 @@
-//! Decisions about memory that do not depend on the device: when each value dies, which buffers are
-//! updated in place, which lists are one flat buffer, and what is fused into one kernel.
+//! Decisions that do not depend on the device: when each value dies, which buffers are updated in
+//! place, which lists are one flat buffer, what is fused into one kernel, and how a small tensor
+//! becomes scalars.
 
 mod buffers;
 mod fusion;
 mod independent;
 mod liveness;
 mod nest;
+mod scalarize;
 
 pub use buffers::Buffers;
 pub use fusion::{Target, fuse};
@@ -14,3 +16,4 @@ pub use liveness::Liveness;
 pub use nest::{
     Affine, Axis, Guard, Loops, MAX_EXTENT, Nest, Size, Store, Term, TermId, Unknown, element_bits,
 };
+pub use scalarize::{Picking, Scalars, identity_bits, scalarize};

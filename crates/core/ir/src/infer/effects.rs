@@ -1,6 +1,6 @@
 //! What a primitive does besides giving its results: above all, whether it can still fail.
 
-use anabranch_tensor::{DType, Shape};
+use anabranch_tensor::Shape;
 use smallvec::SmallVec;
 
 use super::Operand;
@@ -106,8 +106,6 @@ fn always_multiply(args: &[Operand], inner_is_last: [bool; 2]) -> bool {
 
 /// Whether an integer op can meet a second operand that it is not defined for.
 fn may_trap(op: Binary, args: &[Operand]) -> bool {
-    let partial =
-        matches!(op, Binary::Div | Binary::Rem | Binary::FloorDiv | Binary::FloorMod | Binary::Pow);
     let positive = args[1].elements.as_ref().is_some_and(|all| all.iter().all(|n| *n > Some(0)));
-    partial && args[0].ty.dtype().is_some_and(DType::is_integer) && !positive
+    args[0].ty.dtype().is_some_and(|dtype| op.fails_if(dtype).is_some()) && !positive
 }

@@ -11,12 +11,13 @@ mod shapes;
 use anabranch_tensor::{DType, Dim, Result, Shape, bail, ensure, err};
 use smallvec::{SmallVec, smallvec};
 
+use crate::shape_rules::{pad, transpose};
 use crate::{Binary, Combine, Compare, Effects, Prim, Reduction, Type};
 pub use operand::Operand;
 pub(crate) use operand::{Elements, MAX_TRACKED};
 use shapes::{
-    along, broadcast_all, check_broadcasts, check_slice, concat, conv, gathered, matmul, reduced,
-    reshape, with_dim,
+    Typed, along, broadcast_all, check_broadcasts, check_slice, concat, conv, gathered, matmul,
+    reduced, reshape, with_dim,
 };
 
 /// The result types and effects of `prim` on these operands.
@@ -87,7 +88,7 @@ fn result_types(prim: &Prim, args: &[Operand]) -> Result<SmallVec<[Type; 1]>> {
             let valid = permutation.len() == dims.len()
                 && (0..dims.len()).all(|a| permutation.contains(&a));
             ensure!(valid, "{permutation:?} is not a permutation of {} axes", dims.len());
-            Type::Tensor(dtype, permutation.iter().map(|&axis| dims[axis]).collect())
+            Type::Tensor(dtype, Shape::from_iter(transpose::<Typed>(dims, permutation)))
         }
         (Prim::Concat { axis }, [_, ..]) => Type::Tensor(common_dtype(args)?, concat(args, *axis)?),
         (Prim::Pad { low, high }, [x, value]) => {
@@ -102,8 +103,7 @@ fn result_types(prim: &Prim, args: &[Operand]) -> Result<SmallVec<[Type; 1]>> {
                 "the padding value must be a scalar, not {}",
                 value.ty
             );
-            let padded = |i: usize| Some(dims[i]?.saturating_add(low[i]).saturating_add(high[i]));
-            Type::Tensor(dtype, (0..dims.len()).map(padded).collect())
+            Type::Tensor(dtype, Shape::from_iter(pad(&mut Typed, dims, low, high)))
         }
         (Prim::Slice { axis, stride }, [x, start, len]) => {
             let ((dtype, dims), len) = (x.ranked()?, len.size()?);

@@ -1,10 +1,50 @@
-//! The shapes that broadcasting, slicing, joining, reducing and multiplying give. Each function
-//! fails only if no choice of the unknown dimensions would do.
+//! The shape rules on what types know, with the checks of ranks and axes that come before them and
+//! the words for each misfit. Each function fails only if no choice of the unknown dimensions would do.
 
-use anabranch_tensor::{DType, Dim, Dims, Result, Shape, bail, ensure, err};
+use anabranch_tensor::{DType, Dim, Result, Shape, ensure, err};
+use smallvec::SmallVec;
 
-use super::operand::{Elements, Operand, dimension};
+use super::operand::{Operand, dimension};
+use crate::shape_rules::{self as rules, Sizing};
 use crate::{ConvSpec, Indexing, Reduction, Type};
+
+/// Dimensions that are known or not.
+pub struct Typed;
+
+impl Sizing for Typed {
+    type Size = Dim;
+
+    fn fixed(&mut self, size: usize) -> Dim {
+        Some(size)
+    }
+
+    fn sum(&mut self, a: &Dim, b: &Dim) -> Dim {
+        Some(a.as_ref()?.saturating_add((*b)?))
+    }
+
+    fn multiple(&mut self, a: &Dim, b: &Dim) -> Dim {
+        Some(a.as_ref()?.saturating_mul((*b)?))
+    }
+
+    fn quotient(&mut self, a: &Dim, b: &Dim) -> Option<Dim> {
+        Some(a.zip(*b).map(|(a, b)| a / b))
+    }
+
+    fn equate(&mut self, a: &Dim, b: &Dim) -> Option<Dim> {
+        a.zip(*b).is_none_or(|(a, b)| a == b).then(|| a.or(*b))
+    }
+
+    fn unify(&mut self, a: &Dim, b: &Dim) -> Option<Dim> {
+        match (*a, *b) {
+            (Some(1), other) | (other, Some(1)) => Some(other),
+            _ => self.equate(a, b),
+        }
+    }
+
+    fn stretch(&mut self, from: &Dim, to: &Dim) -> Option<()> {
+        (*from == Some(1) || self.equate(from, to).is_some()).then_some(())
+    }
+}
 
 pub fn along(dims: &[Dim], axis: usize) -> Result<Dim> {
     dims.get(axis)
@@ -22,55 +62,60 @@ pub fn broadcast_all(args: &[Operand]) -> Result<Shape> {
 
 fn broadcast(a: &Shape, b: &Shape) -> Result<Shape> {
     let (Some(x), Some(y)) = (a.dims(), b.dims()) else { return Ok(Shape::UNKNOWN) };
-    let from_end =
-        |dims: &[Dim], back: usize| dims.len().checked_sub(back).map_or(Some(1), |i| dims[i]);
-    let axes = (1..=x.len().max(y.len())).rev();
-    axes.map(|back| match (from_end(x, back), from_end(y, back)) {
-        (Some(1), dim) | (dim, Some(1)) | (None, dim) | (dim, None) => Ok(dim),
-        (m, n) if m == n => Ok(m),
-        _ => bail!("incompatible shapes {a} and {b}"),
-    })
-    .collect()
+    let dims = rules::broadcast(&mut Typed, x, y);
+    dims.map(Shape::from_iter).ok_or_else(|| err!("incompatible shapes {a} and {b}"))
 }
 
 pub fn check_broadcasts(from: &Shape, to: &Shape) -> Result<()> {
     let (Some(x), Some(y)) = (from.dims(), to.dims()) else { return Ok(()) };
-    let fits = |(m, n): (&Dim, &Dim)| m.zip(*n).is_none_or(|(m, n)| m == 1 || m == n);
-    let possible = x.len() <= y.len() && x.iter().rev().zip(y.iter().rev()).all(fits);
+    let possible = x.len() <= y.len() && rules::stretch(&mut Typed, x, y).is_some();
     ensure!(possible, "shape {from} does not broadcast to {to}");
     Ok(())
 }
 
 pub fn reshape(from: &Shape, to: &Operand) -> Result<Shape> {
     let Some(entries) = to.entries()? else { return Ok(Shape::UNKNOWN) };
-    let (wild, given): (Elements, Elements) = entries.iter().copied().partition(|&n| n == Some(-1));
-    ensure!(wild.len() <= 1, "only one dimension of a new shape may be -1");
-    let given: Shape = given.iter().map(|n| n.map(dimension).transpose()).collect::<Result<_>>()?;
-    let mut rest = None;
-    if let (Some(dims), Some(given)) = (from.to_fixed(), given.to_fixed()) {
-        let product = |dims: &Dims| dims.iter().fold(1usize, |n, &dim| n.saturating_mul(dim));
-        let nonzero =
-            |dims: &Dims| product(&dims.iter().copied().filter(|&dim| dim != 0).collect());
+    let open = entries.iter().position(|&n| n == Some(-1));
+    let given = entries.iter().filter(|&&n| n != Some(-1));
+    ensure!(
+        given.clone().count() + 1 >= entries.len(),
+        "only one dimension of a new shape may be -1"
+    );
+    let mut given: SmallVec<_> =
+        given.map(|n| n.map(dimension).transpose()).collect::<Result<_>>()?;
+    let dims = from.dims().unwrap_or(&[None]);
+    let product = |dims: &[Dim], skipped: Dim| {
+        let mut factors = dims.iter().filter(|&&dim| dim.is_none() || dim != skipped);
+        factors.try_fold(1usize, |n, dim| Some(n.saturating_mul((*dim)?)))
+    };
+    let new = match open {
         // With zeros on both sides, TensorFlow settles the -1 from the other dimensions.
-        let (have, want) = (product(&dims), product(&given));
-        let quotient = have.checked_div(want).unwrap_or_else(|| nonzero(&dims) / nonzero(&given));
-        let asked: Vec<_> = entries.iter().flatten().collect();
-        let total = if wild.is_empty() { want } else { want * quotient };
-        ensure!(total == have, "cannot reshape {have} elements of shape {from} to {asked:?}");
-        rest = Some(quotient);
-    }
-    Ok(entries.iter().map(|&n| if n == Some(-1) { rest } else { n.map(|n| n as usize) }).collect())
+        Some(open) if given.contains(&Some(0)) => {
+            let nonzero = product(dims, Some(0)).zip(product(&given, Some(0)));
+            given.insert(open, nonzero.map(|(have, want)| have / want));
+            rules::reshape(&mut Typed, dims, given, None)
+        }
+        _ => rules::reshape(&mut Typed, dims, given, open),
+    };
+    new.map(Shape::from_iter).ok_or_else(|| {
+        let (have, asked) =
+            (product(dims, None).unwrap_or(0), Vec::from_iter(entries.iter().flatten()));
+        err!("cannot reshape {have} elements of shape {from} to {asked:?}")
+    })
 }
 
 pub fn concat(args: &[Operand], axis: usize) -> Result<Shape> {
-    let (mut others, mut total) = (Shape::UNKNOWN, Some(0usize));
-    for arg in args {
-        let dims = arg.ranked()?.1;
-        total = total.zip(along(dims, axis)?).map(|(a, b)| a.saturating_add(b));
+    let mut dims = SmallVec::from_slice(args[0].ranked()?.1);
+    along(&dims, axis)?;
+    for arg in &args[1..] {
+        let other = arg.ranked()?.1;
+        along(other, axis)?;
+        let joined =
+            (other.len() == dims.len()).then(|| rules::concat(&mut Typed, &dims, other, axis));
         let differ = || err!("cannot join {} and {} along axis {axis}", args[0].ty, arg.ty);
-        others = others.meet(&with_dim(dims, axis, None)).ok_or_else(differ)?;
+        dims = joined.flatten().ok_or_else(differ)?;
     }
-    Ok(with_dim(others.dims().unwrap_or_default(), axis, total))
+    Ok(Shape::from_iter(dims))
 }
 
 pub fn check_slice(dim: Dim, start: Option<i64>, len: Dim, stride: isize) -> Result<()> {
@@ -85,22 +130,15 @@ pub fn check_slice(dim: Dim, start: Option<i64>, len: Dim, stride: isize) -> Res
 pub fn gathered(
     x: &Operand,
     indices: &Operand,
-    &Indexing { axis, batch_dims, .. }: &Indexing,
+    indexing @ &Indexing { axis, batch_dims, .. }: &Indexing,
 ) -> Result<Type> {
     indices.integers("indices", None)?;
     let ((dtype, dims), picks) = (x.ranked()?, indices.ranked()?.1);
     along(dims, axis)?;
     ensure!(batch_dims <= axis.min(picks.len()), "{batch_dims} batch axes are too many");
-    let batch = |dims: &[Dim]| Shape::from_iter(dims[..batch_dims].iter().copied());
     let differ = || err!("the batch axes of {} and {} differ", x.ty, indices.ty);
-    let batch = batch(dims).meet(&batch(picks)).ok_or_else(differ)?;
-    let parts = [
-        batch.dims().unwrap_or_default(),
-        &dims[batch_dims..axis],
-        &picks[batch_dims..],
-        &dims[axis + 1..],
-    ];
-    Ok(Type::Tensor(dtype, parts.into_iter().flatten().copied().collect()))
+    let dims = rules::gather(&mut Typed, dims, picks, indexing).ok_or_else(differ)?;
+    Ok(Type::Tensor(dtype, Shape::from_iter(dims)))
 }
 
 pub fn reduced(x: &Operand, op: Reduction, axes: &[usize]) -> Result<Type> {
@@ -109,24 +147,16 @@ pub fn reduced(x: &Operand, op: Reduction, axes: &[usize]) -> Result<Type> {
     ensure!(defined, "{} is not defined on {dtype}", op.name());
     ensure!(axes.is_sorted_by(|a, b| a < b), Internal, "axes {axes:?} are not in increasing order");
     axes.last().map(|&axis| along(dims, axis)).transpose()?;
-    Ok(Type::Tensor(
-        dtype,
-        (0..dims.len()).filter(|i| !axes.contains(i)).map(|i| dims[i]).collect(),
-    ))
+    Ok(Type::Tensor(dtype, Shape::from_iter(rules::reduce::<Typed>(dims, axes))))
 }
 
 pub fn matmul(a: &Operand, transpose_a: bool, b: &Operand, transpose_b: bool) -> Result<Shape> {
-    let split = |x: &Operand, transposed: bool| match x.ranked()?.1 {
-        [batch @ .., rows, columns] => {
-            let (rows, columns) = if transposed { (columns, rows) } else { (rows, columns) };
-            Ok((Shape::from_iter(batch.iter().copied()), *rows, *columns))
-        }
-        _ => bail!("{} is not a matrix", x.ty),
-    };
-    let ((batch_a, m, k_a), (batch_b, k_b, n)) = (split(a, transpose_a)?, split(b, transpose_b)?);
-    ensure!(k_a.zip(k_b).is_none_or(|(x, y)| x == y), "cannot multiply {} by {}", a.ty, b.ty);
-    let batch = broadcast(&batch_a, &batch_b)?;
-    Ok(batch.dims().unwrap_or_default().iter().copied().chain([m, n]).collect())
+    let (x, y) = (a.ranked()?.1, b.ranked()?.1);
+    for (dims, factor) in [(x, a), (y, b)] {
+        ensure!(dims.len() >= 2, "{} is not a matrix", factor.ty);
+    }
+    let dims = rules::matmul(&mut Typed, (x, transpose_a), (y, transpose_b));
+    dims.map(Shape::from_iter).ok_or_else(|| err!("cannot multiply {} by {}", a.ty, b.ty))
 }
 
 pub fn conv(spec: &ConvSpec, image: &Shape, filter: &Shape) -> Result<Shape> {

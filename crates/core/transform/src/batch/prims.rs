@@ -1,6 +1,6 @@
 //! The batching rule of each primitive.
 
-use anabranch_ir::{Builder, Indexing, Prim, Rebuilder, Type, Value, Values};
+use anabranch_ir::{Builder, Class, Indexing, Prim, Rebuilder, Type, Value, Values};
 use anabranch_tensor::Result;
 
 use super::Batch;
@@ -56,8 +56,8 @@ impl Batch {
                 args[1] = self.shape(b, &dims)?;
                 prim
             }
-            prim @ (Prim::Softmax { .. } | Prim::StopGradient | Prim::Watch) => prim,
             Prim::Refine(ty) => Prim::Refine(self.ty(&ty)),
+            prim if matches!(prim.info().class, Class::Identity | Class::Rowwise) => prim,
             Prim::SumTo
                 if let Some(dims) = program.ty(result).fixed_dims()
                     && plain_from(1) =>

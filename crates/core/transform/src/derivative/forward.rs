@@ -4,8 +4,8 @@
 //! reverse rule, written as two reverse derivatives for later rounds to expand.
 
 use anabranch_ir::{
-    Builder, Combine, CustomGradient, Derivative, FunctionId, Inst, LoopPart, Mode, Op, Prim,
-    Rebuilder, Reduction, Region, Type, Value, Values, While,
+    Builder, CustomGradient, Derivative, FunctionId, Inst, LoopPart, Mode, Op, Prim, Rebuilder,
+    Region, Tangent, Type, Value, Values, While,
 };
 use anabranch_tensor::{Result, bail};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -228,7 +228,7 @@ impl<'p> Forward<'_, 'p> {
                 Self::scaled
             }
             Prim::Select => Self::scaled,
-            _ if is_linear(prim) => Self::linear,
+            _ if prim.info().tangent == Tangent::Linear => Self::linear,
             _ => return self.transposed(b, inst, args, |_, b, args| b.emit(prim.clone(), &args)),
         };
         self.r.copy(&mut (), b, inst)?;
@@ -310,20 +310,5 @@ impl<'p> Forward<'_, 'p> {
         let mut results = build(self.r, b, new)?;
         results.extend(by_transposition(b, pick(&results, &wanted), wrt, seeds, None)?);
         self.bind(b, &inst.results, &wanted, &results)
-    }
-}
-
-/// Whether the tangent is the same primitive on the tangents of its operands.
-fn is_linear(prim: &Prim) -> bool {
-    use Prim::*;
-    match prim {
-        Reduce { op, .. } | Cumulative { op, .. } => *op == Reduction::Sum,
-        UpdateSlice { combine, .. } | Scatter(_, combine) => {
-            matches!(combine, Combine::Set | Combine::Add)
-        }
-        Cast(_) | Reshape | Broadcast | SumTo | Transpose(_) | Concat { .. } | Pad { .. } => true,
-        Slice { .. } | Gather(_) | Accumulate | Read | Refine(_) | ListFromTensor => true,
-        ListStack(_) | ListGet(_) | ListSet | ListPush | ListPop(_) | ListResize => true,
-        _ => false,
     }
 }

@@ -3,7 +3,9 @@
 //! This is reachability in one graph of the span and the functions that it calls, so it takes
 //! linear time however loops nest. A function has one path, the union over its calls.
 
-use anabranch_ir::{Effects, FunctionId, Inst, Op, Prim, Program, Region, Type, Value};
+use anabranch_ir::{
+    Class, Effects, FunctionId, Inst, Op, Prim, Program, Region, Tangent, Type, Value,
+};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
@@ -153,14 +155,14 @@ impl<'p> Graph<'p> {
             return;
         }
         match &inst.op {
-            Op::Prim(Prim::StopGradient | Prim::ZerosLike, _) => {}
+            Op::Prim(prim, _) if prim.info().tangent == Tangent::Zero => {}
             Op::Prim(prim @ (Prim::Unary(_) | Prim::Binary(_)), args) => {
                 if partial(self.program, prim, args, 0).is_some() {
                     self.link_all(args, results);
                 }
             }
             Op::Prim(prim, args) => {
-                let passes_on = matches!(prim, Prim::Read | Prim::Refine(_) | Prim::Watch);
+                let passes_on = prim.info().class == Class::Identity || *prim == Prim::Read;
                 if passes_on && !self.wrt.contains(&results[0]) {
                     let root = self.roots.get(&args[0]).copied().unwrap_or(args[0]);
                     self.roots.insert(results[0], root);

@@ -1,7 +1,7 @@
 //! Arithmetic on one element in a register, with the interpreter's results.
 
 use anabranch_interp::scalar;
-use anabranch_ir::{Binary, Compare, Unary};
+use anabranch_ir::{Binary, Compare, Prim, Unary};
 use anabranch_tensor::DType;
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::{self as clif, InstBuilder, InstructionData, ValueDef, types};
@@ -9,9 +9,29 @@ use cranelift_codegen::ir::{self as clif, InstBuilder, InstructionData, ValueDef
 use super::Codegen;
 use super::dense::scalar_type;
 use super::extent::Extent;
+use crate::form::is_scalar;
 use crate::runtime::{apply_binary, apply_unary};
 
 type Scalar = clif::Value;
+
+/// Whether native code has an elementwise primitive whose last operand has `dtype`. Every function
+/// from floats to floats has code, since it can call the interpreter's. Anything else is listed.
+pub fn has_code(prim: &Prim, dtype: DType) -> bool {
+    use Binary::*;
+    use Unary::*;
+    is_scalar(dtype)
+        && match *prim {
+            Prim::Unary(op) if dtype.is_float() => op.result(dtype) == Some(dtype),
+            Prim::Binary(op) if dtype.is_float() => op.result(dtype) == Some(dtype),
+            Prim::Unary(Neg | Abs | Sign | Relu | Not) => true,
+            Prim::Binary(Add | Sub | Mul | Div | Rem | FloorDiv | FloorMod | Max | Min) => true,
+            Prim::Binary(And | Or | Xor | Shl | Shr) => true,
+            Prim::Cast(to) | Prim::Bitcast(to) => is_scalar(to),
+            Prim::Compare(_) | Prim::Select => true,
+            Prim::Accumulate => dtype != DType::Bool,
+            _ => false,
+        }
+}
 
 impl Codegen<'_, '_> {
     pub(super) fn number(&mut self, dtype: DType, n: f64) -> Scalar {
@@ -65,11 +85,6 @@ impl Codegen<'_, '_> {
         self.call_native(adapter, &[&[function], args].concat(), Some(ty))[0]
     }
 
-    /// Whether [`binary`](Self::binary) has code for this.
-    pub(super) fn has_binary(op: Binary, dtype: DType) -> bool {
-        op != Binary::Pow || dtype.is_float()
-    }
-
     pub(super) fn binary(&mut self, op: Binary, dtype: DType, x: Scalar, y: Scalar) -> Scalar {
         if dtype.is_float() {
             return match op {
@@ -103,9 +118,7 @@ impl Codegen<'_, '_> {
             Binary::Div | Binary::Rem | Binary::FloorDiv | Binary::FloorMod => {
                 self.divide(op, dtype, x, y)
             }
-            Binary::Pow | Binary::Atan2 | Binary::Complex => {
-                unreachable!("{op:?} has no code for {dtype}")
-            }
+            _ => unreachable!("{op:?} has no code for {dtype}"),
         }
     }
 

@@ -1,192 +1,44 @@
 //! The dimensions of a primitive's result, and the checks on its operands that types leave open.
 
-use anabranch_ir::{Indexing, Operand, Prim, Type, Value, infer};
+use anabranch_ir::shape_rules::{self, Operands, Sizing};
+use anabranch_ir::{Operand, Prim, Type, Value, infer};
 use anabranch_tensor::{DType, Tensor, element_count, err};
 use cranelift_codegen::ir::InstBuilder;
+use cranelift_codegen::ir::condcodes::IntCC::UnsignedLessThan;
 
 use super::Codegen;
 use super::dense::Scalars;
-use super::extent::{Extent, Extents, all_fixed};
+use super::extent::{AT_MOST, Extent, Extents, all_fixed};
 
 impl Codegen<'_, '_> {
     /// Whether [`result_dims`](Self::result_dims) can read the primitive's shape or index operands.
     pub(super) fn has_readable_sizes(&self, prim: &Prim, args: &[Value]) -> bool {
-        args[first_size_operand(prim, args)..].iter().all(|&arg| self.in_registers(arg))
+        prim.info().split(args).1.iter().all(|&arg| self.in_registers(arg))
     }
 
     /// Checks the operands' dimensions, and gives the result's. It reads no tensor's elements.
     pub(super) fn result_dims(&mut self, prim: &Prim, args: &[Value], result: Value) -> Extents {
-        let known: Vec<_> =
-            self.layout(result).dims.iter().map(|dim| dim.map(Extent::from)).collect();
-        let sizes = &args[first_size_operand(prim, args)..];
-        let settled = args.iter().all(|&arg| self.unit.program.ty(arg).element_count().is_some())
-            && sizes.iter().all(|&arg| self.unit.program.constant(arg).is_some());
-        if let Some(dims) = known.iter().copied().collect::<Option<_>>().filter(|_| settled) {
+        let (typed, program) = (self.layout(result).dims, self.unit.program);
+        let known = || typed.iter().map(|dim| dim.map(Extent::from));
+        let settled = args.iter().all(|&arg| program.ty(arg).element_count().is_some())
+            && prim.info().split(args).1.iter().all(|&arg| program.constant(arg).is_some());
+        if let Some(dims) = known().collect::<Option<_>>().filter(|_| settled) {
             return dims;
         }
-        let dims = self.compute_dims(prim, args, &known);
-        dims.into_iter().zip(known).map(|(dim, known)| known.unwrap_or(dim)).collect()
+        let dims = shape_rules::result_dims(self, prim, args, &typed)
+            .unwrap_or_else(|| self.inferred_dims(prim, args, typed.len()));
+        dims.into_iter().zip(known()).map(|(dim, known)| known.unwrap_or(dim)).collect()
     }
 
-    fn compute_dims(&mut self, prim: &Prim, args: &[Value], known: &[Option<Extent>]) -> Extents {
-        let mut x = self.dims(args[0]);
-        let size = |this: &mut Self, i: usize| this.index(args[i]).expect("a readable size");
-        match prim {
-            _ if prim.is_elementwise() => {
-                for &arg in &args[1..] {
-                    let other = self.dims(arg);
-                    x = self.broadcast_dims(&x, &other);
-                }
-            }
-            Prim::Accumulate => {
-                let other = self.dims(args[1]);
-                self.require_equal(&x, &other);
-            }
-            Prim::Refine(_) => {
-                let expected: Extents =
-                    known.iter().zip(&x).map(|(known, &dim)| known.unwrap_or(dim)).collect();
-                self.require_equal(&x, &expected);
-            }
-            Prim::Softmax { .. } => {}
-            Prim::Reshape
-                if known.iter().filter(|dim| dim.is_none()).count() <= 1
-                    && !known.contains(&Some(Extent::ZERO)) =>
-            {
-                return self.reshaped_dims(&x, args[1], known);
-            }
-            Prim::Broadcast | Prim::SumTo => {
-                let shape = self.integers(args[1]).expect("a readable size");
-                shape.iter().for_each(|&size| self.require_size(size));
-                let (small, large) =
-                    if *prim == Prim::Broadcast { (&x, &shape) } else { (&shape, &x) };
-                for (&from, &to) in small.iter().rev().zip(large.iter().rev()) {
-                    let (same, one) = (self.equal(from, to), self.equal(from, Extent::ONE));
-                    let fits = self.either(same, one);
-                    self.require(fits);
-                }
-                return shape;
-            }
-            Prim::Transpose(permutation) => {
-                return permutation.iter().map(|&axis| x[axis]).collect();
-            }
-            Prim::Concat { axis } => {
-                for &arg in &args[1..] {
-                    let mut other = self.dims(arg);
-                    x[*axis] = self.plus(x[*axis], other[*axis]);
-                    other[*axis] = x[*axis];
-                    self.require_equal(&x, &other);
-                }
-            }
-            Prim::Pad { low, high } => {
-                (0..x.len())
-                    .for_each(|i| x[i] = self.plus(x[i], low[i].saturating_add(high[i]).into()));
-            }
-            Prim::Slice { axis, stride } => {
-                let (start, len) = (size(self, 1), size(self, 2));
-                self.require_size(len);
-                self.require_slice(x[*axis], start, len, *stride);
-                x[*axis] = len;
-            }
-            Prim::Gather(indexing) => return self.gathered_dims(*indexing, &x, args[1]),
-            Prim::Reduce { axes, .. } => axes.iter().rev().for_each(|&axis| _ = x.remove(axis)),
-            Prim::ArgReduce { axis, .. } => {
-                let len = x.remove(*axis);
-                self.require_below(Extent::ZERO, len);
-            }
-            Prim::MatMul { transpose_a, transpose_b } => {
-                let mut y = self.dims(args[1]);
-                let inner = x.remove(x.len() - 1 - usize::from(*transpose_a));
-                let depth = y.remove(y.len() - 2 + usize::from(*transpose_b));
-                self.require_equal(&[inner], &[depth]);
-                let matrix = [x.remove(x.len() - 1), y.remove(y.len() - 1)];
-                x = self.broadcast_dims(&x, &y);
-                x.extend(matrix);
-            }
-            _ => return self.inferred_dims(prim, args, known.len()),
-        }
-        x
-    }
-
-    fn broadcast_dims(&mut self, a: &[Extent], b: &[Extent]) -> Extents {
-        let (long, short) = if a.len() >= b.len() { (a, b) } else { (b, a) };
-        let mut dims = Extents::from_slice(long);
-        for (dim, &other) in dims[long.len() - short.len()..].iter_mut().zip(short) {
-            if *dim != other && other != Extent::ONE {
-                let (is_one, other_is_one) =
-                    (self.equal(*dim, Extent::ONE), self.equal(other, Extent::ONE));
-                let (same, any_one) = (self.equal(*dim, other), self.either(is_one, other_is_one));
-                let fits = self.either(same, any_one);
-                self.require(fits);
-                *dim = self.choose(is_one, other, *dim);
-            }
-        }
-        dims
-    }
-
-    /// For a reshape to at most one dimension that is not known, and none that is known to be zero.
-    fn reshaped_dims(
-        &mut self,
-        from: &[Extent],
-        shape: Value,
-        known: &[Option<Extent>],
-    ) -> Extents {
-        let (total, fixed) = (
-            self.product(from),
-            self.product(&Extents::from_iter(known.iter().flatten().copied())),
-        );
-        let Some(open) = known.iter().position(Option::is_none) else {
-            self.require_equal(&[total], &[fixed]);
-            return known.iter().flatten().copied().collect();
-        };
-        let rest = match fixed {
-            Extent::ONE => total,
-            _ => {
-                let (total, fixed) = (self.word(total), self.word(fixed));
-                Extent::Dynamic(self.b.ins().udiv(total, fixed))
-            }
-        };
-        let (asked, covered) =
-            (self.integers(shape).expect("a readable size")[open], self.times(rest, fixed));
-        let (wild, named) = (self.equal(asked, Extent::Fixed(-1)), self.equal(asked, rest));
-        let fits = self.either(wild, named);
-        self.require(fits);
-        self.require_equal(&[covered], &[total]);
-        known.iter().map(|dim| dim.unwrap_or(rest)).collect()
-    }
-
-    pub(super) fn require_slice(&mut self, dim: Extent, start: Extent, len: Extent, stride: isize) {
-        use cranelift_codegen::ir::condcodes::IntCC::{SignedLessThanOrEqual, UnsignedLessThan};
-        let (empty, steps) = (self.equal(len, Extent::ZERO), self.plus(len, Extent::Fixed(-1)));
-        let span = self.times(steps, Extent::Fixed(stride as i64));
-        let last = self.plus(start, span);
-        // The first of these keeps the others from overflowing.
-        let short = self.holds(
-            len,
-            SignedLessThanOrEqual,
-            Extent::Fixed(i64::MAX / 2 / stride.unsigned_abs() as i64 + 1),
-        );
-        self.require(short);
-        for index in [start, last].into_iter().take(if last == start { 1 } else { 2 }) {
-            let inside = self.holds(index, UnsignedLessThan, dim);
-            let fine = self.either(empty, inside);
-            self.require(fine);
-        }
-    }
-
-    pub(super) fn gathered_dims(
-        &mut self,
-        Indexing { axis, batch_dims, .. }: Indexing,
-        x: &[Extent],
-        indices: Value,
-    ) -> Extents {
-        let picks = self.dims(indices);
-        self.require_equal(&x[..batch_dims], &picks[..batch_dims]);
-        [&x[..axis], &picks[batch_dims..], &x[axis + 1..]].into_iter().flatten().copied().collect()
+    fn require_either(&mut self, a: Extent, b: Extent) -> Option<()> {
+        let holds = self.either(a, b);
+        self.require(holds);
+        Some(())
     }
 
     /// Applies the primitive's typing rule at run time, for the rules that are too rare to compile.
     fn inferred_dims(&mut self, prim: &Prim, args: &[Value], rank: usize) -> Extents {
-        let (tensors, sizes) = args.split_at(first_size_operand(prim, args));
+        let (tensors, sizes) = prim.info().split(args);
         let shapes: Vec<_> =
             tensors.iter().map(|&arg| (self.layout(arg).dtype, self.dims(arg))).collect();
         let shape = sizes.first().and_then(|&shape| self.integers(shape));
@@ -221,11 +73,82 @@ impl Codegen<'_, '_> {
     }
 }
 
-/// Where the operands that give sizes or positions begin.
-fn first_size_operand(prim: &Prim, args: &[Value]) -> usize {
-    match prim {
-        Prim::Reshape | Prim::Broadcast | Prim::SumTo | Prim::Slice { .. } => 1,
-        Prim::UpdateSlice { .. } | Prim::ConvImageGrad(_) | Prim::ConvFilterGrad(_) => 2,
-        _ => args.len(),
+/// What cannot be settled while compiling becomes a check.
+impl Sizing for Codegen<'_, '_> {
+    type Size = Extent;
+
+    fn fixed(&mut self, size: usize) -> Extent {
+        size.into()
+    }
+
+    fn sum(&mut self, a: &Extent, b: &Extent) -> Extent {
+        self.plus(*a, *b)
+    }
+
+    fn multiple(&mut self, a: &Extent, b: &Extent) -> Extent {
+        self.times(*a, *b)
+    }
+
+    fn quotient(&mut self, a: &Extent, b: &Extent) -> Option<Extent> {
+        if *b == Extent::ONE {
+            return Some(*a);
+        }
+        let (a, b) = (self.word(*a), self.word(*b));
+        Some(Extent::Dynamic(self.b.ins().udiv(a, b)))
+    }
+
+    fn equate(&mut self, a: &Extent, b: &Extent) -> Option<Extent> {
+        self.require_equal(&[*a], &[*b]);
+        Some(*a)
+    }
+
+    fn unify(&mut self, &a: &Extent, &b: &Extent) -> Option<Extent> {
+        if a == b || b == Extent::ONE {
+            return Some(a);
+        }
+        let (a_is_one, b_is_one) = (self.equal(a, Extent::ONE), self.equal(b, Extent::ONE));
+        let (same, any_one) = (self.equal(a, b), self.either(a_is_one, b_is_one));
+        self.require_either(same, any_one)?;
+        Some(self.choose(a_is_one, b, a))
+    }
+
+    fn stretch(&mut self, from: &Extent, to: &Extent) -> Option<()> {
+        let (same, one) = (self.equal(*from, *to), self.equal(*from, Extent::ONE));
+        self.require_either(same, one)
+    }
+}
+
+impl Operands for Codegen<'_, '_> {
+    fn dims_of(&mut self, value: Value) -> Option<Extents> {
+        Some(self.dims(value))
+    }
+
+    fn entry(&mut self, value: Value, position: usize) -> Option<Extent> {
+        self.integers(value)?.get(position).copied()
+    }
+
+    fn at_least(&mut self, size: &Extent, least: usize) -> Option<()> {
+        let holds = self.holds(least.into(), AT_MOST, *size);
+        self.require(holds);
+        Some(())
+    }
+
+    fn names(&mut self, entry: &Extent, size: &Extent) -> Option<()> {
+        let (open, named) = (self.equal(*entry, Extent::Fixed(-1)), self.equal(*entry, *size));
+        self.require_either(open, named)
+    }
+
+    fn spans(&mut self, dim: &Extent, [&start, &len]: [&Extent; 2], stride: isize) -> Option<()> {
+        let (empty, steps) = (self.equal(len, Extent::ZERO), self.plus(len, Extent::Fixed(-1)));
+        let span = self.times(steps, Extent::Fixed(stride as i64));
+        let last = self.plus(start, span);
+        // The first of these keeps the others from overflowing.
+        let longest = Extent::Fixed(i64::MAX / 2 / stride.unsigned_abs() as i64 + 1);
+        let short = self.holds(len, AT_MOST, longest);
+        self.require(short);
+        [start, last].into_iter().take(if last == start { 1 } else { 2 }).try_for_each(|index| {
+            let inside = self.holds(index, UnsignedLessThan, *dim);
+            self.require_either(empty, inside)
+        })
     }
 }

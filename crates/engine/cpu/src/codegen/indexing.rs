@@ -75,16 +75,15 @@ impl Codegen<'_, '_> {
 
     pub(super) fn update_slice(
         &mut self,
-        axis: usize,
-        stride: isize,
+        prim: &Prim,
+        (axis, stride): (usize, isize),
         combine: Combine,
         args: &[Value],
         result: Value,
     ) -> Option<()> {
         row_update(self.layout(result).dtype, combine)?;
-        let (start, dims, update) = (self.index(args[2])?, self.dims(args[0]), self.dense(args[1]));
-        self.require_equal(&resized(&dims, axis, update.dims[axis]), &update.dims);
-        self.require_slice(dims[axis], start, update.dims[axis], stride);
+        let (start, update) = (self.index(args[2])?, self.dense(args[1]));
+        self.result_dims(prim, args, result);
         let mut x = self.take_writable(args[0]);
         self.update(&mut x, (axis, start, stride), &update, combine);
         self.define_dense(result, x)
@@ -161,6 +160,7 @@ impl Codegen<'_, '_> {
 
     pub(super) fn scatter(
         &mut self,
+        prim: &Prim,
         indexing: Indexing,
         combine: Combine,
         args: &[Value],
@@ -169,8 +169,7 @@ impl Codegen<'_, '_> {
         let (axis, dtype) = (indexing.axis, self.layout(result).dtype);
         let update_row = row_update(dtype, combine)?;
         let (dims, updates) = (self.dims(args[0]), self.dense(args[2]));
-        let expected = self.gathered_dims(indexing, &dims, args[1]);
-        self.require_equal(&expected, &updates.dims);
+        self.result_dims(prim, args, result);
         if let Some(indices) = self.few_indices(indexing, args[1], dims[axis], args[2]) {
             let after = updates.dims.len() - (dims.len() - axis - 1);
             let row: Extents = [&updates.dims[..axis], &[Extent::ONE], &updates.dims[after..]]

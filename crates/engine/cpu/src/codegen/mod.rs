@@ -39,6 +39,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::form::Form;
 use crate::fused::{Design, NestKernel};
 use crate::profile::Counter;
+pub use arithmetic::has_code;
 use dense::Repr;
 
 /// The type of pointers, sizes and indices.
@@ -215,7 +216,7 @@ impl<'p> Codegen<'p, '_> {
                 self.elementwise(prim, args, result)
             }
             Prim::Shape => self.shape(args[0], result),
-            Prim::Iota(_) => self.iota(result),
+            Prim::Iota(_) | Prim::Cumulative { .. } => self.unrolled(prim, args, result),
             Prim::Reshape | Prim::Refine(_) => self.relabel(prim, args, result),
             Prim::Broadcast | Prim::Transpose(_) | Prim::Slice { .. } => {
                 self.rearrange(prim, args, result)
@@ -224,15 +225,17 @@ impl<'p> Codegen<'p, '_> {
             Prim::Concat { axis } => self.concat(prim, *axis, args, result),
             Prim::Pad { low, .. } => self.pad(prim, low, args, result),
             Prim::UpdateSlice { axis, stride, combine } => {
-                self.update_slice(*axis, *stride, *combine, args, result)
+                self.update_slice(prim, (*axis, *stride), *combine, args, result)
             }
             Prim::Gather(indexing) => self.gather(prim, *indexing, args, result),
-            Prim::Scatter(indexing, combine) => self.scatter(*indexing, *combine, args, result),
+            Prim::Scatter(indexing, combine) => {
+                self.scatter(prim, *indexing, *combine, args, result)
+            }
             Prim::NonZero => self.non_zero(args[0], result),
-            Prim::Reduce { .. } | Prim::ArgReduce { .. } | Prim::MatMul { .. } => {
+            Prim::SumTo | Prim::Reduce { .. } | Prim::ArgReduce { .. } | Prim::MatMul { .. } => {
                 self.unrolled(prim, args, result).or_else(|| self.library(prim, args, result))
             }
-            Prim::SumTo | Prim::Softmax { .. } | Prim::Conv(_) => self.library(prim, args, result),
+            Prim::Softmax { .. } | Prim::Conv(_) => self.library(prim, args, result),
             Prim::ConvImageGrad(_) | Prim::ConvFilterGrad(_) => self.library(prim, args, result),
             Prim::ListNew(_) | Prim::ListFromTensor | Prim::ListStack(_) | Prim::ListLen => {
                 self.list(inst, prim, args)
@@ -241,11 +244,7 @@ impl<'p> Codegen<'p, '_> {
                 self.list(inst, prim, args)
             }
             Prim::ListResize => self.list(inst, prim, args),
-            Prim::Cumulative { .. }
-            | Prim::Read
-            | Prim::Write
-            | Prim::Fail { .. }
-            | Prim::Host(_) => None,
+            Prim::Read | Prim::Write | Prim::Fail { .. } | Prim::Host(_) => None,
             Prim::StopGradient | Prim::Watch | Prim::Keep | Prim::ListElementShape => None,
         }
     }

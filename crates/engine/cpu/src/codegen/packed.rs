@@ -149,8 +149,10 @@ impl Codegen<'_, '_> {
         for row in a.chunks(depth) {
             let row: Scalars = row.iter().map(|&x| self.b.ins().splat(ty, x)).collect();
             for j in 0..width {
-                let column: Scalars = b[j..].iter().step_by(width).copied().collect();
-                product.push(self.dot(dtype, &row, &column));
+                let first = self.binary(Binary::Mul, dtype, row[0], b[j]);
+                let step =
+                    |sum, k: usize| self.product_step(dtype, [row[k], b[k * width + j], sum]);
+                product.push((1..depth).fold(first, step));
             }
         }
         Some(self.unpack(&product))

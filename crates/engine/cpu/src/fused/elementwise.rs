@@ -1,9 +1,11 @@
 //! The elementwise primitives on lanes. Bools are masks, and bytes are widened to `I32`.
 
 use anabranch_interp::scalar;
-use anabranch_ir::{Binary, Compare, Prim, Unary};
+use anabranch_ir::{Binary, Compare, Cost, Prim, Unary};
 use anabranch_simd::{Address, Builder, Condition, Operand, Scalar, Ty, Value};
 use anabranch_tensor::DType;
+
+use crate::codegen;
 
 pub fn lane_type(dtype: DType) -> Option<Ty> {
     Some(match dtype {
@@ -39,27 +41,34 @@ pub fn constant(b: &Builder, dtype: DType, bits: i64) -> Value<'_> {
     if dtype == DType::Bool { b.truth(bits != 0) } else { b.bits(stored_type(dtype), bits) }
 }
 
-/// Whether an op on integers fails if its second operand is zero.
-pub fn divides(op: Binary) -> bool {
-    matches!(op, Binary::Div | Binary::Rem | Binary::FloorDiv | Binary::FloorMod)
+/// Whether there is vector code for an elementwise primitive whose last operand has `dtype`: for
+/// what scalar code has, on fewer dtypes.
+pub fn has_code(prim: &Prim, dtype: DType) -> bool {
+    let computes = |dtype: DType| lane_type(dtype).is_some() && dtype != DType::U8;
+    match *prim {
+        // Bytes are widened as they are loaded, so they can be moved and read but not computed.
+        Prim::Cast(to) => lane_type(dtype).is_some() && computes(to),
+        Prim::Compare(_) => lane_type(dtype).is_some(),
+        Prim::Bitcast(to) => computes(dtype) && computes(to),
+        _ => computes(dtype) && codegen::has_code(prim, dtype),
+    }
 }
 
 /// Roughly the cycles that a primitive takes on one register.
 pub fn cost(prim: &Prim) -> usize {
-    use Unary::*;
-    match prim {
-        Prim::Unary(Tan | Asin | Acos | Atan | Sinh | Cosh | Asinh | Acosh | Atanh | Erfc) => 400,
-        Prim::Binary(Binary::Pow | Binary::Atan2) => 120,
-        Prim::Unary(Softplus | Erf | Log1p | Expm1 | Sin | Cos | Cbrt) => 40,
-        Prim::Unary(Exp | Log | Log2 | Log10 | Tanh | Sigmoid) => 16,
-        Prim::Unary(Sqrt | Rsqrt) => 8,
-        Prim::Binary(op) if divides(*op) => 6,
-        _ => 1,
+    match prim.info().cost {
+        Cost::Simple | Cost::Combining | Cost::Heavy => 1,
+        Cost::Quotient | Cost::Remainder => 6,
+        Cost::Root => 8,
+        Cost::Exponential => 16,
+        Cost::Series => 40,
+        Cost::Power => 120,
+        Cost::Special => 400,
     }
 }
 
-/// Applies a primitive for which [`has_lanes`](super::has_lanes) holds. A lane that divides an
-/// integer by zero gets an arbitrary result.
+/// Applies a primitive for which [`has_code`] holds. A lane that divides an integer by zero gets an
+/// arbitrary result.
 pub fn apply<'b>(prim: &Prim, args: &[Value<'b>]) -> Value<'b> {
     match (prim, args) {
         (Prim::Unary(op), &[x]) => unary(*op, x),
@@ -119,7 +128,9 @@ fn unary(op: Unary, x: Value<'_>) -> Value<'_> {
 
 pub fn binary<'b>(op: Binary, x: Value<'b>, y: Value<'b>) -> Value<'b> {
     match op {
-        _ if divides(op) && !x.ty().is_float() => divide(op, x, y),
+        Binary::Div | Binary::Rem | Binary::FloorDiv | Binary::FloorMod if !x.ty().is_float() => {
+            divide(op, x, y)
+        }
         Binary::Add => x + y,
         Binary::Sub => x - y,
         Binary::Mul => x * y,

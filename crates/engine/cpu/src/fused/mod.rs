@@ -8,7 +8,7 @@ mod reduction;
 mod terms;
 mod unfused;
 
-use anabranch_ir::{Binary, Inst, Op, Prim, Program};
+use anabranch_ir::{Class, Inst, Op, Prim, Program};
 use anabranch_plan::Target;
 use anabranch_tensor::DType;
 
@@ -26,8 +26,8 @@ fn is_fusible(program: &Program, inst: &Inst) -> bool {
     let positive = |tensor: &anabranch_tensor::Tensor| {
         tensor.to_i64s().is_ok_and(|all| all.iter().all(|&n| n > 0))
     };
-    let may_trap = program.ty(args[0]).dtype().is_some_and(DType::is_integer)
-        && matches!(prim, Prim::Binary(op) if elementwise::divides(*op))
+    let dtype = args.first().and_then(|&x| program.ty(x).dtype());
+    let may_trap = matches!((prim, dtype), (Prim::Binary(op), Some(it)) if op.fails_if(it).is_some())
         && !program.constant(args[1]).is_some_and(positive);
     has_lanes(program, inst) && !may_trap
 }
@@ -40,19 +40,14 @@ fn has_lanes(program: &Program, inst: &Inst) -> bool {
         return false;
     };
     match prim {
-        // Bytes are widened as they are loaded, so they can be moved and read but not computed.
-        Prim::Cast(_) | Prim::Compare(_) => to != DType::U8,
-        Prim::Reshape | Prim::Broadcast | Prim::Transpose(_) | Prim::Slice { .. } => true,
-        Prim::Pad { .. } | Prim::Concat { .. } | Prim::Gather(_) => true,
+        _ if prim.is_elementwise() => {
+            dtype(args[args.len() - 1]).is_some_and(|last| elementwise::has_code(prim, last))
+        }
+        _ if prim.info().class == Class::Movement => true,
         _ if from == DType::U8 || to == DType::U8 => false,
-        Prim::Binary(Binary::Pow) => from.is_float(),
         Prim::Iota(_) => to != DType::Bool,
         Prim::ArgReduce { .. } => to.is_integer(),
-        Prim::Unary(_)
-        | Prim::Binary(_)
-        | Prim::Select
-        | Prim::Bitcast(_)
-        | Prim::Reduce { .. } => true,
+        Prim::Reduce { .. } => true,
         _ => false,
     }
 }

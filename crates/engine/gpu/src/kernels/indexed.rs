@@ -4,7 +4,8 @@
 
 use std::ops::Range;
 
-use anabranch_ir::{Combine, Indexing, Prim};
+use anabranch_ir::Combine;
+use anabranch_plan::Picking;
 use anabranch_tensor::{DType, Result, Tensor};
 
 use super::{around, failure_code, writable};
@@ -22,30 +23,6 @@ struct Picks {
     /// Whether one index is the start of evenly spaced picks.
     is_slice: bool,
     update: Option<Combine>,
-}
-
-/// What the four primitives have in common.
-pub struct Picking {
-    pub indexing: Indexing,
-    /// A slice's.
-    pub stride: Option<isize>,
-    pub update: Option<Combine>,
-}
-
-impl Picking {
-    pub fn of(prim: &Prim) -> Option<Self> {
-        let along = |axis| Indexing { axis, ..Indexing::default() };
-        let (indexing, stride, update) = match *prim {
-            Prim::Slice { axis, stride } => (along(axis), Some(stride), None),
-            Prim::UpdateSlice { axis, stride, combine } => {
-                (along(axis), Some(stride), Some(combine))
-            }
-            Prim::Gather(indexing) => (indexing, None, None),
-            Prim::Scatter(indexing, combine) => (indexing, None, Some(combine)),
-            _ => return None,
-        };
-        Some(Self { indexing, stride, update })
-    }
 }
 
 pub fn run(

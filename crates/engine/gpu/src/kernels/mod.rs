@@ -13,33 +13,25 @@ mod strided;
 #[cfg(test)]
 pub(crate) mod tests;
 
-use anabranch_ir::{Binary, Inst, Op, Prim, Program, Reduction, Unary, Value};
+use anabranch_ir::{Binary, Class, Decomposition, Inst, Op, Prim, Program, Reduction};
+use anabranch_plan::Picking;
 use anabranch_tensor::{DType, Dims, Result, Tensor, bail, strides};
 
 use crate::device::{Array, Features, Stream};
 use crate::wgsl;
 pub use fused::{Fused, target};
-pub use indexed::Picking;
-pub use reduction::Accumulator;
 use strided::{Step, View};
 
 /// Why a primitive on tensors has no kernel, if it has none.
 pub fn unsupported(features: Features, program: &Program, inst: &Inst) -> Option<String> {
     let Op::Prim(prim, args) = &inst.op else { return None };
-    let dtypes = data_operands(prim, args).iter().chain(&inst.results);
-    let mut dtypes = dtypes.filter_map(|&value| program.ty(value).dtype());
-    let missing = dtypes.find(|&dtype| !features.holds(dtype))?;
-    Some(format!("the GPU has no {missing}"))
-}
-
-/// The operands whose elements a kernel reads, as opposed to sizes and a slice's start.
-fn data_operands<'a>(prim: &Prim, args: &'a [Value]) -> &'a [Value] {
-    match prim {
-        Prim::Iota(_) => &[],
-        Prim::Reshape | Prim::Broadcast | Prim::SumTo | Prim::Slice { .. } => &args[..1],
-        Prim::UpdateSlice { .. } | Prim::ConvImageGrad(_) | Prim::ConvFilterGrad(_) => &args[..2],
-        _ => args,
+    let (tensors, dtype) = (prim.info().split(args).0, |&value| program.ty(value).dtype());
+    let mut dtypes = tensors.iter().chain(&inst.results).filter_map(dtype);
+    if let Some(missing) = dtypes.find(|&dtype| !features.holds(dtype)) {
+        return Some(format!("the GPU has no {missing}"));
     }
+    let last = dtype(tensors.last()?).filter(|_| prim.is_elementwise())?;
+    (!wgsl::has_code(prim, last)).then(|| format!("the GPU has no {prim} of {last}"))
 }
 
 /// One primitive other than a product. Shapes have been checked, and the result, which has `dims`
@@ -94,12 +86,12 @@ pub fn run(
             let (x, scan) = (&args[0], scan::Scan { op, exclusive, reverse });
             scan.run(stream, x, around(dims, axis))
         }
-        Prim::Softmax { log } => softmax(stream, args.swap_remove(0), log, dims),
+        Prim::Softmax { log } if dims[dims.len() - 1] <= reduction::Softmax::MAX_ROW => {
+            reduction::Softmax { dtype: args[0].dtype(), log }.run(stream, args.swap_remove(0))
+        }
         _ if prim.is_elementwise() => elementwise(stream, prim, &args, dims),
-        _ => match Picking::of(prim) {
-            Some(picking) => indexed::run(stream, picking, args, dims),
-            None => bail!(Internal, "{prim:?} has no kernel"),
-        },
+        _ if let Some(picking) = Picking::of(prim) => indexed::run(stream, picking, args, dims),
+        _ => decomposed(stream, prim, args),
     }
 }
 
@@ -147,20 +139,20 @@ fn elementwise(stream: &mut Stream, prim: &Prim, args: &[Array], dims: &[usize])
     Ok(result)
 }
 
-fn softmax(stream: &mut Stream, x: Array, log: bool, dims: &[usize]) -> Result<Array> {
-    let last = dims.len() - 1;
-    let kept = [&dims[..last], &[1]].concat();
-    if dims[last] <= reduction::Softmax::MAX_ROW {
-        return reduction::Softmax { dtype: x.dtype(), log }.run(stream, x);
-    }
-    let reduce = |op| Prim::Reduce { op, axes: Dims::from_elem(last, 1) };
-    let max = run(stream, &reduce(Reduction::Max), vec![x.clone()], &kept)?;
-    let shifted = run(stream, &Prim::Binary(Binary::Sub), vec![x, max], dims)?;
-    let weights = run(stream, &Prim::Unary(Unary::Exp), vec![shifted.clone()], dims)?;
-    let total = run(stream, &reduce(Reduction::Sum), vec![weights.clone()], &kept)?;
-    if log {
-        let total = run(stream, &Prim::Unary(Unary::Log), vec![total], &kept)?;
-        return run(stream, &Prim::Binary(Binary::Sub), vec![shifted, total], dims);
-    }
-    run(stream, &Prim::Binary(Binary::Div), vec![weights, total], dims)
+fn decomposed(stream: &mut Stream, prim: &Prim, args: Vec<Array>) -> Result<Array> {
+    use anabranch_ir::Step::{Apply, Constant};
+    let types: Vec<_> = args.iter().map(Array::ty).collect();
+    let Some(steps) = Decomposition::of(prim, &types) else {
+        bail!(Internal, "{prim:?} has no kernel")
+    };
+    steps.evaluate(args, |step| match step {
+        Constant(tensor) => Ok(tensor.clone().into()),
+        Apply(prim, mut args, ty) => {
+            let dims = ty.fixed_dims().expect("the operands' dimensions are known");
+            match *prim == Prim::Reshape || prim.info().class == Class::Identity {
+                true => Ok(args.swap_remove(0).reshaped(&dims)),
+                false => run(stream, prim, args, &dims),
+            }
+        }
+    })
 }

@@ -13,23 +13,6 @@ use super::value::{List, Val, Vals};
 use super::{Attempt, Machine};
 use crate::device::Array;
 
-pub fn takes_or_gives_a_list(prim: &Prim) -> bool {
-    use Prim::*;
-    matches!(
-        prim,
-        ListNew(_)
-            | ListFromTensor
-            | ListStack(_)
-            | ListLen
-            | ListElementShape
-            | ListGet(_)
-            | ListSet
-            | ListPush
-            | ListPop(_)
-            | ListResize
-    )
-}
-
 fn known(value: &Val) -> Option<Tensor> {
     value.array().ok()?.known()
 }

@@ -17,7 +17,7 @@ mod value;
 mod variables;
 
 use anabranch_interp::schedule::Step;
-use anabranch_ir::{Datum, Env, FunctionId, Inst, Op, Origin, Prim, Value};
+use anabranch_ir::{Class, Datum, Env, FunctionId, Inst, Op, Origin, Prim, Value};
 use anabranch_tensor::{Result, bail};
 use rustc_hash::FxHashMap;
 use smallvec::smallvec;
@@ -29,7 +29,6 @@ use crate::kernels::Fused;
 use crate::sites::Method;
 use checks::Check;
 use frame::Frame;
-pub use lists::takes_or_gives_a_list;
 use value::{Val, Vals};
 use variables::Variables;
 
@@ -157,7 +156,7 @@ impl<'a> Machine<'a> {
             Prim::Refine(ty) if args[0].fits(ty) => Ok(args),
             Prim::Refine(_) | Prim::Fail { .. } => Err(args),
             Prim::ZerosLike | Prim::Accumulate => self.tangent(prim, args)?,
-            _ if takes_or_gives_a_list(prim) => self.list(inst, prim, args)?,
+            _ if prim.info().class == Class::List => self.list(inst, prim, args)?,
             _ => self.tensor(inst, prim, args)?,
         };
         match outcome {

@@ -1,6 +1,6 @@
 //! Primitives on tensors: a view if that will do, the host for bookkeeping, and otherwise a kernel.
 
-use anabranch_ir::{Binary, Combine, Effects, Indexing, Inst, Operand, Prim, Type, infer};
+use anabranch_ir::{Binary, Combine, Effects, Indexing, Inst, Operand, Prim, Role, Type, infer};
 use anabranch_tensor::{DType, Dims, Result, Tensor, element_count};
 use smallvec::{SmallVec, smallvec};
 
@@ -14,23 +14,10 @@ use crate::{kernels, products};
 /// A view that a loop may collect keeps at most so many times its own size alive.
 const MAX_KEPT_PER_ELEMENT: usize = 16;
 
-/// The operand that decides the result's shape by its elements.
-fn sizing_operand(prim: &Prim) -> Option<usize> {
-    match prim {
-        Prim::Iota(_) => Some(0),
-        Prim::Reshape | Prim::Broadcast | Prim::SumTo => Some(1),
-        Prim::Slice { .. } | Prim::ConvImageGrad(_) | Prim::ConvFilterGrad(_) => Some(2),
-        _ => None,
-    }
-}
-
 /// The operand whose elements a kernel may find fault with.
 fn checked_operand(prim: &Prim) -> Option<usize> {
-    match prim {
-        Prim::Binary(_) | Prim::Slice { .. } | Prim::Gather(_) | Prim::Scatter(..) => Some(1),
-        Prim::UpdateSlice { .. } => Some(2),
-        _ => None,
-    }
+    let positions = prim.info().find(&[Role::Indices, Role::Start]);
+    positions.or(matches!(prim, Prim::Binary(_)).then_some(1))
 }
 
 fn is_bookkeeping(dtype: DType, dims: &[usize]) -> bool {
@@ -60,7 +47,7 @@ impl<'a> Machine<'a> {
             let dims = Tensor::vector(x.dims().iter().map(|&dim| dim as i64).collect());
             return Ok(Ok(smallvec![Val::Array(dims.into())]));
         }
-        if let Some(position) = sizing_operand(prim) {
+        if let Some(position) = prim.info().find(&[Role::Size]) {
             self.learn(&mut args[position..=position])?;
         }
         let typed = self.executable.program.ty(inst.results[0]);

@@ -4,7 +4,7 @@
 //! none of its operands, so when a trip fails the loop can run again, trip by trip, to say why.
 
 mod control;
-mod picks;
+mod loads;
 mod ranges;
 mod slices;
 mod tensors;

@@ -2,7 +2,9 @@
 
 use anabranch_ir::{Datum, Env, Inst, Op, Program, parse};
 use anabranch_tensor::{Code, DType, Result, Tensor};
-use anabranch_testing::{Failures, Options, compare_outcomes, random_program, seeds};
+use anabranch_testing::{
+    Failures, Options, compare_outcomes, random_program, seeds, small_map_arguments, small_maps,
+};
 
 use super::Loop;
 use crate::device::tests::gpu;
@@ -256,6 +258,16 @@ fn a_small_recurrence_keeps_its_tape_without_a_wait() {
         let activity =
             agreed(&parse(text).unwrap(), &[ramp(&[200, 3]).unwrap(), ramp(&[3, 3]).unwrap()]);
         assert!(activity.dispatches <= 2 && activity.waits == 1, "{activity:?}");
+    }
+}
+
+#[test]
+fn every_primitive_on_small_tensors_runs_in_one_shader() {
+    for program in small_maps().filter(|_| has_gpu()) {
+        let [_, valid, invalid] = small_map_arguments()
+            .map(|args| Vec::from_iter(args.into_iter().flat_map(Datum::into_tensor)));
+        assert!(agreed(&program, &valid).dispatches <= 2, "{program}");
+        agreed(&program, &invalid);
     }
 }
 

@@ -46,7 +46,7 @@ pub enum Held {
 
 pub struct Writer<'p> {
     pub program: &'p Program,
-    features: Features,
+    pub features: Features,
     pub code: Code,
     pub values: FxHashMap<Value, Held>,
     pub ranges: FxHashMap<Value, Range>,
@@ -155,11 +155,18 @@ impl<'p> Writer<'p> {
         copies.into_iter().for_each(|(target, copy)| emit!(self.code, "{target} = {copy};"));
     }
 
+    pub fn is_in_memory(&self, value: Value) -> bool {
+        match self.values.get(&value) {
+            Some(held) => matches!(held, Held::Memory(..)),
+            None => self.outside.contains(&value) || self.program.constant(value).is_some(),
+        }
+    }
+
     /// The operand and the offset of a value that is in memory.
     pub fn memory(&mut self, value: Value) -> Option<(usize, Name)> {
         match self.values.get(&value) {
             Some(Held::Memory(operand, offset)) => Some((*operand, offset.clone())),
-            None if self.outside.contains(&value) || self.program.constant(value).is_some() => {
+            None if self.is_in_memory(value) => {
                 self.dtype(value)?;
                 let input = Operand::Input(position_or_push(&mut self.inputs, value));
                 Some((self.operand(input), self.code.constant(DType::U32, 0)))
@@ -218,7 +225,7 @@ impl<'p> Writer<'p> {
     }
 
     /// Has the whole loop given up. The thread goes on with nonsense until its slice ends.
-    pub fn fail_if(&mut self, condition: &str) {
+    pub fn give_up_if(&mut self, condition: &str) {
         self.may_fail = true;
         emit!(self.code, "failed |= {condition};");
     }

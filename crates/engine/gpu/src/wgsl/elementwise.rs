@@ -1,17 +1,63 @@
 //! Each elementwise primitive on each dtype, as an expression of named operands.
+//!
+//! What is no operator is the library's function of the same name or, if there is none, its
+//! decomposition.
 
-use anabranch_ir::{Binary, Compare, Prim, Reduction, Unary};
+use std::convert::Infallible;
+
+use anabranch_ir::{Binary, Class, Compare, Decomposition, Prim, Reduction, Step, Type, Unary};
+use anabranch_plan::element_bits;
 use anabranch_tensor::DType;
 
-use super::{Code, Name, is_hoisted, unsigned};
+use super::{Code, Name, is_hoisted, library, unsigned};
 use crate::device::wgsl_type;
+
+/// WGSL's operator for a primitive, if it means the same.
+fn operator(prim: &Prim, dtype: DType) -> Option<&'static str> {
+    Some(match prim {
+        Prim::Unary(Unary::Not) if dtype == DType::Bool => "!",
+        Prim::Binary(Binary::Add) => "+",
+        Prim::Binary(Binary::Sub) => "-",
+        Prim::Binary(Binary::Mul) => "*",
+        Prim::Binary(Binary::And) => "&",
+        Prim::Binary(Binary::Or) => "|",
+        Prim::Binary(Binary::Xor) if dtype == DType::Bool => "!=",
+        Prim::Binary(Binary::Xor) => "^",
+        _ => return None,
+    })
+}
+
+/// Whether a primitive is neither an operator nor a function of the library.
+fn is_missing(prim: &Prim, dtype: DType) -> bool {
+    let name = match prim {
+        Prim::Unary(op) => op.name(),
+        Prim::Binary(op) => op.name(),
+        _ => return false,
+    };
+    operator(prim, dtype).is_none() && !library::declares(&format!("{name}_{}", wgsl_type(dtype)))
+}
+
+/// What stands in for a missing primitive.
+fn substitute(prim: &Prim, dtype: DType) -> Option<Decomposition> {
+    let count = if let Prim::Binary(_) = prim { 2 } else { 1 };
+    is_missing(prim, dtype).then(|| Decomposition::of(prim, &vec![Type::scalar(dtype); count]))?
+}
+
+/// Whether [`Code::apply`] takes an elementwise primitive whose last operand has `dtype`.
+pub fn has_code(prim: &Prim, dtype: DType) -> bool {
+    let has_step = |(prim, last): (&Prim, &Type)| last.dtype().is_some_and(|it| has_code(prim, it));
+    !is_missing(prim, dtype) || substitute(prim, dtype).is_some_and(|it| it.prims().all(has_step))
+}
 
 impl Code {
     /// An elementwise primitive whose last operand has `dtype`. See [`domain_error`].
     pub fn apply(&mut self, prim: &Prim, dtype: DType, args: &[Name]) -> Name {
+        if let Some(steps) = substitute(prim, dtype) {
+            return self.decomposed(&steps, dtype, args);
+        }
         let (ty, x) = (wgsl_type(dtype), args[0].as_str());
         let expression = match *prim {
-            Prim::Unary(Unary::Not) if dtype == DType::Bool => format!("!{x}"),
+            Prim::Unary(_) if let Some(symbol) = operator(prim, dtype) => format!("{symbol}{x}"),
             Prim::Unary(op) => format!("{}_{ty}({x})", op.name()),
             Prim::Binary(op) => return self.binary(op, dtype, x, &args[1]),
             Prim::Compare(op) => compare(op, dtype, x, &args[1]),
@@ -28,19 +74,32 @@ impl Code {
         self.bind(expression)
     }
 
-    pub fn binary(&mut self, op: Binary, dtype: DType, x: &str, y: &str) -> Name {
-        let symbol = match op {
-            Binary::Add | Binary::Sub if dtype.is_float() => return self.sum(op, dtype, x, y),
-            Binary::Add => "+",
-            Binary::Sub => "-",
-            Binary::Mul => "*",
-            Binary::And => "&",
-            Binary::Or => "|",
-            Binary::Xor if dtype == DType::Bool => "!=",
-            Binary::Xor => "^",
-            _ => return self.bind(format!("{}_{}({x}, {y})", op.name(), wgsl_type(dtype))),
+    fn decomposed(&mut self, steps: &Decomposition, dtype: DType, args: &[Name]) -> Name {
+        let mut take = |step: Step<(Name, DType)>| match step {
+            Step::Constant(number) => {
+                let bits = element_bits(number.bytes().expect("a constant is a number"));
+                (self.constant(number.dtype(), bits), number.dtype())
+            }
+            Step::Apply(prim, mut args, _) if prim.info().class == Class::Identity => {
+                args.remove(0)
+            }
+            Step::Apply(prim, args, ty) => {
+                let (names, dtypes): (Vec<_>, Vec<_>) = args.into_iter().unzip();
+                let result = self.apply(prim, dtypes[dtypes.len() - 1], &names);
+                (result, ty.dtype().expect("a step gives a number"))
+            }
         };
-        self.bind(format!("{x} {symbol} {y}"))
+        let args = args.iter().map(|name| (name.clone(), dtype)).collect();
+        let Ok((result, _)) = steps.evaluate(args, |step| Ok::<_, Infallible>(take(step)));
+        result
+    }
+
+    pub fn binary(&mut self, op: Binary, dtype: DType, x: &str, y: &str) -> Name {
+        match operator(&Prim::Binary(op), dtype) {
+            Some("+" | "-") if dtype.is_float() => self.sum(op, dtype, x, y),
+            Some(symbol) => self.bind(format!("{x} {symbol} {y}")),
+            None => self.bind(format!("{}_{}({x}, {y})", op.name(), wgsl_type(dtype))),
+        }
     }
 
     /// Hides an operand wherever a compiler would cancel it, as in `(x + y) - x` or `x - x`.
@@ -118,18 +177,18 @@ pub fn cast(x: &str, from: DType, to: DType) -> String {
 
 /// The condition on its last operand under which a primitive fails, if it can.
 pub fn domain_error(prim: &Prim, dtype: DType, last: &str) -> Option<String> {
-    use Binary::*;
-    match prim {
-        Prim::Binary(Div | Rem | FloorDiv | FloorMod) if dtype.is_integer() => {
-            Some(format!("({last} == 0)"))
-        }
-        Prim::Binary(Pow) if dtype.is_signed() => Some(format!("({last} < 0)")),
-        _ => None,
-    }
+    let Prim::Binary(op) = prim else { return None };
+    Some(compare(op.fails_if(dtype)?, dtype, last, "0"))
 }
 
 /// The most times that a loop inside a primitive's function goes round.
 pub fn loop_rounds(prim: &Prim, dtype: DType) -> usize {
+    if let Some(steps) = substitute(prim, dtype) {
+        return steps
+            .prims()
+            .map(|(prim, last)| loop_rounds(prim, last.dtype().unwrap_or(dtype)))
+            .sum();
+    }
     match (prim, dtype) {
         (Prim::Binary(Binary::Rem | Binary::FloorMod | Binary::FloorDiv), DType::F32) => 33,
         (Prim::Binary(Binary::Rem | Binary::FloorMod | Binary::FloorDiv), DType::F64) => 187,

@@ -148,10 +148,6 @@ fn atanh_T(x: T) -> T {
     return select(with_sign_T(0.5 * log1p_T(div_T(a + a, 1.0 - a)), x), nan_T(), a > 1.0);
 }
 
-fn sigmoid_T(x: T) -> T { return div_T(1.0, 1.0 + exp_T(-x)); }
-
-fn softplus_T(x: T) -> T { return relu_T(x) + opaque_T(log1p_T(exp_T(-abs(x)))); }
-
 fn small_erf_T(x: T) -> T {
     let excess = erf_series_T(x * x);
     // The smaller term of the more exact form could be flushed to zero.

@@ -34,6 +34,10 @@ static DECLARATIONS: LazyLock<FxHashMap<String, String>> = LazyLock::new(|| {
     declarations.into_iter().collect()
 });
 
+pub(super) fn declares(name: &str) -> bool {
+    DECLARATIONS.contains_key(name)
+}
+
 fn is_separator(c: char) -> bool {
     !c.is_alphanumeric() && c != '_'
 }

@@ -11,14 +11,14 @@ mod tests;
 
 use std::fmt::Display;
 
-use anabranch_ir::{Env, Prim, Reduction};
-use anabranch_plan::element_bits;
-use anabranch_tensor::{DType, Result, Tensor};
+use anabranch_ir::Reduction;
+use anabranch_plan::identity_bits;
+use anabranch_tensor::{DType, Result};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::device::{Array, Shader, Stream, flat_grid, wgsl_type};
-pub use elementwise::{cast, domain_error, loop_rounds};
+pub use elementwise::{cast, domain_error, has_code, loop_rounds};
 
 /// The threads in a workgroup.
 pub const GROUP: usize = 256;
@@ -135,14 +135,7 @@ impl Code {
 
     /// What a reduction gives on no elements.
     pub fn identity(&mut self, op: Reduction, dtype: DType) -> Name {
-        let of_nothing = || {
-            let (reduce, nothing) =
-                (Prim::Reduce { op, axes: [0][..].into() }, Tensor::zeros(dtype, &[0])?);
-            let results =
-                anabranch_interp::eval(&reduce, vec![nothing.into()], &[], &Env::default())?;
-            results[0].tensor()?.bytes().map(element_bits)
-        };
-        let bits = of_nothing().expect("typing allows this reduction");
+        let bits = identity_bits(op, dtype).expect("typing allows this reduction");
         self.constant(dtype, bits)
     }
 

@@ -1,6 +1,6 @@
 //! Decides, for each instruction of a region, how it takes part in fusion.
 
-use anabranch_ir::{Effects, Inst, Op, Prim, Producers, Program, Region, Unary, Value};
+use anabranch_ir::{self as ir, Cost, Effects, Inst, Op, Prim, Producers, Program, Region, Value};
 use anabranch_tensor::Dim;
 use rustc_hash::FxHashMap;
 
@@ -87,15 +87,13 @@ pub(super) fn roles(program: &Program, region: &Region, target: &Target) -> Vec<
 
 /// On how many elements an instruction evaluates a transcendental function, if it does.
 fn transcendental_count(program: &Program, inst: &Inst) -> Option<usize> {
-    use Unary::*;
-    let Op::Prim(
-        Prim::Unary(Exp | Expm1 | Log | Log1p | Tanh | Sigmoid | Softplus | Erf | Sin | Cos),
-        _,
-    ) = inst.op
-    else {
-        return None;
-    };
-    program.ty(inst.results[0]).element_count()
+    let Op::Prim(prim, _) = &inst.op else { return None };
+    match prim.info().cost {
+        Cost::Exponential | Cost::Series => program.ty(inst.results[0]).element_count(),
+        // Kernels gain little on these, or call the same library.
+        Cost::Simple | Cost::Quotient | Cost::Remainder | Cost::Root => None,
+        Cost::Power | Cost::Special | Cost::Combining | Cost::Heavy => None,
+    }
 }
 
 fn is_filter(program: &Program, inst: &Inst, producers: &Producers) -> bool {
@@ -154,14 +152,9 @@ fn role_of(program: &Program, inst: &Inst, demand: Demand, target: &Target) -> O
 
 /// The operands whose elements a fusible instruction reads, as opposed to its sizes and positions.
 pub(super) fn data_operands(inst: &Inst) -> &[Value] {
-    match &inst.op {
-        Op::Prim(Prim::Broadcast | Prim::Reshape | Prim::Slice { .. } | Prim::Gather(_), args) => {
-            &args[..1]
-        }
-        Op::Prim(Prim::Iota(_), _) => &[],
-        Op::Prim(_, args) => args,
-        _ => &[],
-    }
+    let Op::Prim(prim, args) = &inst.op else { return &[] };
+    let info = prim.info();
+    &args[..(0..args.len()).take_while(|&it| info.role(it) == ir::Role::Data).count()]
 }
 
 /// The dimensions that a member's loops run over.

@@ -158,7 +158,7 @@ impl<'p> Scheduler<'p> {
                 return kernel.followers.push(position);
             }
         }
-        let updated = args.first().filter(|_| prim.updates_in_place());
+        let updated = args.first().filter(|_| prim.info().in_place);
         let reads_updated = |it: &Kernel| updated.is_some_and(|x| it.reads.contains(x));
         self.close(|it| ordered || it.makes_any(args) || reads_updated(it));
         self.steps.push(Step::Plain(position));

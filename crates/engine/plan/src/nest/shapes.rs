@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use anabranch_ir::shape_rules::{Operands, Sizes, Sizing, result_dims};
 use anabranch_ir::{Prim, Program, Value};
 use anabranch_tensor::Dim;
 use rustc_hash::FxHashMap;
@@ -68,75 +69,8 @@ impl<'p> Shapes<'p> {
     /// Works out the dimensions of `result`. Gives `None` for what no nest can do.
     pub fn define(&mut self, prim: &Prim, args: &[Value], result: Value) -> Option<()> {
         let typed = self.program.ty(result).shape()?.dims()?;
-        let (mut dims, one) = (self.dims(args[0])?, Size::from(1i64));
-        match prim {
-            _ if prim.is_elementwise() => {
-                dims = vec![one.clone(); typed.len()];
-                for &arg in args {
-                    for (dim, own) in dims.iter_mut().rev().zip(self.dims(arg)?.into_iter().rev()) {
-                        if *dim == one {
-                            *dim = own;
-                        } else if own != one {
-                            self.equal(dim, &own)?;
-                        }
-                    }
-                }
-            }
-            Prim::Broadcast => {
-                let entry = |(axis, dim): (usize, &Dim)| {
-                    dim.map(Size::from).or_else(|| self.element(args[1], axis))
-                };
-                let wanted: Vec<_> = typed.iter().enumerate().map(entry).collect::<Option<_>>()?;
-                let pairs = wanted.iter().rev().zip(dims.iter().rev());
-                pairs.filter(|(_, own)| **own != one).try_for_each(|(a, b)| self.equal(a, b))?;
-                dims = wanted;
-            }
-            Prim::Reshape => {
-                let groups = reshape_groups(self.program.ty(args[0]).shape()?.dims()?, typed)?;
-                let mut new: Vec<_> = typed.iter().map(|dim| dim.unwrap_or(0).into()).collect();
-                if let Some(axis) = typed.iter().position(Option::is_none) {
-                    let own = &dims[groups.iter().position(|group| group.contains(&axis))?];
-                    let asked = self.element(args[1], axis)?;
-                    if asked.fixed() != Some(-1) {
-                        self.equal(own, &asked)?;
-                    }
-                    new[axis] = own.clone();
-                }
-                dims = new;
-            }
-            Prim::Iota(_) => dims = vec![self.element(args[0], 0)?],
-            Prim::Transpose(order) => dims = order.iter().map(|&axis| dims[axis].clone()).collect(),
-            Prim::Pad { low, high } => {
-                for (dim, (&low, &high)) in dims.iter_mut().zip(low.iter().zip(high)) {
-                    (low.max(high) < MAX_EXTENT as usize).then_some(())?;
-                    *dim = &*dim + &(low + high).into();
-                }
-            }
-            Prim::Slice { axis, stride } => {
-                let (start, len) = (self.element(args[1], 0)?, self.element(args[2], 0)?);
-                let moderate = |n: i64| n.unsigned_abs() < MAX_EXTENT as u64;
-                (moderate(*stride as i64) && start.fixed().is_none_or(moderate)).then_some(())?;
-                let last = &start + &(&(&len - &one) * &(*stride as i64).into());
-                let (least, greatest) = if *stride > 0 { (start, last) } else { (last, start) };
-                self.at_most(&Size::default(), &least)?;
-                self.at_most(&(&greatest + &one), &dims[*axis])?;
-                dims[*axis] = len;
-            }
-            Prim::Gather(indexing) if typed.len() + 1 == dims.len() => {
-                let index = self.element(args[1], 0)?;
-                self.at_most(&Size::default(), &index)?;
-                self.at_most(&(&index + &one), &dims.remove(indexing.axis))?;
-            }
-            Prim::Concat { axis } => {
-                for &arg in &args[1..] {
-                    dims.iter().zip(self.dims(arg)?).try_for_each(|(a, b)| self.equal(a, &b))?;
-                }
-                dims[*axis] = &dims[*axis] * &args.len().into();
-            }
-            Prim::Reduce { axes, .. } => axes.iter().rev().for_each(|&it| drop(dims.remove(it))),
-            Prim::ArgReduce { axis, .. } => self.at_most(&one, &dims.remove(*axis))?,
-            _ => return None,
-        }
+        self.admit(prim, args, typed)?;
+        let mut dims = result_dims(self, prim, args, typed)?.into_vec();
         for (dim, typed) in dims.iter_mut().zip(typed) {
             if let Some(typed) = *typed {
                 (typed < MAX_EXTENT as usize).then_some(())?;
@@ -146,6 +80,95 @@ impl<'p> Shapes<'p> {
         }
         self.dims.insert(result, dims);
         Some(())
+    }
+
+    /// Whether offsets can express `prim`, with the guards that they need beyond its shape rule's.
+    fn admit(&mut self, prim: &Prim, args: &[Value], typed: &[Dim]) -> Option<()> {
+        let from = self.program.ty(args[0]).shape()?.dims()?;
+        match prim {
+            _ if prim.is_elementwise() => Some(()),
+            Prim::Broadcast | Prim::Iota(_) | Prim::Transpose(_) | Prim::Slice { .. } => Some(()),
+            Prim::Reduce { .. } | Prim::ArgReduce { .. } => Some(()),
+            Prim::Reshape => reshape_groups(from, typed).map(drop),
+            Prim::Pad { low, high } => {
+                low.iter().chain(high).all(|&it| it < MAX_EXTENT as usize).then_some(())
+            }
+            Prim::Gather(indexing) if typed.len() + 1 == from.len() => {
+                let (dims, index) = (self.dims(args[0])?, self.element(args[1], 0)?);
+                self.spans(&dims[indexing.axis], [&index, &1i64.into()], 1)
+            }
+            Prim::Concat { axis } => args[1..].iter().try_for_each(|&arg| {
+                let (first, other) = (self.dims(args[0])?, self.dims(arg)?);
+                self.equal(&first[*axis], &other[*axis])
+            }),
+            _ => None,
+        }
+    }
+}
+
+/// An unknown dimension is taken not to be 1, so it is guarded to equal those that it meets.
+impl Sizing for Shapes<'_> {
+    type Size = Size;
+
+    fn fixed(&mut self, size: usize) -> Size {
+        size.into()
+    }
+
+    fn sum(&mut self, a: &Size, b: &Size) -> Size {
+        a + b
+    }
+
+    fn multiple(&mut self, a: &Size, b: &Size) -> Size {
+        a * b
+    }
+
+    fn quotient(&mut self, a: &Size, b: &Size) -> Option<Size> {
+        a.divided(b.fixed()?)
+    }
+
+    fn equate(&mut self, a: &Size, b: &Size) -> Option<Size> {
+        self.equal(a, b).map(|()| a.clone())
+    }
+
+    fn unify(&mut self, a: &Size, b: &Size) -> Option<Size> {
+        match (a.fixed(), b.fixed()) {
+            (Some(1), _) => Some(b.clone()),
+            (_, Some(1)) => Some(a.clone()),
+            _ => self.equate(a, b),
+        }
+    }
+
+    fn stretch(&mut self, from: &Size, to: &Size) -> Option<()> {
+        if from.fixed() == Some(1) { Some(()) } else { self.equal(to, from) }
+    }
+}
+
+impl Operands for Shapes<'_> {
+    fn dims_of(&mut self, value: Value) -> Option<Sizes<Self>> {
+        self.dims(value).map(Into::into)
+    }
+
+    fn entry(&mut self, value: Value, position: usize) -> Option<Size> {
+        self.element(value, position)
+    }
+
+    fn at_least(&mut self, size: &Size, least: usize) -> Option<()> {
+        // No unknown is negative.
+        let is_certain = least == 0 && size.products().all(|(_, factor)| factor >= 0);
+        if is_certain { Some(()) } else { self.at_most(&least.into(), size) }
+    }
+
+    fn names(&mut self, entry: &Size, size: &Size) -> Option<()> {
+        if entry.fixed() == Some(-1) { Some(()) } else { self.equal(size, entry) }
+    }
+
+    fn spans(&mut self, dim: &Size, [start, len]: [&Size; 2], stride: isize) -> Option<()> {
+        let (moderate, one) = (|n: i64| n.unsigned_abs() < MAX_EXTENT as u64, Size::from(1i64));
+        (moderate(stride as i64) && start.fixed().is_none_or(moderate)).then_some(())?;
+        let last = start + &(&(len - &one) * &(stride as i64).into());
+        let (least, greatest) = if stride > 0 { (start, &last) } else { (&last, start) };
+        self.at_most(&Size::default(), least)?;
+        self.at_most(&(greatest + &one), dim)
     }
 }
 

@@ -38,6 +38,14 @@ impl Size {
         }
     }
 
+    /// The quotient by a constant that divides every constant factor.
+    pub(super) fn divided(&self, divisor: i64) -> Option<Self> {
+        let divide = |(factors, n): &(Factors, i64)| {
+            (n.checked_rem(divisor)? == 0).then(|| (factors.clone(), n / divisor))
+        };
+        self.0.iter().map(divide).collect::<Option<_>>().map(Self)
+    }
+
     /// The products to add up, each as its unknowns and its constant factor.
     pub fn products(&self) -> impl Iterator<Item = (&[usize], i64)> {
         self.0.iter().map(|(factors, constant)| (&factors[..], *constant))

@@ -68,7 +68,7 @@ fn a_gather_in_a_call_in_a_loop_accumulates_in_place() {
         looping("%x: float64[], %w: float64[1000]", "%r = call pick(%w, %i) %b = mul(%a, %r)");
     let program = gradient(&format!("{pick}\n{main}"));
     let whole = |inst: &&anabranch_ir::Inst| {
-        matches!(&inst.op, Op::Prim(prim, _) if !prim.updates_in_place())
+        matches!(&inst.op, Op::Prim(prim, _) if !prim.info().in_place)
             && inst.results.iter().any(|&x| program.ty(x).element_count() == Some(1000))
     };
     assert_eq!(program.walk().filter(whole).count(), 1, "{program}");

@@ -10,7 +10,7 @@ use anabranch_ir::{
 use anabranch_simd::Level;
 use anabranch_team::Team;
 use anabranch_tensor::{Code, DType, Result, Tensor, err};
-use anabranch_testing::{Failures, compare_outcomes, seeds};
+use anabranch_testing::{Failures, compare_outcomes, seeds, small_map_arguments, small_maps};
 use fastrand::Rng;
 use smallvec::smallvec;
 
@@ -150,6 +150,21 @@ fn random_loops_match_the_interpreter() {
             let expected = anabranch_interp::run(&program, args, &Env::default());
             if let Err(difference) = compare_outcomes(&expected, &actual, Failures::Same) {
                 panic!("{program}\nANABRANCH_SEEDS={seed}, {trips} trips: {difference}");
+            }
+        }
+    }
+}
+
+/// Three trips are too few for lanes, so they test the ordinary loop's registers.
+#[test]
+fn every_primitive_on_small_tensors_runs_in_lanes() {
+    for program in small_maps() {
+        let executable = compile_in_lanes(&program);
+        for args in small_map_arguments() {
+            let actual = executable.run(&args, &Env::default());
+            let expected = anabranch_interp::run(&program, args, &Env::default());
+            if let Err(difference) = compare_outcomes(&expected, &actual, Failures::Same) {
+                panic!("{program}\n{difference}");
             }
         }
     }

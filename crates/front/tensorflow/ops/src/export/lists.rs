@@ -185,7 +185,7 @@ impl Body<'_, '_> {
         args: &[Value],
         results: &[Value],
     ) -> Result<Vec<Edge>> {
-        let gives_list = prim.updates_in_place() || *prim == Prim::ListFromTensor;
+        let gives_list = prim.info().in_place || *prim == Prim::ListFromTensor;
         let ty = self.shared.lists.settled(if gives_list { results[0] } else { args[0] });
         let (element, attrs) = (ty.element().unwrap_or(&Type::Never), [element_dtype(&ty)]);
         if let Prim::ListFromTensor | Prim::ListStack(_) = prim {

@@ -9,6 +9,8 @@ use anabranch_ir::{
 };
 use anabranch_tensor::{DType, Dims, Result, Tensor};
 
+use super::prims::lacks_op;
+
 pub fn lower(program: &Program) -> Result<Program> {
     rebuild(program, anabranch_interp::builder(), &mut Lower)
 }
@@ -54,6 +56,9 @@ impl<'p> Pass<'p> for Lower {
                 b.matmul(x, y, false, false)?
             }
             Prim::Binary(op @ (Binary::Shl | Binary::Shr)) => shift(b, op, args[0], args[1])?,
+            _ if !lacks_op(prim, args.first().and_then(|&x| b.ty(x).dtype())) => {
+                return r.copy(self, b, inst);
+            }
             _ => match b.decompose(prim, &args)? {
                 Some(result) => result,
                 None => return r.copy(self, b, inst),

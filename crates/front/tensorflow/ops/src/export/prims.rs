@@ -63,18 +63,19 @@ impl Body<'_, '_> {
         let mut inputs = self.edges(args)?;
         let (x, dtype) = (inputs[0], inputs[0].ty.to_dtype()?);
         let mut attrs: Vec<(&str, Attr)> = vec![];
+        let missing = || err!(Unimplemented, "TensorFlow has no op for {prim} on {dtype}");
         let op = match prim {
             Prim::Unary(op) => {
                 if dtype.is_complex() && matches!(op, Unary::Abs | Unary::Real | Unary::Imag) {
                     attrs.push(("Tout", dtype.real().into()));
                 }
-                return self.op(&unary(*op, dtype), &inputs, &attrs);
+                unary(*op, dtype).ok_or_else(missing)?
             }
             Prim::Binary(op) => {
                 attrs.extend(
                     (*op == Binary::Complex).then(|| ("Tout", data_type(self.ty(result)).into())),
                 );
-                binary(*op, dtype)
+                binary(*op, dtype).ok_or_else(missing)?
             }
             Prim::Compare(op) => {
                 if dtype == DType::Bool && !matches!(op, Compare::Eq | Compare::Ne) {
@@ -286,17 +287,60 @@ impl Body<'_, '_> {
     }
 }
 
-fn unary(op: Unary, dtype: DType) -> String {
-    match op {
-        Unary::Abs if dtype.is_complex() => "ComplexAbs".into(),
-        Unary::Not if dtype == DType::Bool => "LogicalNot".into(),
-        Unary::Not => "Invert".into(),
-        _ => op.name()[..1].to_uppercase() + &op.name()[1..],
+/// Whether an elementwise primitive on this dtype has to be decomposed.
+pub fn lacks_op(prim: &Prim, dtype: Option<DType>) -> bool {
+    match (prim, dtype) {
+        (Prim::Unary(op), Some(dtype)) => unary(*op, dtype).is_none(),
+        (Prim::Binary(op), Some(dtype)) => binary(*op, dtype).is_none(),
+        _ => false,
     }
 }
 
-fn binary(op: Binary, dtype: DType) -> &'static str {
-    match (op, dtype) {
+fn unary(op: Unary, dtype: DType) -> Option<&'static str> {
+    Some(match op {
+        Unary::Log2 | Unary::Log10 | Unary::Cbrt => return None,
+        Unary::Abs if dtype.is_complex() => "ComplexAbs",
+        Unary::Not if dtype == DType::Bool => "LogicalNot",
+        Unary::Not => "Invert",
+        Unary::Neg => "Neg",
+        Unary::Abs => "Abs",
+        Unary::Sign => "Sign",
+        Unary::Relu => "Relu",
+        Unary::Floor => "Floor",
+        Unary::Ceil => "Ceil",
+        Unary::Round => "Round",
+        Unary::Sqrt => "Sqrt",
+        Unary::Rsqrt => "Rsqrt",
+        Unary::Exp => "Exp",
+        Unary::Expm1 => "Expm1",
+        Unary::Log => "Log",
+        Unary::Log1p => "Log1p",
+        Unary::Sin => "Sin",
+        Unary::Cos => "Cos",
+        Unary::Tan => "Tan",
+        Unary::Asin => "Asin",
+        Unary::Acos => "Acos",
+        Unary::Atan => "Atan",
+        Unary::Sinh => "Sinh",
+        Unary::Cosh => "Cosh",
+        Unary::Tanh => "Tanh",
+        Unary::Asinh => "Asinh",
+        Unary::Acosh => "Acosh",
+        Unary::Atanh => "Atanh",
+        Unary::Sigmoid => "Sigmoid",
+        Unary::Softplus => "Softplus",
+        Unary::Erf => "Erf",
+        Unary::Erfc => "Erfc",
+        Unary::Conj => "Conj",
+        Unary::Real => "Real",
+        Unary::Imag => "Imag",
+    })
+}
+
+fn binary(op: Binary, dtype: DType) -> Option<&'static str> {
+    Some(match (op, dtype) {
+        // TensorFlow's is the floor of the rounded quotient.
+        (Binary::FloorDiv, _) if dtype.is_float() => return None,
         (Binary::Add, DType::String) => "Add",
         (Binary::Add, _) => "AddV2",
         (Binary::Sub, _) => "Sub",
@@ -319,7 +363,7 @@ fn binary(op: Binary, dtype: DType) -> &'static str {
         (Binary::Shl, _) => "LeftShift",
         (Binary::Shr, _) => "RightShift",
         (Binary::Complex, _) => "Complex",
-    }
+    })
 }
 
 fn compare(op: Compare) -> &'static str {

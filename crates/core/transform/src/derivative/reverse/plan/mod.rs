@@ -3,12 +3,26 @@
 //! A value is recomputed if it is the same on every trip, if it is cheap and its operands take no
 //! more room than it does, or if it is far wider than the state that it comes from. So a slice of a
 //! changing table is saved, and the table never is.
+//!
+//! This is reverse mode's partial evaluation. Take a loop whose body is on the left, with `w` from
+//! outside. Reversing it needs `e` and `s`:
+//!
+//! ```text
+//! before           after: forward       backward, last trip first
+//! e = exp(x)       e = exp(x)           e = es[trip]           costly, so saved
+//! s = add(x, w)    s = add(x, w)        x = xs[trip]
+//! yield mul(e, s)  push e on es         s = add(x, w)          cheap, so recomputed
+//!                  push x on xs         yield add(mul(t, e), mul(mul(t, s), e))
+//!                  yield mul(e, s)
+//! ```
+//!
+//! The need for `s` has become one for the carry `x`, which is saved, and one for `w`, which is
+//! still in scope.
 
 mod layout;
 
 use anabranch_ir::{
-    Binary, Effects, FunctionId, Induction, Inst, Op, Prim, Program, Region, Type, Unary, Value,
-    While, deeper,
+    Effects, FunctionId, Induction, Inst, Op, Prim, Program, Region, Type, Value, While, deeper,
 };
 use anabranch_tensor::{DType, Shape};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -331,19 +345,10 @@ impl<'p> Planner<'_, 'p> {
 /// Whether `prim` takes about as long as saving and loading its result. It is `tiny` if that and its
 /// operands fit in registers.
 fn is_cheap(prim: &Prim, tiny: bool) -> bool {
-    use Unary::{Abs, Ceil, Conj, Floor, Imag, Neg, Not, Real, Relu, Round, Sign};
-    match prim {
-        Prim::Unary(op) => {
-            matches!(op, Neg | Abs | Sign | Relu | Not | Floor | Ceil | Round | Conj | Real | Imag)
-        }
-        Prim::Binary(op) => !matches!(op, Binary::Pow | Binary::Atan2),
-        Prim::Compare(_) | Prim::Select | Prim::Cast(_) | Prim::Bitcast(_) | Prim::Shape => true,
-        Prim::Reshape | Prim::Broadcast | Prim::Iota(_) | Prim::Transpose(_) => true,
-        Prim::Concat { .. } | Prim::Pad { .. } | Prim::Slice { .. } | Prim::Gather(_) => true,
-        Prim::ListGet(_) | Prim::ListLen | Prim::ZerosLike => true,
-        Prim::Refine(_) | Prim::StopGradient | Prim::Watch => true,
-        Prim::MatMul { .. } | Prim::Reduce { .. } | Prim::SumTo => tiny,
-        Prim::UpdateSlice { .. } | Prim::Scatter(..) => tiny,
-        _ => false,
+    use anabranch_ir::Cost::*;
+    match prim.info().cost {
+        Simple | Quotient | Remainder => true,
+        Combining => tiny,
+        Root | Exponential | Series | Power | Special | Heavy => false,
     }
 }
