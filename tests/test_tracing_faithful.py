@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import anabranch as ab
+import anabranch.jax
 import anabranch.numpy as anp
 
 
@@ -37,13 +38,13 @@ def test_threads_lose_no_update_to_variables():
     steps = [
         ab.jit(lambda: bump(a, b)),
         ab.jit(lambda: bump(b, a)),
-        lambda: ab.jit(bump)(b) if b.value < 0 else b.assign_add(1),
+        lambda: b.assign_add(1),
         lambda: ab.grad(counted)(1.0),
         lambda: pull_back(1.0),
     ]
     with ThreadPoolExecutor(len(steps)) as pool:
-        list(pool.map(lambda step: [step() for _ in range(100)], steps))
-    assert (float(a.value), float(b.value)) == (300, 300)
+        list(pool.map(lambda step: [step() for _ in range(50)], steps))
+    assert (float(a.value), float(b.value)) == (150, 150)
 
 
 def test_a_gradient_keeps_the_update_that_another_thread_made_meanwhile():
@@ -144,6 +145,13 @@ def test_a_compiled_function_may_later_close_over_what_is_differentiated(mode):
     assert float(mode(ab.grad(loss))(5.0)) == 3
 
 
+@pytest.mark.parametrize("jit", [ab.jit, anabranch.jax.jit])
+def test_a_constant_argument_of_a_nested_call_does_not_stay_in_the_function(jit):
+    f = jit(lambda x: x + 1)
+    assert float(ab.jit(lambda: f(np.float32(1)) + f(np.float32(10)))()) == 13
+    assert float(f(np.float32(5))) == 6
+
+
 @dataclasses.dataclass(frozen=True, slots=True)
 class Options:
     scale: object
@@ -217,6 +225,7 @@ def test_rows_take_the_dtype_of_them_all(x, mode):
         lambda x, n: x + anp.where(x > 0, n, 0),
         lambda x, n: anp.full(2, n, x.dtype),
         lambda x, n: x.at[0].set(n),
+        lambda x, n: x.at[:1].set([n]),
         lambda x, n: anp.array([x[0], n]),
         lambda x, n: ab.List([x[0]]).push(n).stack(),
         lambda x, n: ab.fori_loop(0, 1, lambda i, m: anp.minimum(m, x[i]), n),

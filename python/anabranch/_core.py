@@ -311,10 +311,16 @@ def _require_fit(x: Array, dtype: DType) -> None:
     """As in NumPy, a Python int never wraps around to fit a dtype."""
     if surely_fits(x, dtype):
         return
-    limits, message = np.iinfo(dtype), f"a Python integer is out of bounds for {dtype}:"
+    message = f"a Python integer is out of bounds for {dtype}:"
     if x._item.is_known:
         raise OverflowError(f"{message} {x}")
-    require((x >= limits.min) & (x <= min(limits.max, 2**63 - 1)), message, x)
+    require(fits(x, dtype), message, x)
+
+
+def fits(x: Array, dtype: DType) -> Array:
+    """Whether an integer dtype holds each element of `x`, which is int64."""
+    limits = np.iinfo(dtype)
+    return (x >= limits.min) & (x <= min(limits.max, 2**63 - 1))
 
 
 def result_type(*values: Any) -> DType:

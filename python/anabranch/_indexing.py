@@ -160,9 +160,9 @@ class Update:
         return self._apply("min", values)
 
     def _apply(self, combine: str, values: Any) -> Array:
-        x, values = self._x, asarray(values)
-        if is_of_wider_kind(values.dtype, x.dtype):
-            raise TypeError(f"cannot store {values.dtype} in an array of {x.dtype}; use .astype")
+        x, dtype = self._x, asarray(values).dtype
+        if is_of_wider_kind(dtype, x.dtype):
+            raise TypeError(f"cannot store {dtype} in an array of {x.dtype}; use .astype")
         values = asarray(values, x.dtype)
         if x.dtype == bool and combine != "set":
             counts = Update(x.astype(np.int8), self._index)

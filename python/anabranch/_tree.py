@@ -32,19 +32,22 @@ def _spelling(value: Any, within: tuple[int, ...] = ()) -> Any:
     kind = type(value)
     if kind in (int, bool, str):
         return kind, value
+    if isinstance(value, tuple | frozenset):
+        return kind, *[_spelling(part, within) for part in value]
     if isinstance(value, numbers.Number):
         return kind, repr(value)
-    if not any("__eq__" in vars(base) for base in kind.__mro__[:-1]) or id(value) in within:
+    if id(value) in within or not _compares_by_content(kind):
         return kind
-    within = (*within, id(value))
-    if isinstance(value, tuple | list | frozenset):
-        parts = list(value)
-    elif isinstance(value, Mapping):
-        parts = list(value.items())
+    if isinstance(value, list | Mapping):
+        parts = list(value.items() if isinstance(value, Mapping) else value)
     else:
         slots = [name for base in kind.__mro__ for name in getattr(base, "__slots__", ())]
         parts = [getattr(value, name, None) for name in (*slots, *getattr(value, "__dict__", ()))]
-    return kind, *[_spelling(part, within) for part in parts]
+    return kind, *[_spelling(part, (*within, id(value))) for part in parts]
+
+
+def _compares_by_content(kind: Any) -> bool:
+    return kind.__eq__ is not object.__eq__
 
 
 def _parts(tree: Any) -> tuple[Any, Sequence[Any]] | None:

@@ -170,7 +170,14 @@ impl Compiled {
         threads: Option<usize>,
         flushes_subnormals: bool,
     ) -> PyResult<Self> {
-        Traced::new(f, examples)?.compile(f.py(), interpreted, strict, threads, flushes_subnormals)
+        let general = || raw::Traced::general(types(&examples), &mut |args| call(f, args));
+        Traced(traced(f.py(), general)?).compile(
+            f.py(),
+            interpreted,
+            strict,
+            threads,
+            flushes_subnormals,
+        )
     }
 
     /// The report on all these versions of a function.

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from anabranch._core import Array, asarray, bounded, bounds, op, prim, promote, surely_fits
-from anabranch._dtypes import is_float, is_inexact, kind, largest, working
+from anabranch._core import Array, asarray, bounded, bounds, fits, op, prim, promote, surely_fits
+from anabranch._dtypes import DType, is_float, is_inexact, kind, largest, working
 
 # fmt: off
 __all__ = [
@@ -92,22 +92,30 @@ def _comparison(name: str) -> Binary:
     def function(x: Any, y: Any, /) -> Array:
         """Neither operand is wrapped around or rounded to fit the dtype of the other."""
         x, y = asarray(x), asarray(y)
-        x, y = _comparable(x, y), _comparable(y, x)
-        if {x.dtype.name, y.dtype.name} == {"int64", "uint64"} and not (x._weak or y._weak):
-            signed, if_negative = (x, (-1, 0)) if kind(x.dtype) == "i" else (y, (0, -1))
-            unsigned = prim(name, x.astype(np.uint64), y.astype(np.uint64))
-            return prim("select", signed < 0, prim(name, *if_negative), unsigned)
-        return prim(name, *promote(x, y))
+        if _may_wrap(x, y.dtype):
+            return with_outliers(x.astype(np.int64), y, lambda a, b: prim(name, a, b))
+        if _may_wrap(y, x.dtype):
+            return with_outliers(y.astype(np.int64), x, lambda b, a: prim(name, a, b))
+        return prim(name, *promote(_unrounded(x, y), _unrounded(y, x)))
+
+    def with_outliers(wide: Array, other: Array, compare: Binary) -> Array:
+        # What lies outside a dtype's range compares with all of that as it does with zero.
+        inside = compare(wide.astype(other.dtype), other)
+        return prim("select", fits(wide, other.dtype), inside, compare(wide, 0))
 
     return function
 
 
-def _comparable(x: Array, other: Array) -> Array:
-    if x._weak:
-        return x if surely_fits(x, other.dtype) else x.astype(x.dtype)
-    if kind(x.dtype) in "iu" and is_inexact(other.dtype) and not other._weak:
+def _may_wrap(x: Array, dtype: DType) -> bool:
+    """Whether promotion cannot be trusted to keep `x` exact beside an array of `dtype`."""
+    return not surely_fits(x, dtype) if x._weak else kind(x.dtype) == "i" and dtype == np.uint64
+
+
+def _unrounded(x: Array, other: Array) -> Array:
+    """Integers that meet floats, in a float that NumPy would choose for them."""
+    if kind(x.dtype) in "iu" and is_inexact(other.dtype) and not (x._weak or other._weak):
         return x.astype(np.result_type(x.dtype, np.float32))
-    return x.astype(np.int64) if kind(x.dtype) == "i" and other.dtype == np.uint64 else x
+    return x
 
 
 def in_working_precision(formula: Callable[..., Any], *xs: Any) -> Array:
@@ -289,7 +297,7 @@ def isclose(
     x: Any, y: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Array:
     x, y = asarray(x), asarray(y)
-    x, y = _inexact(_comparable(x, y), _comparable(y, x))
+    x, y = _inexact(_unrounded(x, y), _unrounded(y, x))
     close = equal(x, y) | (isfinite(y) & (abs(x - y) <= atol + rtol * abs(y)))
     return close | (isnan(x) & isnan(y)) if equal_nan else close
 

@@ -76,10 +76,11 @@ def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) ->
         count = ceil(in_working_precision(lambda a, b, c: (b - a) / c, start, stop, step))
         require(isfinite(count), "arange cannot count from, to and by", start, stop, step)
     else:
-        start, stop, step = map(wide_integers, given)
-        count = -((start - stop) // step)
         for x in given:
             require(x.dtype != np.uint64 or x <= 2**63 - 1, "arange counts in int64, not to", x)
+        start, stop, step = wide = [wide_integers(x) for x in given]
+        is_known = all(x._item.is_known for x in wide)
+        count = asarray(len(range(*wide))) if is_known else -((start - stop) // step)
     dtype = start.dtype if dtype is None else np.dtype(dtype)
     # As in NumPy, the first two elements are converted, and the others follow from them.
     first, second = (x.astype(working(dtype)) for x in (start, start + step))

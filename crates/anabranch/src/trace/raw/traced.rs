@@ -12,6 +12,8 @@ use super::control::Body;
 use super::item::{Item, Items, types};
 use super::stack::{Derivatives, Purpose, here, is_staging, open_derivatives};
 
+const SCOPE: &str = "a jit function";
+
 /// A `jit` function, traced for some arguments.
 pub struct Traced {
     pub(super) closure: Closure,
@@ -23,18 +25,23 @@ pub struct Traced {
 }
 
 impl Traced {
+    /// For any arguments of these types.
+    #[track_caller]
+    pub fn general(params: Vec<Type>, body: Body) -> Result<Self> {
+        let closure = Closure::trace(Purpose::staging(SCOPE), &params, &here(), body)?;
+        Ok(Self { closure, params, saw_constants: false, order: open_derivatives() })
+    }
+
+    /// For a call with `args`. Inside another `jit` function, those that are constants stay so.
     #[track_caller]
     pub fn new(args: &[Item], body: Body) -> Result<Self> {
         let is_nested = is_staging();
         let is_constant = |arg: &Item| is_nested && !arg.is_traced() && arg.tensor().is_ok();
-        let mut with_constants = |params: Items| {
+        let traced = Self::general(types(args), &mut |params| {
             let shown = |(param, arg)| if is_constant(arg) { Item::clone(arg) } else { param };
             body(params.into_iter().zip(args).map(shown).collect())
-        };
-        let (params, purpose) = (types(args), Purpose::staging("a jit function"));
-        let closure = Closure::trace(purpose, &params, &here(), &mut with_constants)?;
-        let saw_constants = args.iter().any(is_constant);
-        Ok(Self { closure, params, saw_constants, order: open_derivatives() })
+        })?;
+        Ok(Self { saw_constants: args.iter().any(is_constant), ..traced })
     }
 
     /// Whether it holds for every later call with arguments of these types.
@@ -57,8 +64,7 @@ impl Traced {
         if !self.closure.depends_on_order || later.order == 0 {
             return Ok(true);
         }
-        let purpose =
-            Purpose { derivatives: Derivatives::None, ..Purpose::staging("a jit function") };
+        let purpose = Purpose { derivatives: Derivatives::None, ..Purpose::staging(SCOPE) };
         let again = Closure::trace(purpose, &self.params, &here(), body)?;
         ensure!(
             is_same(&self.closure.program, &again.program),
