@@ -1,12 +1,13 @@
 """Arithmetic on which the references differ, and sums that are long enough to drift."""
 
-import anabranch as ab
-import anabranch.jax
-import anabranch.numpy as anp
 import jax
 import numpy as np
 import pytest
 import tensorflow as tf
+
+import anabranch as ab
+import anabranch.jax
+import anabranch.numpy as anp
 
 ENGINES = ["native", "interpreter"]
 

@@ -9,7 +9,7 @@ use anabranch_graph::{Attrs, DataType, Module, Port};
 use serde_json::{Value, json};
 
 use crate::Source;
-use crate::interface::{is_placeholder, likely_outputs, stated_shape};
+use crate::interface::{is_placeholder, stated_shape};
 use crate::outline::outline;
 
 /// The text form cuts longer lists short, except that of unsupported ops.
@@ -70,7 +70,7 @@ fn report(model: &StoredModel) -> Result<Value> {
         "tags": model.tags,
         "signatures": signatures.collect::<Value>(),
         "inputs": inputs.collect::<Value>(),
-        "outputs": likely_outputs(&model.module).into_iter().map(describe).collect::<Value>(),
+        "outputs": model.module.default_outputs().into_iter().map(describe).collect::<Value>(),
         "variables": variables.collect::<Value>(),
         "assets": model.assets.iter().map(|asset| &*asset.name).collect::<Value>(),
         "control_flow": outline(&model.module),

@@ -13,7 +13,6 @@ use anabranch_formats::{SignatureDef, TensorInfo, npy};
 use anabranch_tensor::{bail, ensure, err};
 
 use crate::inputs::Input;
-use crate::interface::likely_outputs;
 use crate::{Source, progress, protect_inputs, show, strs};
 
 #[derive(clap::Args)]
@@ -169,7 +168,7 @@ fn fetches(
     let mut names: Vec<_> = match (&options.fetch[..], signature) {
         ([], Some(signature)) => signature.outputs().keys().cloned().collect(),
         ([], None) => {
-            likely_outputs(module).into_iter().map(|it| module.graph.port_name(it)).collect()
+            module.default_outputs().into_iter().map(|it| module.graph.port_name(it)).collect()
         }
         (names, _) => names.into(),
     };

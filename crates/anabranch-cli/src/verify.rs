@@ -10,7 +10,7 @@ use anabranch_tensor::{bail, dispatch, element_count, ensure, err, memory};
 
 use crate::convert::find_input;
 use crate::inputs::Input;
-use crate::interface::{is_placeholder, likely_outputs, stated_shape};
+use crate::interface::{is_placeholder, stated_shape};
 use crate::{literal, progress, strs};
 
 /// A generated input may send a loop round for ever.
@@ -104,7 +104,7 @@ fn fetches(
     let (stored, module) = (before.stored(), &before.stored().module);
     let outputs = stored.signatures.values().flat_map(|signature| signature.outputs().values());
     let mut ports: Vec<Port> = match kept {
-        [] if stored.signatures.is_empty() => likely_outputs(module),
+        [] if stored.signatures.is_empty() => module.default_outputs(),
         [] => outputs.filter_map(|info| module.graph.find_port(&info.name)).collect(),
         names => names.iter().filter_map(|name| module.graph.find_port(name)).collect(),
     };

@@ -60,9 +60,8 @@ impl Model {
 
     /// The model with its added gradients written as TensorFlow's own ops.
     pub(crate) fn with_gradients_exported(&self) -> Result<Cow<'_, Self>> {
-        Ok(export_gradients(&self.stored().module)?.map_or(Cow::Borrowed(self), |module| {
-            Cow::Owned(Self::from_stored(self.stored().with_module(module)))
-        }))
+        Ok(export_gradients(&self.stored().module)?
+            .map_or(Cow::Borrowed(self), |module| Cow::Owned(self.rewritten(module, None))))
     }
 }
 

@@ -80,11 +80,9 @@ impl Model {
     /// `keep`, every name outside control flow survives. A kept tensor that is inside a branch can
     /// be fetched, but not fed. A part with no structured form is an error that names a node and why.
     pub fn functionalize(&self, keep: Option<&[&str]>) -> Result<Self> {
-        let module = graph::functionalize(
-            &self.with_gradients_exported()?.stored().module,
-            self.kept_names(keep).as_deref(),
-        )?;
-        Ok(self.with_module(module))
+        let exported = self.with_gradients_exported()?;
+        let module = &exported.stored().module;
+        Ok(self.rewritten(graph::functionalize(module, self.kept_names(keep).as_deref())?, keep))
     }
 
     /// The model with Switch, Merge and frames in place of If, While and Case. Each new node takes
@@ -92,8 +90,8 @@ impl Model {
     ///
     /// `keep` is as for [`functionalize`](Self::functionalize).
     pub fn lower(&self, keep: Option<&[&str]>) -> Result<Self> {
-        graph::lower(&self.with_gradients_exported()?.stored().module, &self.keeping(keep))
-            .map(|module| self.with_module(module))
+        let exported = self.with_gradients_exported()?;
+        Ok(self.rewritten(graph::lower(&exported.stored().module, &self.keeping(keep))?, keep))
     }
 
     /// The model with calls inlined, constants folded, equal nodes merged, and dead branches, unused
@@ -121,7 +119,7 @@ impl Model {
             &self.keeping(keep),
             optimizations,
         )
-        .map(|module| self.with_module(module))
+        .map(|module| self.rewritten(module, keep))
     }
 
     /// The model with constants in place of the variables that nothing kept writes.
@@ -144,16 +142,20 @@ impl Model {
             Some((name.as_str(), value))
         };
         let frozen = graph::freeze(&stored.module, &self.keeping(keep), &value_of)?;
-        Ok((self.with_module(frozen.module), frozen.spoilers))
+        Ok((self.rewritten(frozen.module, keep), frozen.spoilers))
     }
 
     /// The model without what `keep` does not need.
     pub(crate) fn prune(&self, keep: Option<&[&str]>) -> Result<Self> {
         graph::keep_only(&self.stored().module, &self.keeping(keep))
-            .map(|module| self.with_module(module))
+            .map(|module| self.rewritten(module, keep))
     }
 
-    fn with_module(&self, module: Module) -> Self {
+    /// This model around a new graph. Without `keep`, its default outputs stay what they were.
+    pub(crate) fn rewritten(&self, mut module: Module, keep: Option<&[&str]>) -> Self {
+        if keep.is_none() {
+            module.keep_default_outputs(&self.stored().module);
+        }
         Self::from_stored(self.stored().with_module(module))
     }
 

@@ -19,7 +19,7 @@ use std::ops::Range;
 
 use anabranch_ir::{Class, Effects, Op, Prim, Program, Region, Type, Value, deeper};
 use anabranch_tensor::{DType, Shape};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 pub struct Buffers {
     /// The representative of each value's group.
@@ -54,6 +54,12 @@ struct Pending {
     pushes: Vec<(Value, usize)>,
     /// Where each limit is in scope.
     scopes: FxHashMap<Value, Vec<Range<usize>>>,
+    /// The lists that come out of other lists or of host ops, with whatever limit they had.
+    retrieved: Vec<Value>,
+    /// The list whose element shape each value is.
+    element_shapes: FxHashMap<Value, Value>,
+    /// Each list with the one whose promise it was given.
+    heirs: Vec<(Value, Value)>,
     contents: Vec<Value>,
     updates_variables: bool,
 }
@@ -64,20 +70,20 @@ struct Facts {
     meets_loop: bool,
     /// The join of the element types of the group's lists.
     element: Type,
-    /// What the group's lists are known to promise of their elements, unless they disagree.
+    /// What the group's lists are known to promise of their elements, unless they disagree or a
+    /// promise is made only at run time.
     promised: Option<Shape>,
     limit: Limit,
     /// Whether a push could not tell what its list's limit is.
     hides_limit: bool,
 }
 
-/// What is known, while compiling, of the partial shape `shape`.
-fn promise(program: &Program, shape: Value) -> Shape {
-    let entries = program
-        .constant(shape)
-        .filter(|shape| shape.rank() == 1)
-        .and_then(|shape| shape.to_i64s().ok());
-    entries.map_or(Shape::UNKNOWN, |entries| entries.iter().map(|&n| n.try_into().ok()).collect())
+/// What the partial shape `shape` says, if that is known while compiling.
+fn promise(program: &Program, shape: Value) -> Option<Shape> {
+    if program.ty(shape).rank() == Some(0) {
+        return Some(Shape::UNKNOWN);
+    }
+    Some(program.constant(shape)?.to_i64s().ok()?.iter().map(|&n| n.try_into().ok()).collect())
 }
 
 impl Buffers {
@@ -111,6 +117,8 @@ impl Buffers {
             all.promised = all.promised.as_ref().zip(promised).and_then(|(a, b)| a.meet(&b));
             all.limit = all.limit.and(limit);
         }
+        buffers.settle_heirs(&pending.heirs);
+        buffers.settle_retrieved(&pending);
         for (list, position) in pending.pushes {
             let facts = &mut buffers.facts[buffers.group[list.index()] as usize];
             facts.hides_limit |= match facts.limit {
@@ -121,6 +129,48 @@ impl Buffers {
             };
         }
         buffers
+    }
+
+    /// A promise that is copied from another list is known to hold if that one's does, of elements
+    /// of the same shape. Each round but the last gives up on at least one more group.
+    fn settle_heirs(&mut self, heirs: &[(Value, Value)]) {
+        let is_broken = |this: &Self, &(heir, source): &(Value, Value)| {
+            let (heir, source) = (this.facts(heir), this.facts(source));
+            let holds = heir.element.fixed_dims().is_some_and(|dims| {
+                source.promised.as_ref().is_some_and(|promised| promised.admits(&dims))
+                    && source.element.fixed_dims() == Some(dims)
+            });
+            heir.promised.is_some() && !holds
+        };
+        while let Some(&(heir, _)) = heirs.iter().find(|pair| is_broken(self, pair)) {
+            self.facts[self.group[heir.index()] as usize].promised = None;
+        }
+    }
+
+    /// If a list is pushed after it was stored and retrieved, any limit must travel with its list.
+    fn settle_retrieved(&mut self, pending: &Pending) {
+        let group = |list: &Value| self.group[list.index()] as usize;
+        let pushed: FxHashSet<_> = pending.pushes.iter().map(|(list, _)| group(list)).collect();
+        let mut hidden: Vec<_> = pending.retrieved.iter().map(group).collect();
+        hidden.retain(|group| pushed.contains(group));
+        let is_limited = |&group: &usize| matches!(self.facts[group].limit, Limit::Of(_));
+        let limited: Vec<_> = (0..self.facts.len()).filter(is_limited).collect();
+        if !hidden.is_empty() && !limited.is_empty() {
+            hidden.extend(limited.into_iter().map(|list| self.group[list] as usize));
+            hidden.into_iter().for_each(|group| self.facts[group].hides_limit = true);
+        }
+    }
+
+    /// Notes that the elements of `list` must have the partial shape `shape`.
+    fn expect(&mut self, program: &Program, list: Value, shape: Value, pending: &mut Pending) {
+        let promised = &mut self.facts[list.index()].promised;
+        match pending.element_shapes.get(&shape) {
+            Some(&source) => pending.heirs.push((list, source)),
+            None => {
+                *promised =
+                    promised.take().zip(promise(program, shape)).and_then(|(a, b)| a.meet(&b))
+            }
+        }
     }
 
     /// Whether the buffer of `value` may be updated in place. A part of such a buffer is copied out
@@ -166,8 +216,8 @@ impl Buffers {
                     let is_variable = |&arg: &Value| matches!(program.ty(arg), Type::Variable(_));
                     match prim {
                         Prim::ListNew(_) => {
+                            self.expect(program, inst.results[0], args[1], pending);
                             let facts = &mut self.facts[inst.results[0].index()];
-                            facts.promised = Some(promise(program, args[1]));
                             facts.limit = match program.values.constant_int(args[2]) {
                                 Some(..0) => Limit::Unlimited,
                                 _ => Limit::Of(args[2]),
@@ -175,13 +225,29 @@ impl Buffers {
                             limits.push((args[2], pending.position));
                         }
                         Prim::ListFromTensor => {
+                            self.expect(program, inst.results[0], args[1], pending);
                             self.facts[inst.results[0].index()].limit = Limit::Unlimited
+                        }
+                        Prim::ListStack(_) => self.expect(program, args[0], args[1], pending),
+                        Prim::ListElementShape => {
+                            pending.element_shapes.insert(inst.results[0], args[0]);
+                        }
+                        Prim::Cast(_) | Prim::Refine(_) => {
+                            let list = pending.element_shapes.get(&args[0]).copied();
+                            pending.element_shapes.extend(list.map(|list| (inst.results[0], list)));
                         }
                         Prim::ListPush => pending.pushes.push((args[0], pending.position)),
                         Prim::Read => pending.contents.push(inst.results[0]),
                         Prim::Host(_) if inst.effects.intersects(Effects::WRITES) => {
                             pending.updates_variables |= args.iter().any(is_variable)
                         }
+                        _ => {}
+                    }
+                    match prim {
+                        Prim::ListGet(_) | Prim::ListPop(_) => {
+                            pending.retrieved.extend(inst.results.last())
+                        }
+                        Prim::Host(_) | Prim::Read => pending.retrieved.extend(&inst.results),
                         _ => {}
                     }
                     if updates {

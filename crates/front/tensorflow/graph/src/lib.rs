@@ -11,12 +11,14 @@ mod feeding;
 mod frames;
 mod function;
 mod functionalize;
+mod gradient_override;
 mod graph;
 mod instantiate;
 mod library;
 mod node;
 mod op_table;
 mod order;
+mod outputs;
 mod prepare;
 mod prune;
 mod rewrite;
@@ -31,13 +33,15 @@ pub use def::{FunctionDef, NodeDef, split_tensor_name};
 pub use device::{DeviceName, merge_devices};
 pub use function::Function;
 pub use functionalize::functionalize;
+pub use gradient_override::BoundGradient;
 pub use graph::{Graph, Module, Versions};
 pub use library::Library;
 pub use node::{Node, NodeId, Port};
 pub use op_table::{op_names, op_signature};
 pub use prepare::{Prepared, prepare};
 pub use rewrite::{
-    Evaluator, Fact, Frozen, Keep, NodeFilter, Optimizations, freeze, keep_only, lower, optimize,
+    Capture, Evaluator, Fact, Frozen, Keep, NodeFilter, Optimizations, StoredGradient,
+    bind_gradients, freeze, keep_only, lower, optimize,
 };
 pub use signature::{ArgDef, ArgType, AttrDef, Signature};
 pub use tensor_attr::TensorAttr;

@@ -94,6 +94,11 @@ impl Node {
         self.inputs.iter().map(|port| port.node).chain(self.controls.iter().copied())
     }
 
+    /// Whether this makes a variable.
+    pub fn is_variable(&self) -> bool {
+        matches!(&*self.op, "VarHandleOp" | "VariableV2" | "Variable")
+    }
+
     /// Whether this is a Switch, RefSwitch or _SwitchN.
     pub fn is_switch(&self) -> bool {
         matches!(&*self.op, "Switch" | "RefSwitch" | "_SwitchN")

@@ -275,10 +275,11 @@ pub fn apply<'n>(
     for arg in &signature.inputs {
         ensure!(position <= inputs.len(), Internal, "{op} is given too few inputs");
         let dtype = inputs.get(position).and_then(|&input| builder.ty(input).dtype());
-        if let (ArgType::Attr(name), Some(dtype)) = (&arg.ty, dtype) {
+        let len = signature.arg_len(arg, &node.attrs)?;
+        if let (ArgType::Attr(name), Some(dtype), 1..) = (&arg.ty, dtype, len) {
             node.attrs.set(name, dtype);
         }
-        position += signature.arg_len(arg, &node.attrs)?;
+        position += len;
     }
     Context::new(builder, &node, inputs, &Resources::default(), "").translate()
 }

@@ -28,6 +28,7 @@ mod control;
 mod lists;
 mod pieces;
 mod plan;
+mod products;
 mod record;
 mod rules;
 mod updates;

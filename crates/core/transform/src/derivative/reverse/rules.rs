@@ -1,12 +1,13 @@
 //! The reverse rule of each primitive. Updates and lists have modules of their own.
 
-use anabranch_ir::Compare::{Eq, Ne};
+use anabranch_ir::Compare::Eq;
 use anabranch_ir::{
     Builder, Combine, ConvSpec, Host, Indexing, Inst, Prim, Reduction, Unary, Value, Values,
 };
 use anabranch_tensor::{DType, Dims, Result, bail, ensure};
 
 use super::Sweep;
+use super::products::running_product;
 use crate::derivative::expr::{Hole, of, select};
 use crate::derivative::partials::partial;
 
@@ -70,7 +71,10 @@ impl Sweep<'_, '_> {
                 let running = |op, reverse| Prim::Cumulative { op, axis, exclusive, reverse };
                 self.add_with(b, x, |s, b| match op {
                     Reduction::Sum => b.prim(running(op, !reverse), &[t]),
-                    Reduction::Prod => s.running_product(b, (axis, exclusive, reverse), x, t),
+                    Reduction::Prod => {
+                        let x = s.factor(b, x)?;
+                        running_product(b, (axis, exclusive, reverse), x, t)
+                    }
                     _ => s.running_extreme(b, op, (axis, exclusive, reverse), x, t),
                 })
             }
@@ -217,29 +221,6 @@ impl Sweep<'_, '_> {
         }
     }
 
-    /// Divides by each element but the first zero, which gets the products without it instead.
-    fn running_product(
-        &mut self,
-        b: &mut Builder,
-        (axis, exclusive, reverse): Scan,
-        x: Value,
-        t: Value,
-    ) -> Result<Value> {
-        let x = self.factor(b, x)?;
-        let running = |op, exclusive, reverse| Prim::Cumulative { op, axis, exclusive, reverse };
-        let zero = of(x).is(Eq, 0.0).build(b)?;
-        let after_zero = b.prim(running(Reduction::Max, true, reverse), &[zero])?;
-        let first_zero = (of(zero) & of(after_zero).map(Unary::Not)).build(b)?;
-        let without = select(of(first_zero), 1.0, x).build(b)?;
-        let mut weighted = |x: Value| {
-            let products = b.prim(running(Reduction::Prod, exclusive, reverse), &[x])?;
-            let terms = b.mul(t, products)?;
-            b.prim(running(Reduction::Sum, exclusive, !reverse), &[terms])
-        };
-        let (plain, at_zero) = (weighted(x)?, weighted(without)?);
-        select(of(first_zero), at_zero, of(plain) / select(of(x).is(Ne, 0.0), x, 1.0)).build(b)
-    }
-
     /// Each result's cotangent goes to the latest element that equals it.
     fn running_extreme(
         &mut self,
@@ -333,7 +314,7 @@ impl Sweep<'_, '_> {
 }
 
 /// The axis of a running reduction, and whether it is exclusive and reversed.
-type Scan = (usize, bool, bool);
+pub type Scan = (usize, bool, bool);
 
 pub fn conjugate(b: &mut Builder, x: Value) -> Result<Value> {
     if b.dtype(x)?.is_complex() { b.unary(Unary::Conj, x) } else { Ok(x) }

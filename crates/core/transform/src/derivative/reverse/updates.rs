@@ -6,6 +6,7 @@ use anabranch_ir::{Builder, Combine, Indexing, Inst, Prim, Reduction, Unary, Val
 use anabranch_tensor::{DType, Dims, Result};
 
 use super::Sweep;
+use super::products::other_factors;
 use super::rules::conjugate;
 use crate::derivative::expr::{of, select};
 
@@ -66,18 +67,10 @@ impl Sweep<'_, '_> {
                 }
                 (to_updates, scatter(b, combine, t, zeros)?)
             }
-            // The product of the other factors, without dividing by one that is zero.
             Combine::Mul => {
                 let (old, factors) = (self.factor(b, x)?, self.factor(b, updates)?);
-                let zero = of(factors).is(Eq, 0.0).build(b)?;
-                let (nonzero, flags) =
-                    (select(of(zero), 1.0, factors).build(b)?, b.cast(zero, dtype)?);
-                let none = b.prim(Prim::ZerosLike, &[t])?;
-                let zeros = scatter(b, Combine::Add, none, flags)?;
-                let product = scatter(b, combine, old, nonzero)?;
-                let (zeros, product) = (gather(b, zeros)?, gather(b, product)?);
-                let others = select(of(zeros).is(Eq, flags), of(product) / nonzero, 0.0);
-                ((others * part).build(b)?, scatter(b, combine, t, factors)?)
+                let others = other_factors(b, indexing, [old, indices, factors])?;
+                (b.mul(others, part)?, scatter(b, combine, t, factors)?)
             }
             // Ties share the cotangent equally.
             Combine::Max | Combine::Min => {

@@ -17,7 +17,7 @@ const MAX_CALL_DEPTH: usize = 8;
 
 /// If `node` makes a variable, the name that identifies it: its `shared_name`, or else the node's.
 pub fn variable_name(node: &Node) -> Option<&str> {
-    matches!(&*node.op, "VarHandleOp" | "VariableV2" | "Variable").then(|| {
+    node.is_variable().then(|| {
         let shared = node.get::<&str>("shared_name").ok();
         shared.filter(|name| !name.is_empty() && *name != ANONYMOUS).unwrap_or(&node.name)
     })
@@ -44,6 +44,8 @@ pub(crate) fn restore(model: &mut StoredModel, prefix: &Path) -> Result<()> {
 #[derive(Default)]
 pub(super) struct Restored {
     pub variables: BTreeMap<String, Tensor>,
+    /// The variable that each key of the checkpoint goes to.
+    pub names_by_key: BTreeMap<String, String>,
     /// Some restored tensor goes elsewhere than straight into a variable, such as into a table.
     pub must_run: bool,
     /// Some tensor is of a type that we cannot hold, and is left out.
@@ -74,7 +76,8 @@ enum Value {
     Unknown,
     Variable(String),
     Constant(Tensor),
-    Restored(Tensor),
+    /// With its key.
+    Restored(Tensor, String),
     Unsupported,
 }
 
@@ -135,15 +138,18 @@ impl Tracer<'_> {
             }
             (
                 "Assign" | "AssignVariableOp",
-                [Variable(name), Restored(value) | Constant(value)],
+                [Variable(name), source @ (Restored(value, _) | Constant(value))],
             ) => {
+                if let Restored(_, key) = source {
+                    self.found.names_by_key.insert(key.clone(), name.clone());
+                }
                 self.found.variables.insert(name.clone(), value.clone());
             }
             _ if inputs.iter().any(|input| matches!(input, Unsupported)) => {}
             ("RestoreV2" | "Restore" | "RestoreSlice" | "Assign" | "AssignVariableOp", _) => {
                 self.found.must_run = true;
             }
-            _ => self.found.must_run |= inputs.iter().any(|input| matches!(input, Restored(_))),
+            _ => self.found.must_run |= inputs.iter().any(|input| matches!(input, Restored(..))),
         }
         Ok(vec![])
     }
@@ -175,7 +181,8 @@ impl Tracer<'_> {
             let stored =
                 stored.ok_or_else(|| err!(NotFound, "the checkpoint has no tensor '{key}'"))?;
             ensure!(stored.dtype() == dtype, "'{key}' must be {dtype}, but is {}", stored.dtype());
-            checkpoint::slice_of(stored, &String::from_utf8_lossy(slice)).map(Value::Restored)
+            let part = checkpoint::slice_of(stored, &String::from_utf8_lossy(slice))?;
+            Ok(Value::Restored(part, key.into()))
         };
         requests.zip(node.get::<Vec<DataType>>("dtypes")?).map(read).collect()
     }

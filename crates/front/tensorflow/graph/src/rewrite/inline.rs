@@ -81,9 +81,20 @@ impl Workshop {
     }
 }
 
-pub(super) fn asks_to_stay_whole(attrs: &Attrs) -> bool {
-    let is_set = |name| attrs.get(name) == Some(&Attr::Bool(true));
-    is_set("_noinline") || is_set("_XlaMustCompile") || attrs.get("_implements").is_some()
+/// Whether a call must stay one, whatever its function says.
+pub(super) fn call_stays_whole(call: &Node) -> bool {
+    asks_to_stay_whole(&call.attrs) || call.gradient_override().is_some()
+}
+
+fn asks_to_stay_whole(attrs: &Attrs) -> bool {
+    attrs.get("_noinline") == Some(&Attr::Bool(true))
+        || asks_for_xla(attrs)
+        || attrs.get("_implements").is_some()
+}
+
+/// Whether a call or a function has `jit_compile=True`.
+pub(super) fn asks_for_xla(attrs: &Attrs) -> bool {
+    attrs.get("_XlaMustCompile") == Some(&Attr::Bool(true))
 }
 
 fn declared_roots(function: &Function) -> impl Iterator<Item = NodeId> {

@@ -3,20 +3,21 @@
 //! A lowered node's name goes to an IdentityN of its outputs, so fetches and control edges work
 //! as before, and feeds too if the name is kept. Every new node takes the device of the node that it came from, unless it is a
 //! copy of one that names its own. Calls that hide control flow are inlined; a function that cannot
-//! be (it is recursive, say) is lowered where it stands.
+//! be (it is recursive, say) is lowered where it stands. What XLA compiles is left, since XLA takes
+//! no frames.
 
 use anabranch_tensor::{Result, Shape, Tensor};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::editor::{Editor, Taint, Workshop};
-use super::inline::{Copied, Descent, Site, asks_to_stay_whole};
+use super::inline::{Copied, Descent, Site, asks_for_xla, call_stays_whole};
 use super::purity::Purity;
 use super::region::{self, Callee};
 use super::{Keep, deeper};
-use crate::callees::{Callees, Pass};
-use crate::{Attr, DataType, FuncRef, Function, Library, Module, Node, NodeId, Port};
+use crate::callees::{Callees, Pass, mentions, reached_functions};
+use crate::{Attr, DataType, FuncRef, Function, Graph, Library, Module, Node, NodeId, Port};
 
-/// The module with no If, Case or While left, in the main graph or in any function.
+/// The module with no If, Case or While left, in the main graph or in any function but XLA's.
 pub fn lower(module: &Module, keep: &Keep) -> Result<Module> {
     let (mut workshop, mut known) = (Workshop::new(module), FxHashMap::default());
     let mut lower = |editor, workshop: &mut Workshop| {
@@ -26,7 +27,11 @@ pub fn lower(module: &Module, keep: &Keep) -> Result<Module> {
     let needed = Editor::of_main(module.graph.clone(), keep)?.finish().body;
     let mut graph = lower(Editor::of_main(needed, keep)?, &mut workshop)?.body;
     let mut library = std::mem::take(&mut workshop.library);
+    let compiled = compiled_by_xla(&graph, &library)?;
     let rewrite = &mut |mut function: Function, library: &mut Library| {
+        if compiled.contains(function.name()) {
+            return Ok(function);
+        }
         std::mem::swap(library, &mut workshop.library);
         declare_effects(&mut function, &mut workshop);
         let lowered = lower(Editor::of_function(function, &mut workshop), &mut workshop);
@@ -36,6 +41,19 @@ pub fn lower(module: &Module, keep: &Keep) -> Result<Module> {
     let pass = Pass { concerns: region::is_region_op, skips_broken: false, rewrite };
     Callees::apply(&mut graph, &mut library, pass, vec![])?;
     Ok(Workshop { library, ..workshop }.finish(graph, module))
+}
+
+/// The functions that XLA compiles, with all that they reach.
+fn compiled_by_xla(graph: &Graph, library: &Library) -> Result<FxHashSet<String>> {
+    let reached = reached_functions(graph, library, vec![]);
+    let main = graph.nodes().iter().map(|node| (&*node.op, &node.attrs));
+    let nodes = main.chain(reached.iter().flat_map(|name| library.ops_of(name)));
+    let calls = nodes.filter(|(op, attrs)| op.starts_with("Xla") || asks_for_xla(attrs));
+    let mut roots = mentions(calls, library);
+    for name in reached.iter().filter(|name| library.contains(name)) {
+        roots.extend(asks_for_xla(&library.def(name)?.attrs).then(|| name.clone()));
+    }
+    Ok(reached_functions(&Graph::default(), library, roots).into_iter().collect())
 }
 
 /// Makes control outputs of the nodes that have effects. After lowering, it is no longer
@@ -106,7 +124,7 @@ impl Lowering<'_> {
             branches if region::is_branching(node) => self.lower_branches(id, branches),
             [callee, ..] => {
                 let is_wanted = has_regions(&callee.reference, library, self.has_regions)?;
-                if is_wanted && !asks_to_stay_whole(&node.attrs) && self.workshop.may_copy(callee) {
+                if is_wanted && !call_stays_whole(node) && self.workshop.may_copy(callee) {
                     self.editor.inline(id, callee, self.workshop)?;
                 } else if self
                     .workshop
@@ -162,7 +180,7 @@ impl Lowering<'_> {
     fn scalar_bool(&mut self, origin: NodeId, value: Port, ty: DataType) -> Port {
         let is_trusted = region::is_marked_for_lowering(&self.editor[origin]);
         let is_scalar =
-            declared_shape(&self.editor[value.node]).is_none_or(|shape| shape.rank() == Some(0));
+            declared_shape(&self.editor[value.node]).is_some_and(|shape| shape.rank() == Some(0));
         if ty.base() == DataType::BOOL && (is_trusted || is_scalar) {
             return value;
         }

@@ -3,6 +3,7 @@
 //! Each takes a module and a [`Keep`], and gives a new module without the nodes and functions that
 //! nothing kept needs. None has to know what an op computes.
 
+mod bind_gradients;
 mod editor;
 mod freeze;
 mod inline;
@@ -14,6 +15,7 @@ mod region;
 use anabranch_tensor::{Result, err};
 use rustc_hash::FxHashSet;
 
+pub use bind_gradients::{Capture, StoredGradient, bind_gradients};
 pub use freeze::{Frozen, freeze};
 pub use lower::lower;
 pub use optimize::{Evaluator, Fact, NodeFilter, Optimizations, optimize};

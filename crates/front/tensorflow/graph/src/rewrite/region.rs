@@ -180,7 +180,8 @@ pub(super) fn forget_argument_records(function: &mut Function) {
 /// The loop variables that a body returns as it got them.
 pub(super) fn invariants(body: &Function) -> Vec<bool> {
     let is_invariant = |(&arg, &(mut port)): (&crate::NodeId, &crate::Port)| {
-        while body.body[port.node].op == "Identity" {
+        let is_copy = |node: &Node| node.op == "Identity" && node.gradient_override().is_none();
+        while is_copy(&body.body[port.node]) {
             let Some(&source) = body.body[port.node].inputs.first() else { break };
             port = source;
         }

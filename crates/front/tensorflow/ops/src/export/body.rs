@@ -11,7 +11,8 @@ use super::Exporter;
 pub struct Edge {
     pub port: Port,
     pub ty: DataType,
-    /// Whether this is an Optional around a value whose type is not known.
+    /// Whether the value's type is not known. It is then inside an Optional, unless it is a variant
+    /// itself, as the elements of the lists that TensorFlow's own ops make are.
     pub boxed: bool,
 }
 
@@ -188,7 +189,7 @@ impl<'e, 'a> Body<'e, 'a> {
             return self.unboxed(value, data_type(ty));
         }
         match self.edge(value)? {
-            edge if edge.boxed => Ok(edge),
+            edge if edge.ty == DataType::VARIANT => Ok(Edge { boxed: true, ..edge }),
             edge => Ok(Edge { boxed: true, ..self.op("OptionalFromValue", &[edge], &[])? }),
         }
     }
@@ -207,8 +208,8 @@ impl<'e, 'a> Body<'e, 'a> {
     }
 
     pub fn opened(&mut self, edge: Edge, ty: DataType) -> Result<Edge> {
-        if !edge.boxed {
-            return Ok(edge);
+        if !edge.boxed || ty == DataType::VARIANT {
+            return Ok(Edge { boxed: false, ..edge });
         }
         let attrs =
             [("output_types", Attr::list([ty])), ("output_shapes", Attr::list([Shape::UNKNOWN]))];

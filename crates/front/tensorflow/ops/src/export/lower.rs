@@ -2,10 +2,12 @@
 //!
 //! Afterwards a slice has stride 1, a gather is strict, every update is a strict scatter by a vector
 //! of rows, running reductions are sums or products, and complex products transpose nothing.
+//! No op asks for the sign of an unsigned integer.
 
-use anabranch_ir::{Binary, Combine};
+use anabranch_ir::Combine;
 use anabranch_ir::{
-    Builder, Compare, Indexing, Inst, Op, Pass, Prim, Program, Rebuilder, Reduction, Value, rebuild,
+    Binary, Builder, Compare, Indexing, Inst, Op, Pass, Prim, Program, Rebuilder, Reduction, Unary,
+    Value, rebuild,
 };
 use anabranch_tensor::{DType, Dims, Result, Tensor};
 
@@ -21,7 +23,22 @@ impl<'p> Pass<'p> for Lower {
     fn inst(&mut self, r: &mut Rebuilder<'p>, b: &mut Builder, inst: &'p Inst) -> Result<()> {
         let Op::Prim(prim, args) = &inst.op else { return r.copy(self, b, inst) };
         let args = r.values(b, args)?;
+        let dtype = args.first().and_then(|&x| b.ty(x).dtype());
+        let is_unsigned = dtype.is_some_and(DType::is_unsigned);
         let result = match *prim {
+            Prim::Accumulate if matches!(dtype, Some(DType::Bool | DType::String)) => args[0],
+            Prim::Unary(Unary::Abs) if is_unsigned => args[0],
+            Prim::Unary(Unary::Sign) if is_unsigned => {
+                let one = b.number_like(args[0], 1.0)?;
+                b.min(args[0], one)?
+            }
+            Prim::Binary(Binary::Rem) if is_unsigned => {
+                b.binary(Binary::FloorMod, args[0], args[1])?
+            }
+            Prim::Binary(Binary::Pow) if dtype == Some(DType::U64) => {
+                let exponent = signed_exponent(b, args[1])?;
+                b.binary(Binary::Pow, args[0], exponent)?
+            }
             Prim::Slice { axis, stride } if stride != 1 => {
                 let positions = positions(b, args[1], args[2], stride)?;
                 b.gather(args[0], positions, axis)?
@@ -79,6 +96,15 @@ fn shift(b: &mut Builder, op: Binary, x: Value, count: Value) -> Result<Value> {
     let emptied =
         if op == Binary::Shr && dtype.is_signed() { b.binary(op, x, most)? } else { zero };
     b.select(fits, shifted, emptied)
+}
+
+/// An exponent below 2^63 that gives the same powers modulo 2^64: those of an odd number repeat
+/// after 2^62, and those of an even one are zero by then.
+fn signed_exponent(b: &mut Builder, exponent: Value) -> Result<Value> {
+    let period = b.constant(Tensor::scalar(1u64 << 62));
+    let rest = b.binary(Binary::FloorMod, exponent, period)?;
+    let reduced = b.add(rest, period)?;
+    b.min(exponent, reduced)
 }
 
 fn positions(b: &mut Builder, start: Value, len: Value, stride: isize) -> Result<Value> {

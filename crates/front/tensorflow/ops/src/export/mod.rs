@@ -1,11 +1,12 @@
 //! From a program back to a graph in functional form, which stock TensorFlow runs.
 //!
 //! Regions become library functions that take their captures as arguments, lists become
-//! TensorLists, and a value of unknown type travels inside an Optional. Results and the order of
+//! TensorLists, and a tensor of unknown type travels inside an Optional. Results and the order of
 //! effects are preserved; a failure becomes an Assert, so its code is always `InvalidArgument`.
 
 mod body;
 mod control;
+mod dtypes;
 mod gradients;
 mod lists;
 mod lower;

@@ -7,6 +7,7 @@ use anabranch_ir::{
 use anabranch_tensor::{DType, Result, Tensor, bail, ensure, err};
 
 use super::body::{Body, Edge, data_type};
+use super::dtypes::computed_in;
 use crate::{Deferred, KernelOp};
 
 impl Body<'_, '_> {
@@ -61,6 +62,22 @@ impl Body<'_, '_> {
 
     fn on_tensors(&mut self, prim: &Prim, args: &[Value], result: Value) -> Result<Edge> {
         let mut inputs = self.edges(args)?;
+        let given = inputs[0].ty;
+        let wider = computed_in(prim, given.to_dtype()?)?;
+        for input in inputs.iter_mut().filter(|input| input.ty == given) {
+            *input = self.cast(*input, wider)?;
+        }
+        let edge = self.on_edges(prim, args, inputs, result)?;
+        self.ty(result).dtype().map_or(Ok(edge), |dtype| self.cast(edge, dtype))
+    }
+
+    fn on_edges(
+        &mut self,
+        prim: &Prim,
+        args: &[Value],
+        mut inputs: Vec<Edge>,
+        result: Value,
+    ) -> Result<Edge> {
         let (x, dtype) = (inputs[0], inputs[0].ty.to_dtype()?);
         let mut attrs: Vec<(&str, Attr)> = vec![];
         let missing = || err!(Unimplemented, "TensorFlow has no op for {prim} on {dtype}");
@@ -77,12 +94,7 @@ impl Body<'_, '_> {
                 );
                 binary(*op, dtype).ok_or_else(missing)?
             }
-            Prim::Compare(op) => {
-                if dtype == DType::Bool && !matches!(op, Compare::Eq | Compare::Ne) {
-                    inputs = vec![self.cast(x, DType::I32)?, self.cast(inputs[1], DType::I32)?];
-                }
-                compare(*op)
-            }
+            Prim::Compare(op) => compare(*op),
             Prim::Select => "SelectV2",
             Prim::Cast(to) => return self.cast(x, *to),
             Prim::Bitcast(to) => return self.op("Bitcast", &inputs, &[("type", (*to).into())]),

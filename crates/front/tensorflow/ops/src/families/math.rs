@@ -25,7 +25,7 @@ pub(super) const OPS: &[Op] = &[
     binary("Atan2", |y, x| y.binary(Binary::Atan2, x)),
     binary("SquaredDifference", |x, y| (x - y).conj() * (x - y)),
     binary("DivNoNan", div_no_nan),
-    binary("MulNoNan", |x, y| (x * y).only_where(y.ne(0))),
+    binary("MulNoNan", mul_no_nan),
     binary("Xdivy", xdivy),
     binary("Xlogy", |x, y| times_log(x, y, y.log(), y)),
     binary("Xlog1py", |x, y| times_log(x, y, y.unary(Unary::Log1p), y + 1)),
@@ -66,10 +66,10 @@ pub(super) const OPS: &[Op] = &[
     unary("Erfc", |x| x.unary(Unary::Erfc)),
     binary("TanhGrad", |y, dy| dy * (1 - y * y).conj()),
     binary("SigmoidGrad", |y, dy| dy * y.conj() * (1 - y.conj())),
-    binary("SqrtGrad", |y, dy| 0.5 * dy / y.conj()),
-    binary("RsqrtGrad", |y, dy| -0.5 * dy * (y * y * y).conj()),
-    binary("ReciprocalGrad", |y, dy| -dy * (y * y).conj()),
-    binary("InvGrad", |y, dy| -dy * (y * y).conj()),
+    binary("SqrtGrad", |y, dy| scale_cotangent(dy, 0.5 / y)),
+    binary("RsqrtGrad", |y, dy| scale_cotangent(dy, -0.5 * (y * y * y))),
+    binary("ReciprocalGrad", |y, dy| scale_cotangent(dy, -(y * y))),
+    binary("InvGrad", |y, dy| scale_cotangent(dy, -(y * y))),
     binary("Complex", |re, im| re.binary(Binary::Complex, im)),
     unary("ComplexAbs", |z| z.abs()),
     unary("Conj", |z| z.conj()),
@@ -108,6 +108,12 @@ pub(super) const OPS: &[Op] = &[
     }),
 ];
 
+/// A zero cotangent stays zero whatever the derivative is. Only a derivative that is not finite is
+/// left out, so that the result is still linear in the cotangent.
+fn scale_cotangent<'a>(dy: Term<'a>, derivative: Term<'a>) -> Term<'a> {
+    dy * derivative.conj().only_where(dy.ne(0) | derivative.abs().lt(f64::INFINITY))
+}
+
 fn truncate(x: Term) -> Term {
     if x.dtype().is_float() { x.lt(0).select(x.ceil(), x.floor()) } else { x }
 }
@@ -129,6 +135,14 @@ fn pow<'a>(x: Term<'a>, y: Term<'a>) -> Term<'a> {
 /// The divisor is replaced where it is zero, so that the derivative has no NaN either.
 pub(super) fn div_no_nan<'a>(x: Term<'a>, y: Term<'a>) -> Term<'a> {
     (x / y.eq(0).select(1, y)).only_where(y.ne(0))
+}
+
+/// It is zero where `y` is, but its derivative by `y` is not.
+fn mul_no_nan<'a>(x: Term<'a>, y: Term<'a>) -> Term<'a> {
+    (x * y).only_where(y.ne(0)).with_gradient(&[x, y], |dz| {
+        let terms = [(x, scale_cotangent(y.conj(), dz.conj())), (y, scale_cotangent(dz, x))];
+        terms.map(|(input, term)| term.sum_to(input.shape())).into()
+    })
 }
 
 fn xdivy<'a>(x: Term<'a>, y: Term<'a>) -> Term<'a> {

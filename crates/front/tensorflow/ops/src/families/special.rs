@@ -53,7 +53,7 @@ pub(super) const OPS: &[Op] = &[
     function!("BesselI0", |x| cephes::i0(x), |_| [Some(of("BesselI1", x))]),
     function!("BesselI0e", |x| cephes::i0e(x), |y| [Some(of("BesselI1e", x) - x.sign() * y)]),
     function!("BesselI1", |x| cephes::i1(x), |y| [Some(
-        x.eq(0).select(1, of("BesselI0", x) - y / x)
+        x.eq(0).select(0.5, of("BesselI0", x) - y / x)
     )]),
     function!("BesselI1e", |x| cephes::i1e(x), |y| [Some(
         x.eq(0).select(0.5, of("BesselI0e", x) - y * (x.sign() + 1 / x))
@@ -133,11 +133,14 @@ fn polygamma(n: f64, x: f64) -> f64 {
 }
 
 fn igamma_slopes<'a>(a: Term<'a>, x: Term<'a>) -> [Term<'a>; 2] {
-    [of_two("IgammaGradA", a, x), (-x + (a - 1) * x.log() - of("Lgamma", a)).exp()]
+    [of_two("IgammaGradA", a, x), (-x + of_two("Xlogy", a - 1, x) - of("Lgamma", a)).exp()]
 }
 
 /// By differences of the fourth order, of whichever tail is smaller.
 fn igamma_by_a(a: f64, x: f64) -> f64 {
+    if x == 0.0 {
+        return 0.0;
+    }
     let upper = x > a;
     let tail = |a: f64| if upper { -cephes::igamc(a, x) } else { cephes::igam(a, x) };
     let step = 1e-3 * a.min(a.sqrt());

@@ -1,9 +1,10 @@
 //! The nodes that ask for derivatives, and the library's own gradients.
 
 use anabranch_graph::{DataType, FuncRef, Node};
-use anabranch_ir::{Builder, CustomGradient, Derivative, Mode, Prim, Type, Value, Values};
-use anabranch_tensor::{Result, ensure, err};
+use anabranch_ir::{Builder, Derivative, Mode, Prim, Type, Value, Values};
+use anabranch_tensor::{DType, Result, ensure, err};
 
+use super::overrides::wrap;
 use super::plan::Step;
 use super::trace::Importer;
 use crate::deferred::is_differentiable;
@@ -97,46 +98,29 @@ impl Importer<'_> {
         step: &Step,
         args: &[Value],
     ) -> Result<Values> {
-        let mut results = self.call_step(b, step, args)?;
+        let results = self.call_step(b, step, args)?;
         let Some(gradient) = step.gradient else { return Ok(results) };
-        let active = |values: &[Value]| -> Vec<usize> {
-            (0..values.len()).filter(|&i| is_differentiable(b.ty(values[i]))).collect()
-        };
-        let (of, wrt) = (active(&results), active(args));
-        let outputs: Values = of.iter().map(|&i| results[i]).collect();
-        let backward = b.region(&b.types(&outputs), wrt.len(), |b, cotangents| {
-            let mut operands = Values::from(args);
-            for (i, &result) in results.iter().enumerate() {
-                let given = of.binary_search(&i).map(|position| cotangents[position]);
-                operands.push(given.or_else(|_| zeros_for(b, result))?);
-            }
-            let given = self.call(b, gradient, &operands)?;
-            ensure!(
-                given.len() == args.len(),
-                "the gradient function must give {} values",
-                args.len()
-            );
-            wrt.iter().map(|&i| fit(b, given[i], args[i])).collect()
-        })?;
-        let inputs = wrt.iter().map(|&i| args[i]).collect();
-        let wrapped = b.custom_gradient(CustomGradient { outputs, inputs, backward })?;
-        of.into_iter().zip(wrapped).for_each(|(i, value)| results[i] = value);
-        Ok(results)
+        wrap(b, &results, args, |b, cotangents| {
+            let given = self.call(b, gradient, &[args, cotangents].concat())?;
+            let count = args.len();
+            ensure!(given.len() == count, "the gradient function must give {count} values");
+            given.into_iter().zip(args).map(|(cotangent, &arg)| fit(b, cotangent, arg)).collect()
+        })
     }
 }
 
 /// A cotangent in the shape of its primal, which TensorFlow leaves to broadcasting.
-fn fit(b: &mut Builder, cotangent: Value, primal: Value) -> Result<Value> {
-    if b.ty(primal).dtype().is_none() {
+pub(super) fn fit(b: &mut Builder, cotangent: Value, primal: Value) -> Result<Value> {
+    if !b.ty(primal).dtype().is_some_and(DType::is_inexact) {
         return Ok(cotangent);
     }
     let shape = b.shape_of(primal)?;
     b.broadcast(cotangent, shape)
 }
 
-fn zeros_for(b: &mut Builder, value: Value) -> Result<Value> {
+pub(super) fn zeros_for(b: &mut Builder, value: Value) -> Result<Value> {
     match b.ty(value) {
         Type::Tensor(..) | Type::List { .. } => b.prim(Prim::ZerosLike, &[value]),
-        _ => b.number(anabranch_tensor::DType::F32, 0.0),
+        _ => b.number(DType::F32, 0.0),
     }
 }

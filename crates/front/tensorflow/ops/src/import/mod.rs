@@ -8,6 +8,7 @@ pub(crate) mod callees;
 mod calls;
 pub(crate) mod control;
 pub(crate) mod gradient;
+mod overrides;
 mod plan;
 mod schedule;
 mod trace;
@@ -36,6 +37,8 @@ pub struct Source {
     /// A node that declares each variable, by the variable's name.
     variables: BTreeMap<String, Node>,
     is_spread: bool,
+    /// Whether a node asks for the gradient that `tf.gradients` would give.
+    adds_gradient: bool,
 }
 
 /// A program, with what it needs of the session's variables.
@@ -53,11 +56,11 @@ impl Source {
     pub fn new(main: Arc<Function>, library: Arc<Library>) -> Result<Self> {
         let mut planner = Planner::new(&library, false);
         planner.plan(main.clone(), None, true)?;
-        if planner.differentiates && !library.gradients.is_empty() {
+        if planner.differentiates && (planner.meets_override || !library.gradients.is_empty()) {
             planner = Planner::new(&library, true);
             planner.plan(main, None, true)?;
         }
-        let Planner { mut plans, finished, unsupported, .. } = planner;
+        let Planner { mut plans, finished, unsupported, adds_gradient, .. } = planner;
         if let Some(node) = unsupported.values().next() {
             let ops: Vec<_> =
                 unsupported.iter().map(|(op, node)| format!("{op} ('{node}')")).collect();
@@ -66,7 +69,7 @@ impl Source {
         }
         calls::choose_outlined(&mut plans, &finished);
         let variables = variables::declared(&plans, &library)?;
-        Ok(Self { library, plans, variables, is_spread: false })
+        Ok(Self { library, plans, variables, is_spread: false, adds_gradient })
     }
 
     /// Says whether the variables are spread over several processes. If so, no import looks at

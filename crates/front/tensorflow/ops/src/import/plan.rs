@@ -50,7 +50,7 @@ pub(super) struct Step {
     /// Whether the node runs only because of a control edge, so that nothing else keeps it.
     pub keep: bool,
     pub callees: SmallVec<[PlanId; 2]>,
-    /// The library's gradient for the function that the node calls.
+    /// The node's own gradient function, or the library's for the function that it calls.
     pub gradient: Option<PlanId>,
 }
 
@@ -79,9 +79,11 @@ pub(super) struct Planner<'a> {
     pub finished: Vec<PlanId>,
     /// A node for each op that cannot run.
     pub unsupported: BTreeMap<String, String>,
-    /// Whether library gradients are planned too.
+    /// Whether gradient functions are planned too.
     with_gradients: bool,
     pub differentiates: bool,
+    pub adds_gradient: bool,
+    pub meets_override: bool,
 }
 
 impl<'a> Planner<'a> {
@@ -95,6 +97,8 @@ impl<'a> Planner<'a> {
             unsupported: BTreeMap::new(),
             with_gradients,
             differentiates: false,
+            adds_gradient: false,
+            meets_override: false,
         }
     }
 
@@ -169,7 +173,14 @@ impl<'a> Planner<'a> {
     fn step(&mut self, id: NodeId, node: &Node, demand: &Demand) -> Result<Step> {
         let keep = demand.kept && !demand.consumed;
         let mut step = Step { node: id, keep, callees: SmallVec::new(), gradient: None };
+        self.meets_override |= node.gradient_override().is_some();
         let Some(structure) = structure(node, self.library) else {
+            if self.with_gradients
+                && let Some(bound) = node.bound_gradient()?
+            {
+                let function = self.library.instantiate(&bound.function)?;
+                step.gradient = Some(self.plan(function, None, false)?);
+            }
             self.check_supported(&node.op, node);
             return Ok(step);
         };
@@ -178,7 +189,7 @@ impl<'a> Planner<'a> {
         let mut wanted = (!keep).then_some(&demand.outputs);
         match structure {
             Structure::While | Structure::For | Structure::Dataset => wanted = None,
-            Structure::Gradient => self.differentiates = true,
+            Structure::Gradient => (self.differentiates, self.adds_gradient) = (true, true),
             Structure::SymbolicGradient => {
                 (self.differentiates, wanted) = (true, None);
                 if functions.is_empty() {
@@ -244,6 +255,7 @@ impl<'a> Planner<'a> {
             let node = &function.body[step.node];
             let forwards = |callee: usize| &self.plans[step.callees[callee]].forwards;
             let sources: Vec<Option<usize>> = match structure(node, self.library) {
+                _ if self.with_gradients && node.gradient_override().is_some() => continue,
                 None if matches!(&*node.op, "Identity" | "RefIdentity" | "IdentityN") => {
                     (0..node.inputs.len()).map(Some).collect()
                 }

@@ -125,7 +125,11 @@ impl<'a> Importer<'a> {
             let inputs: Values = node.inputs.iter().map(|port| fetch(&outputs, port)).collect();
             let device = merge_devices(&node.device, caller.device().unwrap_or_default());
             b.set_origin(Origin::new(qualified(&node.name, owner), device, caller));
-            let mut values = self.node(b, node, step, inputs)?;
+            let mut values = self.node(b, node, step, inputs.clone())?;
+            if self.source.adds_gradient && !graph.is_stock_custom_gradient(node) {
+                let own = self.with_own_gradient(b, node, step, &inputs, values);
+                values = own.map_err(|error| b.origin().blame(error))?;
+            }
             watch(self, b, step.node, &mut values)?;
             if step.keep {
                 self.keep(b, node, &values)?;
@@ -255,7 +259,7 @@ impl<'a> Importer<'a> {
     }
 
     /// A reference is read where it meets an edge that is neither a reference nor a resource.
-    fn read_unless_handle(&self, b: &mut Builder, value: Value, ty: DataType) -> Result<Value> {
+    pub fn read_unless_handle(&self, b: &mut Builder, value: Value, ty: DataType) -> Result<Value> {
         let is_handle = ty.is_ref() || ty == DataType::RESOURCE;
         match ty.dtype() {
             Some(dtype) if !is_handle && matches!(b.ty(value), Type::Variable(_)) => {

@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::reads::read;
 use crate::rewrite::editor::{Editor, Workshop};
 use crate::rewrite::{deeper, region};
-use crate::{Attr, DataType, FuncRef, Function, NodeId, Port};
+use crate::{Attr, BoundGradient, DataType, FuncRef, Function, NodeId, Port};
 
 /// A tensor that was a handle or reference, and now holds a value.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -123,6 +123,7 @@ impl<'a> Freezer<'a> {
         if inputs.iter().all(Option::is_none) {
             return Ok(());
         }
+        self.stored_gradient(body, id, &inputs)?;
         let is_rewritten = if node.is_dataflow()
             || matches!(&*node.op, "Identity" | "RefIdentity" | "IdentityN")
         {
@@ -139,6 +140,27 @@ impl<'a> Freezer<'a> {
         if !is_rewritten {
             body.spoil(id, &inputs);
         }
+        Ok(())
+    }
+
+    /// Has a node's gradient function take the values of the frozen variables that it captures.
+    fn stored_gradient(
+        &mut self,
+        body: &mut Body<'a>,
+        id: NodeId,
+        inputs: &[Option<Handle<'a>>],
+    ) -> Result<()> {
+        let Some(gradient) = body.editor[id].bound_gradient()? else { return Ok(()) };
+        let [outputs, _, captures] = gradient.split(inputs);
+        let (args, reference) = ([outputs, captures].concat(), gradient.function.clone());
+        let function = self.workshop.library.instantiate(&reference)?;
+        if args.len() != function.args.len() {
+            body.spoil(id, inputs);
+            return Ok(());
+        }
+        let copy = deeper(|| self.copy(&region::Callee { reference, function }, &args))?;
+        body.spoiled.extend(copy.spoiled.iter().map(|&variable| (id, variable)));
+        body.editor[id].set_bound_gradient(BoundGradient { function: copy.reference, ..gradient });
         Ok(())
     }
 

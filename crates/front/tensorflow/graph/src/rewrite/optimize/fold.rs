@@ -35,7 +35,7 @@ impl Simplifier<'_, '_> {
         let inferred =
             options.evaluator.infer(&node, &inputs).filter(|facts| facts.len() == types.len());
         let Some(facts) = inferred else { return Ok(()) };
-        let Some(values) = (options.may_fold)(&node)
+        let Some(values) = ((options.may_fold)(&node) && node.gradient_override().is_none())
             .then(|| self.values(&node, &inputs, &facts, &types))
             .flatten()
         else {

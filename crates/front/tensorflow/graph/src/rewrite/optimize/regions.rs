@@ -8,7 +8,7 @@ use super::dead::taken_branch;
 use super::simplify::Simplifier;
 use crate::rewrite::deeper;
 use crate::rewrite::editor::Editor;
-use crate::rewrite::inline::asks_to_stay_whole;
+use crate::rewrite::inline::call_stays_whole;
 use crate::rewrite::purity::Purity;
 use crate::rewrite::region::{self, Callee};
 use crate::{Attr, DataType, Function, NodeId};
@@ -32,7 +32,7 @@ impl Simplifier<'_, '_> {
                 .filter(is_plain)
                 .and_then(|value| taken_branch(value, functions.len()))
         } else {
-            (!asks_to_stay_whole(&node.attrs)).then_some(0)
+            (!call_stays_whole(node)).then_some(0)
         };
         match taken.map(|taken| &functions[taken]) {
             Some(callee) if self.optimizer.workshop.may_copy(callee) => {

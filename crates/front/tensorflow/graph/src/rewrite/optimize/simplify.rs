@@ -121,7 +121,7 @@ impl Simplifier<'_, '_> {
         match &*node.op.clone() {
             "_Arg" => {}
             "Placeholder" | "PlaceholderV2" | "PlaceholderWithDefault" => self.placeholder(id),
-            "ClipByValue" => return self.clip_by_value(id),
+            "ClipByValue" if node.gradient_override().is_none() => return self.clip_by_value(id),
             "NoOp" => self.bypass_controls(id),
             "Identity" | "IdentityN" => self.identity(id),
             _ if self.is_function_of_inputs(id) && !self.merge(id) => return self.fold(id),
@@ -167,19 +167,19 @@ impl Simplifier<'_, '_> {
     }
 
     fn identity(&mut self, id: NodeId) {
-        self.learn(id, self.input_facts(id));
-        let node = self.editor[id].clone();
+        let (node, facts) = (self.editor[id].clone(), self.input_facts(id));
+        if node.gradient_override().is_some() {
+            // Folding what uses a constant result would cut the gradient's path.
+            return self.learn(id, facts.into_iter().map(|fact| Fact::of_shape(fact.shape)));
+        }
+        self.learn(id, facts);
         // An Identity reads a reference, and moves a tensor to its device.
         let is_idle = |port: Port| {
             let device = &self.editor[port.node].device;
             self.type_of(port).is_some_and(|ty| !ty.is_ref())
                 && (node.device.is_empty() || node.device == *device)
         };
-        let has_own_gradient = node.attrs.get("_gradient_op_type").is_some();
-        if !node.controls.is_empty()
-            || has_own_gradient
-            || !node.inputs.iter().all(|&port| is_idle(port))
-        {
+        if !node.controls.is_empty() || !node.inputs.iter().all(|&port| is_idle(port)) {
             return;
         }
         match node.inputs[..] {

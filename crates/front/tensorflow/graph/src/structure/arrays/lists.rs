@@ -123,13 +123,16 @@ impl<'p, 'l> Writer<'p, 'l> {
             // Gradient loops pop flows that lists have no use for, and order the pops by control edges.
             Access::Pop => self.program[self.op].need = Need::IfRead,
             Access::Push | Access::Grad | Access::Size | Access::Close => {}
-            _ if access.writes() => {
-                self.program[after.node].need = Need::Always;
-                self.program[self.op].node.controls.push(after.node);
-            }
+            _ if access.writes() => self.wait_for(after),
             _ => self.program[outputs[0].0.node].need = Need::Always,
         }
         Ok(after)
+    }
+
+    /// Makes a node that was added run, and before the op's own.
+    pub fn wait_for(&mut self, added: Port) {
+        self.program[added.node].need = Need::Always;
+        self.program[self.op].node.controls.push(added.node);
     }
 
     /// Makes the op's node an Identity of these values.
@@ -336,11 +339,11 @@ impl<'p, 'l> Writer<'p, 'l> {
         self.add(node.with("Tindices", DataType::I32).with("Taxis", DataType::I32))
     }
 
-    fn list_op(&mut self, op: &str, inputs: &[Port], dtype: DataType) -> Port {
+    pub fn list_op(&mut self, op: &str, inputs: &[Port], dtype: DataType) -> Port {
         self.add(Node::new("", op, inputs).with("element_dtype", dtype))
     }
 
-    fn shaped(&mut self, op: &str, inputs: &[Port], dtype: DataType) -> Port {
+    pub fn shaped(&mut self, op: &str, inputs: &[Port], dtype: DataType) -> Port {
         self.add(
             Node::new("", op, inputs)
                 .with("element_dtype", dtype)
@@ -348,7 +351,7 @@ impl<'p, 'l> Writer<'p, 'l> {
         )
     }
 
-    fn add(&mut self, node: Node) -> Port {
+    pub fn add(&mut self, node: Node) -> Port {
         let like = &self.program[self.op].node;
         let controls = if node.inputs.is_empty() { vec![] } else { self.controls.clone() };
         let node = Node {

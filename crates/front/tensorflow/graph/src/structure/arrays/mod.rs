@@ -1,9 +1,11 @@
 //! TensorArrays and Stacks become lists. `sites` finds the array behind each handle, `thread`
 //! passes each array's list from op to op in the scheduled order and through branches and loops,
 //! and `lists` translates each op. Flows stay as plain floats, and handles become integers.
+//! Where `misuse` cannot prove that no element is used twice, `marks` checks it at run time.
 
 mod bound;
 mod lists;
+mod marks;
 mod misuse;
 mod sites;
 mod thread;
@@ -57,6 +59,12 @@ impl Access {
 
     fn creates(self) -> bool {
         matches!(self, Self::NewArray | Self::NewStack)
+    }
+
+    /// Whether this reads or writes elements of an array.
+    fn touches_elements(self) -> bool {
+        use Access::*;
+        matches!(self, Write | Read | Scatter | Unpack | Gather | Pack | Split | Concat)
     }
 
     fn writes(self) -> bool {

@@ -30,6 +30,10 @@ pub(super) struct Site {
     pub home: RegionId,
     /// For a stack, a bound that TensorFlow should be told.
     pub most_pushes: Option<i32>,
+    /// Whether each element can be read only once.
+    pub clears: bool,
+    /// Whether the array's ops must check, as they run, that no element is used twice.
+    pub has_marks: bool,
     /// For a stack of handles, their site.
     pub holds: Option<usize>,
 }
@@ -64,17 +68,14 @@ impl Sites {
             let why = err!("its handle is a result").at(&program[port.node].node.name);
             sites.refusals.push((sites.handles[port].site, why));
         }
-        (0..sites.sites.len()).for_each(|site| sites.settle(program, site, request.client));
+        let order = misuse::run_order(program);
+        for site in 0..sites.sites.len() {
+            sites.settle(program, site, request.client);
+            sites.decide_marks(program, site, &order);
+        }
         if let (Client::TensorFlow, Some((site, why))) = (request.client, sites.refusals.first()) {
             let creator = &program[sites.sites[*site].creator].node.name;
             return Err(why.clone().about(format_args!("'{creator}' cannot become a list")));
-        }
-        if is_undifferentiated_run(program, request) {
-            for site in 0..sites.sites.len() {
-                if let Some(op) = misuse::repeated_access(program, &sites.sites[site]) {
-                    sites.refuse(program, site, op, "an element may be written or taken twice");
-                }
-            }
         }
         let refused = sites.linked(sites.refusals.iter().map(|refusal| refusal.0).collect());
         let wanted = sites.linked(sites.worth_converting(program, request));
@@ -157,6 +158,8 @@ impl Sites {
             is_input: false,
             home,
             most_pushes: None,
+            clears: false,
+            has_marks: false,
             holds: None,
         });
         self.links.extend(parent.map(|parent| (site, parent)));
@@ -271,9 +274,7 @@ impl Sites {
             {
                 continue;
             }
-            let holders = std::iter::once(op).chain(program.owners(program[op].region, home));
-            let is_test = |(inner, owner): (NodeId, NodeId)| matches!(&program[owner].kind, Kind::Loop(looped) if looped.regions[0] == program[inner].region);
-            if holders.zip(program.owners(program[op].region, home)).any(is_test) {
+            if is_in_test(program, op, home) {
                 refusal = Some((op, "it changes in a loop's test"));
             }
             // Each run might want only one of the two, and a list would have them both.
@@ -302,9 +303,40 @@ impl Sites {
             bound::most_pushes(program, site).filter(|_| client == Client::TensorFlow);
     }
 
+    fn decide_marks(&mut self, program: &Program, index: usize, order: &[usize]) {
+        let site = &mut self.sites[index];
+        let creator = &program[site.creator].node;
+        site.clears = creator.get("clear_after_read") == Ok(true);
+        site.has_marks = Access::of(&creator.op) == Some(Access::NewArray)
+            && !misuse::is_sound(program, site, order);
+        let clears_in_test = |&op: &NodeId| {
+            Access::of(&program[op].node.op).is_some_and(Access::touches_elements)
+                && is_in_test(program, op, site.home)
+        };
+        if site.has_marks
+            && site.clears
+            && let Some(op) = site.ops.iter().copied().find(clears_in_test)
+        {
+            self.refuse(
+                program,
+                index,
+                op,
+                "a loop's test may clear an element that is read again",
+            );
+        }
+    }
+
     fn refuse(&mut self, program: &Program, site: usize, at: NodeId, why: &str) {
         self.refusals.push((site, err!("{why}").at(&program[at].node.name)));
     }
+}
+
+/// Whether `op` is in the test of a loop inside `home`, from which no list can be passed on.
+pub(super) fn is_in_test(program: &Program, op: NodeId, home: RegionId) -> bool {
+    let owners = || program.owners(program[op].region, home);
+    std::iter::once(op).chain(owners()).zip(owners()).any(|(inner, owner)| {
+        matches!(&program[owner].kind, Kind::Loop(it) if it.regions[0] == program[inner].region)
+    })
 }
 
 /// Whether arrays may keep their own ops, which have no derivative and cannot enter a saved While.

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::Access;
 use super::lists::Writer;
-use super::sites::Sites;
+use super::sites::{Sites, is_in_test};
 use crate::structure::program::{Kind, Program, RegionId};
 use crate::structure::scopes::Selector;
 use crate::structure::{Client, descend};
@@ -21,7 +21,15 @@ use crate::{DataType, Node, NodeId, Port};
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 enum Slot {
     List(usize),
+    Marks(usize),
     History(usize),
+}
+
+impl Slot {
+    fn site(self) -> usize {
+        let (Self::List(site) | Self::Marks(site) | Self::History(site)) = self;
+        site
+    }
 }
 
 struct Threader<'p, 'l> {
@@ -72,6 +80,9 @@ impl<'l> Threader<'_, 'l> {
             .filter(|(_, site)| sites.of_op.contains_key(&site.creator))
         {
             for &op in &site.ops {
+                if self.changes_marks(index, op) {
+                    self.note_change(Slot::Marks(index), self.program[op].region, site.home);
+                }
                 match Access::of(&self.program[op].node.op) {
                     Some(Access::Grad) => self
                         .gradients
@@ -97,6 +108,13 @@ impl<'l> Threader<'_, 'l> {
         }
     }
 
+    fn changes_marks(&self, site: usize, op: NodeId) -> bool {
+        let (site, access) = (&self.sites.sites[site], Access::of(&self.program[op].node.op));
+        site.has_marks
+            && access.is_some_and(|access| access.creates() || access.touches_elements())
+            && !is_in_test(self.program, op, site.home)
+    }
+
     fn note_change(&mut self, slot: Slot, region: RegionId, home: RegionId) {
         for owner in self.program.owners(region, home) {
             self.changes.entry(owner).or_default().insert(slot);
@@ -108,7 +126,7 @@ impl<'l> Threader<'_, 'l> {
     }
 
     fn list(&self, slot: Slot) -> Result<Port> {
-        let (Slot::List(site) | Slot::History(site)) = slot;
+        let site = slot.site();
         let name = &self.program[self.sites.sites[site].creator].node.name;
         self.lists
             .get(&slot)
@@ -170,7 +188,7 @@ impl<'l> Threader<'_, 'l> {
     fn looped(&mut self, id: NodeId, changed: &[Slot]) -> Result<()> {
         let mut carries = vec![];
         for &slot in changed {
-            let (first, Slot::List(site) | Slot::History(site)) = (self.list(slot)?, slot);
+            let (first, site) = (self.list(slot)?, slot.site());
             let name = self.program[self.sites.sites[site].creator].node.name.clone();
             carries.push((slot, self.program.add_carry(id, &name, first, DataType::VARIANT)));
         }
@@ -247,6 +265,8 @@ impl<'l> Threader<'_, 'l> {
         let (sites, client, slot) = (self.sites, self.client, Slot::List(index));
         let (site, region) = (&sites.sites[index], self.program[id].region);
         let Some(access) = Access::of(&self.program[id].node.op) else { return Ok(()) };
+        let (changes_marks, inputs) =
+            (self.changes_marks(index, id), self.program[id].node.inputs.clone());
         let list = if access.creates() {
             let history = site.has_history.then(|| self.list(Slot::History(index))).transpose()?;
             self.writer(id, region).create(access, site, history)?
@@ -258,6 +278,15 @@ impl<'l> Threader<'_, 'l> {
             self.writer(id, region).access(access, sites, index, list, client)?
         };
         self.lists.insert(slot, list);
+        if changes_marks {
+            let marks = if access.creates() {
+                self.writer(id, region).new_marks(list)
+            } else {
+                let lists = [list, self.list(Slot::Marks(index))?];
+                self.writer(id, region).mark(access, &inputs, site, lists)
+            };
+            self.lists.insert(Slot::Marks(index), marks);
+        }
         Ok(())
     }
 }

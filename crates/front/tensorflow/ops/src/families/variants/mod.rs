@@ -10,14 +10,15 @@ use std::any::Any;
 use std::sync::Arc;
 
 use anabranch_graph::{Attr, DataType, op_signature};
-use anabranch_ir::{Datum, Effects, HostOp, List, Type, Value, Values};
+use anabranch_ir::{Builder, Datum, Effects, HostOp, List, Type, Value, Values};
 use anabranch_tensor::{DType, Dims, Result, Shape, Tensor, bail, element_count, ensure};
 
 use super::lists::{partial_shape, rows};
 use crate::context::widest_type;
 use crate::deferred::{Deferred, Recipe};
+use crate::kernel::Pullback;
 use crate::registry::{Op, multi, op};
-use crate::{Context, Kernel, Resources};
+use crate::{Context, Kernel, Resources, apply};
 
 pub(super) const OPS: &[Op] = &[
     op("TensorListPushBackBatch", push_back_batch),
@@ -160,7 +161,8 @@ pub(super) fn unstack(cx: &mut Context) -> Result<Value> {
         let (items, element_shape) = ((0..count).map(part).collect(), partial_shape(&args[1])?);
         Ok(vec![List { items, element_shape, max_len: None }.into()])
     });
-    unstacking.types([Type::list(Type::Any, None)]).single(cx)
+    let unstacking = unstacking.types([Type::list(Type::Any, None)]);
+    unstacking.pullback(|b, at| moved_back(b, at, "TensorListStack")).single(cx)
 }
 
 /// TensorListStack, for variants.
@@ -181,7 +183,14 @@ pub(super) fn stack(cx: &mut Context) -> Result<Value> {
                 .into_datum(),
         ])
     });
-    stacking.single(cx)
+    stacking.pullback(|b, at| moved_back(b, at, "TensorListFromTensor")).single(cx)
+}
+
+/// The pullback of stacking or unstacking, which is the `other` of the two.
+fn moved_back(b: &mut Builder, at: Pullback, other: &str) -> Result<Vec<Option<Value>>> {
+    let &[Some(cotangent)] = at.cotangents else { return Ok(vec![]) };
+    let inputs = [cotangent, b.constant(Tensor::scalar(-1i32))];
+    Ok(vec![Some(apply(b, other, [("element_dtype", DataType::VARIANT.into())], &inputs)?[0])])
 }
 
 /// The lists of `lists`, each with the elements of its counterpart in `more` after its own.

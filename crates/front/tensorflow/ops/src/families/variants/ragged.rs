@@ -2,13 +2,14 @@
 
 use std::ops::Range;
 
-use anabranch_ir::{Datum, List, Prim, Value, Values};
+use anabranch_graph::DataType;
+use anabranch_ir::{Builder, Datum, List, Prim, Value, Values};
 use anabranch_tensor::{DType, Dims, Result, Shape, Tensor, bail, ensure};
 
 use super::{Variants, kernel, layout_of, with_layout};
-use crate::Context;
 use crate::families::lists::{join, pieces};
-use crate::kernel::evaluate;
+use crate::kernel::{Pullback, evaluate};
+use crate::{Context, Kernel, apply};
 
 struct Ragged {
     /// Where each row starts and the last one ends, outermost axis first.
@@ -105,7 +106,7 @@ pub(super) fn encode(cx: &mut Context) -> Result<Value> {
         let items: Vec<_> = whole.unbatched()?.into_iter().map(Ragged::into_datum).collect();
         Ok(vec![Variants { dims: Dims::from_elem(items.len(), 1), items }.into_datum()])
     });
-    encoding.single(cx)
+    encoding.pullback(encode_pullback).single(cx)
 }
 
 /// The cotangent of the values that were encoded. A variant that was never written stands for zeros.
@@ -175,5 +176,61 @@ pub(super) fn decode(cx: &mut Context) -> Result<Values> {
             _ => outputs(&Ragged::batched(&dims, &parts, depth, dtype)?),
         }
     });
-    decoding.shapes(vec![Shape::of_rank(1); wanted]).emit(cx)
+    let values = row_values_shape(cx, cx.input(0)?).unwrap_or_default();
+    let shapes = std::iter::repeat_n(Shape::of_rank(1), wanted).chain([values]);
+    let decoding = decoding.shapes(shapes);
+    match is_batch(cx, cx.input(0)?) {
+        Some(true) => decoding.pullback(|b, at| decode_pullback(b, at, true)),
+        Some(false) => decoding.pullback(|b, at| decode_pullback(b, at, false)),
+        None => decoding,
+    }
+    .emit(cx)
+}
+
+/// Whether `variants` is a vector or a scalar, if what made it says so.
+fn is_batch(b: &Builder, variants: Value) -> Option<bool> {
+    match (b.producer(variants)?.0, Kernel::maker(b, variants)) {
+        (Prim::ListGet(_), _) => Some(false),
+        (_, Some(node)) if node.op == "TensorListStack" => Some(true),
+        (_, node) => node?.get("batched_input").ok(),
+    }
+}
+
+/// The shape of the values in `row`, if it is seen to be a row of a ragged tensor, as in `map_fn`.
+fn row_values_shape(b: &Builder, row: Value) -> Option<Shape> {
+    let inputs_of = |value: Value, op: &str| {
+        Kernel::maker(b, value).filter(|node| node.op == op).zip(b.producer(value).map(|it| it.1))
+    };
+    let (Prim::ListGet(_), &[list, ..]) = b.producer(row)? else { return None };
+    let (_, &[rows, _]) = inputs_of(list, "TensorListFromTensor")? else { return None };
+    let (node, &[_, .., values]) = inputs_of(rows, "RaggedTensorToVariant")? else { return None };
+    let inner = b.ty(values).shape()?.dims()?.get(1..)?;
+    (node.get("batched_input") == Ok(true)).then(|| [None].iter().chain(inner).copied().collect())
+}
+
+/// The cotangent of a variant is one of the same form, which holds the cotangent of its values.
+fn decode_pullback(b: &mut Builder, at: Pullback, by_row: bool) -> Result<Vec<Option<Value>>> {
+    let Some((&Some(values), _)) = at.cotangents.split_last() else { return Ok(vec![]) };
+    let splits = &at.outputs[..at.outputs.len() - 1];
+    let attrs = [
+        ("RAGGED_RANK", splits.len().into()),
+        ("Tsplits", at.node.get::<DataType>("Tsplits")?.into()),
+        ("batched_input", by_row.into()),
+    ];
+    Ok(vec![Some(apply(b, "RaggedTensorToVariant", attrs, &[splits, &[values]].concat())?[0])])
+}
+
+fn encode_pullback(b: &mut Builder, at: Pullback) -> Result<Vec<Option<Value>>> {
+    let (Some((&values, splits)), &[Some(rows)]) = (at.inputs.split_last(), at.cotangents) else {
+        return Ok(vec![]);
+    };
+    // Where each outermost row starts among the values.
+    let outermost = splits.first().copied().unwrap_or_else(|| b.int(0));
+    let starts = splits.iter().skip(1).try_fold(outermost, |at, &inner| b.gather(inner, at, 0))?;
+    let shape = b.shape_of(values)?;
+    let inputs = [rows, starts, b.cast(shape, DType::I32)?];
+    let attrs = [("Tvalues", b.dtype(values)?.into())];
+    let cotangent = apply(b, "RaggedTensorToVariantGradient", attrs, &inputs)?[0];
+    let cotangent = b.reshape(cotangent, shape)?;
+    Ok(splits.iter().map(|_| None).chain([Some(cotangent)]).collect())
 }
