@@ -182,9 +182,8 @@ impl<'a> Run<'a> {
                 self.trace.has_failed = true;
                 vec![0]
             }
-            "Identity" | "IdentityN" | "NoOp" | "Enter" | "Exit" | "NextIteration" | "LoopCond" => {
-                inputs
-            }
+            "Identity" | "IdentityN" | "NoOp" | "Enter" | "Exit" | "NextIteration" | "LoopCond"
+            | "ToBool" => inputs,
             op => self.call(&self.library.callee(node).expect(op), &inputs),
         }
     }
