@@ -9,7 +9,7 @@ import numpy as np
 
 from anabranch._arrays import refuse_masked
 from anabranch._dtypes import DType, common, is_inexact, kind
-from anabranch._native import Item, Tracer
+from anabranch._native import Item, Op, Prim, Tracer
 
 if TYPE_CHECKING:
     from anabranch._indexing import Updates
@@ -70,7 +70,7 @@ class Array(Leaf):
         sizes = self._item.layout[1]
         if None not in sizes:
             return tuple(sizes)
-        actual = prim("shape", self, weak=True)
+        actual = apply(Prim.shape(), self, weak=True)
         return tuple(actual[axis] if size is None else size for axis, size in enumerate(sizes))
 
     @property
@@ -86,11 +86,14 @@ class Array(Leaf):
 
     def astype(self, dtype: Any) -> "Array":
         dtype = np.dtype(dtype)
-        return prim(f"cast<{dtype.name}>", self) if self._weak or self.dtype != dtype else self
+        return apply(Prim.cast(dtype.name), self) if self._weak or self.dtype != dtype else self
 
     def reshape(self, *shape: Any) -> "Array":
-        return prim(
-            "reshape", self, shape_operand(shape[0] if len(shape) == 1 else shape), weak=self._weak
+        return apply(
+            Prim.reshape(),
+            self,
+            shape_operand(shape[0] if len(shape) == 1 else shape),
+            weak=self._weak,
         )
 
     def transpose(self, *axes: Any) -> "Array":
@@ -262,16 +265,19 @@ def _holds_array(x: Any) -> bool:
     return isinstance(x, Array) or (isinstance(x, list | tuple) and any(map(_holds_array, x)))
 
 
-def prim(name: str, *args: Any, weak: bool = False) -> Array:
-    """A primitive of the IR that gives one array."""
+def apply(op: Op, *args: Any, weak: bool = False) -> Array:
+    """The first result of a primitive, or of a function of the op library."""
     items = [(arg if isinstance(arg, Leaf) else asarray(arg))._item for arg in args]
-    return Array._of(Tracer.prim(name, items)[0], weak)
+    return Array._of(Tracer.apply(op, items)[0], weak)
 
 
-def op(name: str, *args: Any, **attrs: bool | str) -> list[Array]:
-    """A TensorFlow op. An attr is a flag, or the name of a dtype."""
-    results = Tracer.op(name, [asarray(arg)._item for arg in args], list(attrs.items()))
-    return [Array._of(result) for result in results]
+def apply_all(op: Op, *args: Any) -> list[Array]:
+    return [Array._of(result) for result in Tracer.apply(op, [asarray(x)._item for x in args])]
+
+
+def elementwise(name: str, *args: Any, weak: bool = False) -> Array:
+    """A unary or binary primitive, or a comparison."""
+    return apply(Prim.elementwise(name), *args, weak=weak)
 
 
 def require(holds: Any, message: str, *data: Any) -> None:
@@ -373,7 +379,7 @@ def shape_operand(shape: Any) -> Array:
     sizes = shape_tuple(shape)
     if all(isinstance(size, int) for size in sizes):
         return asarray(sizes, np.int64)
-    return prim("concat<axis=0>", *(asarray(size, np.int64).reshape(1) for size in sizes))
+    return apply(Prim.concat(0), *(asarray(size, np.int64).reshape(1) for size in sizes))
 
 
 def normalize_axis(axis: int, rank: int) -> int:

@@ -5,8 +5,17 @@ from typing import Any
 import numpy as np
 
 from anabranch import numpy as anp
-from anabranch._core import Array, asarray, prim, product, promote, require, static_if_known
+from anabranch._core import (
+    Array,
+    apply,
+    asarray,
+    product,
+    promote,
+    require,
+    static_if_known,
+)
 from anabranch._dtypes import is_of_wider_kind, kind
+from anabranch._native import Prim
 
 _ALL = slice(None)
 
@@ -99,13 +108,13 @@ def _read(x: Array, parts: list[Any]) -> Array:
             picked[axis] = part
         elif part is not Ellipsis and not _is_all(part):
             start, length, stride = _span(part, x.shape[axis])
-            x = prim(f"slice<axis={axis}, stride={stride}>", x, start, length)
+            x = apply(Prim.slice(axis, stride), x, start, length)
         axis += part is not Ellipsis
     places = [i for i, part in enumerate(parts) if isinstance(part, Array)]
     together = not places or places[-1] - places[0] == len(places) - 1
     if all(index.ndim == 0 for index in picked.values()):
         for gone, (axis, index) in enumerate(picked.items()):
-            x = prim(f"gather<axis={axis - gone}>", x, _wrapped(index, x.shape[axis - gone]))
+            x = apply(Prim.gather(axis - gone), x, _wrapped(index, x.shape[axis - gone]))
     else:
         first, count = min(picked) if together else 0, len(picked)
         x = anp.moveaxis(x, list(picked), range(first, first + count))
@@ -115,7 +124,7 @@ def _read(x: Array, parts: list[Any]) -> Array:
             x.shape[first + count :],
         )
         merged = x.reshape((*before, product(sizes), *after))
-        x = prim(f"gather<axis={first}>", merged, _flat(list(picked.values()), sizes))
+        x = apply(Prim.gather(first), merged, _flat(list(picked.values()), sizes))
     return Array._of(x._item, weak)
 
 
@@ -177,14 +186,14 @@ def _update(x: Array, parts: list[Any], combine: str, values: Array) -> Array:
     if isinstance(part, slice) and count == 1:
         start, length, stride = _span(part, x.shape[axis])
         values = anp.broadcast_to(values, (*x.shape[:axis], length, *x.shape[axis + 1 :]))
-        return prim(f"update_slice<{combine}, axis={axis}, stride={stride}>", x, values, start)
+        return apply(Prim.update_slice(combine, axis, stride), x, values, start)
     indices = parts[axis : axis + count]
     if part is not None and all(isinstance(index, Array) for index in indices):
         before, sizes, after = x.shape[:axis], x.shape[axis : axis + count], x.shape[axis + count :]
         flat = _flat(indices, sizes)
         values = anp.broadcast_to(values, (*before, *flat.shape, *after))
         merged = x.reshape((*before, product(sizes), *after))
-        return prim(f"scatter<{combine}, axis={axis}>", merged, flat, values).reshape(x.shape)
+        return apply(Prim.scatter(combine, axis), merged, flat, values).reshape(x.shape)
     if part is not None and all(not isinstance(it, Array) or it.ndim == 0 for it in parts):
         # Takes out the block along the first axis, updates that, and puts it back.
         outer = [*parts[: axis + 1], *[_ALL] * (x.ndim - axis - 1)]
@@ -192,4 +201,4 @@ def _update(x: Array, parts: list[Any], combine: str, values: Array) -> Array:
         return _update(x, outer, "set", _update(_read(x, outer), inner, combine, values))
     positions = _read(anp.arange(x.size).reshape(x.shape), parts)
     values = anp.broadcast_to(values, positions.shape)
-    return prim(f"scatter<{combine}, axis=0>", x.ravel(), positions, values).reshape(x.shape)
+    return apply(Prim.scatter(combine, 0), x.ravel(), positions, values).reshape(x.shape)

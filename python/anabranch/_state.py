@@ -9,14 +9,14 @@ from anabranch import _tree
 from anabranch._core import (
     Array,
     Leaf,
+    apply,
     asarray,
     from_host,
-    prim,
     promote,
     shape_tuple,
     wide_integers,
 )
-from anabranch._native import Item, Traced, Tracer
+from anabranch._native import Item, Prim, Traced, Tracer
 
 
 def _fitted(value: Any, holder: Item) -> Array:
@@ -36,8 +36,8 @@ class List(Leaf):
     __slots__ = ()
 
     def __init__(self, items: Iterable[Any] = (), *, dtype: Any = None, shape: Any = ()) -> None:
-        element = "never" if dtype is None else f"{np.dtype(dtype).name}{list(shape_tuple(shape))}"
-        self._item, self._weak = prim(f"list_new<{element}>", 0, -1, -1)._item, False
+        empty = Prim.list_new(None if dtype is None else np.dtype(dtype).name, shape_tuple(shape))
+        self._item, self._weak = apply(empty, 0, -1, -1)._item, False
         for item in items:
             self._item = self.push(item)._item
 
@@ -46,25 +46,25 @@ class List(Leaf):
         value, layout = _fitted(value, self._item), self._item.layout
         if layout and (value.dtype, value.ndim) != (layout[0], len(layout[1])):
             raise TypeError(f"cannot push a {value._item.type} onto a {self._item.type}")
-        return List._of(prim("list_push", self, value)._item)
+        return List._of(apply(Prim.list_push(), self, value)._item)
 
     def pop(self) -> tuple["List", Array]:
         """The list without its last element, and that element."""
-        rest, last = Tracer.prim(f"list_pop<{self._dtype()}[*]>", [self._item, asarray(-1)._item])
+        rest, last = Tracer.apply(Prim.list_pop(self._dtype()), [self._item, asarray(-1)._item])
         return List._of(rest), Array._of(last)
 
     def stack(self) -> Array:
         """The elements as the rows of one array."""
-        return prim(f"list_stack<{self._dtype()}>", self, -1)
+        return apply(Prim.list_stack(self._dtype()), self, -1)
 
     @property
     def length(self) -> Array:
-        return prim("list_len", self, weak=True)
+        return apply(Prim.list_len(), self, weak=True)
 
     def __getitem__(self, index: Any) -> Array:
         index = wide_integers(index)
-        index = prim("select", index < 0, index + self.length, index)
-        return prim(f"list_get<{self._dtype()}[*]>", self, index, -1)
+        index = apply(Prim.select(), index < 0, index + self.length, index)
+        return apply(Prim.list_get(self._dtype()), self, index, -1)
 
     def __len__(self) -> int:
         return int(self.length._known("use .length instead of len()"))
@@ -99,7 +99,7 @@ class Variable(Leaf):
     @property
     def value(self) -> Array:
         """What it holds now."""
-        return prim("read", self)
+        return apply(Prim.read(), self)
 
     def assign(self, value: Any) -> None:
         self._item.assign(_fitted(value, self._item)._item)

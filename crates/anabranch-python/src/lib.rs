@@ -4,6 +4,7 @@ mod arrays;
 mod error;
 mod interrupt;
 mod model;
+mod ops;
 mod placement;
 mod session;
 mod task;
@@ -24,6 +25,9 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add("Error", error::error_type(module.py())?)?;
     module.add_class::<model::Model>()?;
+    module.add_class::<ops::Op>()?;
+    module.add_class::<ops::Primitives>()?;
+    module.add_class::<ops::Library>()?;
     module.add_class::<session::Session>()?;
     module.add_class::<session::Call>()?;
     module.add_class::<session::Signature>()?;

@@ -3,15 +3,16 @@
 use std::cell::Cell;
 
 use anabranch::internal::raw::{self, Datum, Items, Mode, Type};
-use anabranch::{Code, DType, Engine, Error, Result, SessionOptions, Tensor};
+use anabranch::{Code, Engine, Error, Result, SessionOptions, Tensor};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::PyDict;
 
 use crate::arrays::{to_array, to_tensor};
-use crate::error::{detached, invalid, raise};
+use crate::error::{detached, raise};
 use crate::interrupt::with_ctrl_c;
 use crate::model::Model;
+use crate::ops::{Op, dtype_named};
 use crate::placement::{issue_warnings, to_dict, warn_later};
 
 thread_local! {
@@ -44,10 +45,6 @@ fn wrap(items: Items) -> Vec<Item> {
 
 fn unwrap(items: Vec<Item>) -> Items {
     items.into_iter().map(|item| item.0).collect()
-}
-
-fn dtype_named(py: Python<'_>, name: &str) -> PyResult<DType> {
-    DType::from_name(name).ok_or_else(|| invalid(py, format!("arrays cannot hold {name}")))
 }
 
 /// An array, a list or a variable.
@@ -237,26 +234,9 @@ impl Tracer {
         raw::set_device(name);
     }
 
-    /// A primitive, named as in the IR's text form.
     #[staticmethod]
-    fn prim(py: Python<'_>, name: &str, args: Vec<Item>) -> PyResult<Vec<Item>> {
-        traced(py, || raw::prim(&name.parse()?, &unwrap(args))).map(wrap)
-    }
-
-    /// An attr is a flag, or the name of a dtype.
-    #[staticmethod]
-    fn op(
-        py: Python<'_>,
-        name: &str,
-        args: Vec<Item>,
-        attrs: Vec<(String, Bound<'_, PyAny>)>,
-    ) -> PyResult<Vec<Item>> {
-        let attrs = attrs.iter().map(|(key, value)| match value.extract::<bool>() {
-            Ok(flag) => Ok((key.as_str(), flag.into())),
-            Err(_) => Ok((key.as_str(), dtype_named(py, &value.extract::<String>()?)?.into())),
-        });
-        let attrs: Vec<_> = attrs.collect::<PyResult<_>>()?;
-        traced(py, || raw::op(name, &attrs, &unwrap(args))).map(wrap)
+    fn apply(py: Python<'_>, op: &Op, args: Vec<Item>) -> PyResult<Vec<Item>> {
+        traced(py, || op.apply(&unwrap(args))).map(wrap)
     }
 
     #[staticmethod]

@@ -12,6 +12,8 @@ pub use crate::evaluator::OpEvaluator;
 pub use crate::session::Peers;
 use crate::{Call, Model, RunOptions, Session, SessionOptions};
 
+pub use anabranch_library as library;
+
 /// The tracer on flat lists of values.
 pub mod raw {
     pub use crate::trace::raw::*;

@@ -8,15 +8,16 @@ import numpy as np
 
 import anabranch as ab
 from anabranch import numpy as anp
-from anabranch._core import op, prim
+from anabranch._core import apply, elementwise
 from anabranch._dtypes import is_float
+from anabranch._native import Library, Prim
 from anabranch.jax._derivatives import jax_derivative, jax_derivative_if
 from anabranch.jax._translate import Function, rule
 from anabranch.jax._types import unsupported, widened
 
 
 def _primitive(name: str) -> Function:
-    return lambda *args: prim(name, *args)
+    return lambda *args: elementwise(name, *args)
 
 
 def _approximated(function: Function) -> Function:
@@ -37,7 +38,7 @@ _derivative_by_accuracy = jax_derivative_if(lambda eqn: eqn.params["accuracy"])
 
 
 _SAME_NAME = """neg sign floor ceil atan atanh sinh cosh erf erfc real imag complex not and or xor
-    add sub stop_gradient"""
+    add sub"""
 for _name in _SAME_NAME.split():
     rule(_name)(_primitive(_name))
 for _name in "abs", "asin", "acos", "asinh", "acosh", "atan2":
@@ -45,15 +46,17 @@ for _name in "abs", "asin", "acos", "asinh", "acosh", "atan2":
 for _name in "exp", "expm1", "log", "log1p", "sqrt", "sin", "cos", "tan", "tanh":
     rule(_name, derivative=_derivative_by_accuracy)(_approximated(_primitive(_name)))
 rule("logistic", derivative=_derivative_by_accuracy)(_approximated(_primitive("sigmoid")))
-rule("exp2")(_approximated(lambda x: prim("pow", anp.asarray(2, x.dtype), x)))
+rule("exp2")(_approximated(lambda x: elementwise("pow", anp.asarray(2, x.dtype), x)))
 rule("log2")(_approximated(anp.log2))
 rule("rsqrt", derivative=jax_derivative)(_approximated(_primitive("rsqrt")))
 rule("cbrt", derivative=jax_derivative)(_approximated(_primitive("cbrt")))
+rule("stop_gradient")(lambda x: apply(Prim.stop_gradient(), x))
 rule("add_any")(_primitive("add"))
 rule("square")(lambda x: x * x)
 rule("one_minus_square")(lambda x: (1 + x) * (1 - x))
 rule("is_finite")(lambda x: anp.isfinite(widened(x)))
-rule("population_count")(lambda x: op("PopulationCount", x)[0])
+rule("population_count")(lambda x: apply(Library.population_count(), x))
+rule("clz")(lambda x: apply(Library.leading_zeros(), x))
 # The result of every rule is converted to the dtype that JAX expects of it.
 rule("copy", "name", "reshard", "sharding_constraint")(lambda x: x)
 rule("device_put", "optimization_barrier")(lambda *xs: xs)
@@ -68,7 +71,7 @@ def _convert(x: Any, *, new_dtype: Any) -> Any:
 
 def bits_of(x: Any) -> Any:
     """A real number's bits as a signed integer."""
-    return prim(f"bitcast<int{8 * x.dtype.itemsize}>", ab.stop_gradient(x))
+    return apply(Prim.bitcast(f"int{8 * x.dtype.itemsize}"), ab.stop_gradient(x))
 
 
 def total_order(x: Any) -> Any:
@@ -81,13 +84,13 @@ def total_order(x: Any) -> Any:
 
 def _comparison(name: str) -> Function:
     """In float32 a subnormal bfloat16 counts as zero, as it does to XLA."""
-    return lambda *xs: prim(
+    return lambda *xs: elementwise(
         name, *(widened(x) if x.dtype == jax.dtypes.bfloat16 else x for x in xs)
     )
 
 
 def _in_total_order(name: str) -> Function:
-    return lambda x, y: prim(name, total_order(x), total_order(y))
+    return lambda x, y: elementwise(name, total_order(x), total_order(y))
 
 
 for _name in "eq", "ne", "lt", "le", "gt", "ge":
@@ -107,9 +110,9 @@ def _divide(x: Any, y: Any, *, eqn: Any) -> Any:
     """JAX's own functions divide integers by zero and then discard what that gives."""
     name = eqn.primitive.name
     if x.dtype.kind not in "iu" or (y._item.is_known and y._item.numpy().all()):
-        return prim(name, x, y)
+        return elementwise(name, x, y)
     by_zero = x if name == "rem" else ~anp.zeros((), x.dtype)
-    return anp.where(y == 0, by_zero, prim(name, x, anp.where(y == 0, 1, y)))
+    return anp.where(y == 0, by_zero, elementwise(name, x, anp.where(y == 0, 1, y)))
 
 
 def extreme(kind: str, x: Any, y: Any) -> Any:
@@ -117,8 +120,8 @@ def extreme(kind: str, x: Any, y: Any) -> Any:
     if x.dtype == bool:
         return x | y if kind == "max" else x & y
     if x.dtype.kind != "c":
-        return prim(kind, x, y)
-    beats = functools.partial(prim, "gt" if kind == "max" else "lt")
+        return elementwise(kind, x, y)
+    beats = functools.partial(elementwise, "gt" if kind == "max" else "lt")
     wins = anp.where(x.real == y.real, beats(x.imag, y.imag), beats(x.real, y.real))
     return anp.where(wins, x, y)
 
@@ -130,11 +133,11 @@ def _with_ordered_zeros(kind: str, x: Any, y: Any) -> Any:
     # Against a constant, as in a ReLU, there is a cheaper way.
     for known in (it._item.numpy() for it in (x, y) if it._item.is_known):
         if known.all():
-            return prim(kind, x, y)
+            return elementwise(kind, x, y)
         if kind == "max" and not np.signbit(known).any():
-            return prim(kind, x, y) + 0
-    tied = prim("and" if kind == "max" else "or", bits_of(x), bits_of(y))
-    return anp.where(x == y, prim(f"bitcast<{x.dtype}>", tied), prim(kind, x, y))
+            return elementwise(kind, x, y) + 0
+    tied = elementwise("and" if kind == "max" else "or", bits_of(x), bits_of(y))
+    return anp.where(x == y, apply(Prim.bitcast(x.dtype.name), tied), elementwise(kind, x, y))
 
 
 @rule("max", "min", derivative=jax_derivative)
@@ -149,7 +152,7 @@ def _clamp(low: Any, x: Any, high: Any) -> Any:
 
 @rule("pow", derivative=jax_derivative)
 def _pow(x: Any, y: Any) -> Any:
-    return prim("pow", x, y.astype(x.dtype))
+    return elementwise("pow", x, y.astype(x.dtype))
 
 
 @rule("integer_pow", derivative=jax_derivative_if(lambda eqn: eqn.params["y"] < 0))
@@ -157,7 +160,7 @@ def _integer_pow(x: Any, *, y: int) -> Any:
     """By repeated squaring."""
     if y <= 0:
         one = anp.ones_like(x)
-        return one if y == 0 else prim("div", one, _integer_pow(x, y=-y))
+        return one if y == 0 else elementwise("div", one, _integer_pow(x, y=-y))
     if y == 1:
         return x
     even = _integer_pow(x * x, y=y // 2)
@@ -167,22 +170,15 @@ def _integer_pow(x: Any, *, y: int) -> Any:
 @rule("round")
 def _round(x: Any, *, rounding_method: Any) -> Any:
     x = widened(ab.stop_gradient(x))
-    to_even = prim("round", x)
+    to_even = elementwise("round", x)
     if rounding_method == jax.lax.RoundingMethod.TO_NEAREST_EVEN:
         return to_even
-    return anp.where(abs(x - to_even) == 0.5, x + prim("sign", x) / 2, to_even)
+    return anp.where(abs(x - to_even) == 0.5, x + elementwise("sign", x) / 2, to_even)
 
 
 @rule("nextafter", derivative=jax_derivative)
 def _next_after(x: Any, y: Any) -> Any:
-    """On the bits, which no flushing of subnormals touches."""
-    start, goal = bits_of(x), bits_of(y)
-    limits = np.iinfo(start.dtype)
-    size, goal_size = start & limits.max, goal & limits.max
-    shrinks = ((start ^ goal) < 0) | (size > goal_size)
-    moved = anp.where(size == 0, goal & limits.min | 1, anp.where(shrinks, start - 1, start + 1))
-    moved = anp.where((start == goal) | (size | goal_size == 0), goal, moved)
-    return anp.where((x != x) | (y != y), x + y, prim(f"bitcast<{x.dtype}>", moved))
+    return apply(Library.next_after(), x, y)
 
 
 @rule("select_n")
@@ -198,7 +194,10 @@ def _shift_right(kind: str) -> Function:
 
     def function(x: Any, count: Any) -> Any:
         read_as = f"bitcast<{kind}{8 * x.dtype.itemsize}>"
-        return prim(f"bitcast<{x.dtype}>", prim("shr", prim(read_as, x), prim(read_as, count)))
+        return apply(
+            Prim.bitcast(x.dtype.name),
+            elementwise("shr", elementwise(read_as, x), elementwise(read_as, count)),
+        )
 
     return function
 
@@ -208,20 +207,9 @@ rule("shift_right_arithmetic")(_shift_right("int"))
 rule("shift_right_logical")(_shift_right("uint"))
 
 
-@rule("clz")
-def _leading_zeros(x: Any) -> Any:
-    bits = 8 * x.dtype.itemsize
-    for step in range(bits.bit_length() - 1):
-        x = x | (x >> (1 << step))
-    return bits - op("PopulationCount", x)[0]
-
-
 @rule("bitcast_convert_type")
 def _bitcast(x: Any, *, new_dtype: Any) -> Any:
-    x = ab.stop_gradient(x)
-    if np.dtype(new_dtype).itemsize == x.dtype.itemsize:
-        return prim(f"bitcast<{np.dtype(new_dtype)}>", x)
-    return op("Bitcast", x, type=np.dtype(new_dtype).name)[0]
+    return apply(Library.reinterpret(np.dtype(new_dtype).name), ab.stop_gradient(x))
 
 
 @rule("reduce_precision", derivative=jax_derivative)
@@ -232,7 +220,7 @@ def _reduce_precision(x: Any, *, exponent_bits: int, mantissa_bits: int) -> Any:
     bits = bits_of(x)
     if (dropped := info.nmant - mantissa_bits) > 0:
         bits = (bits + ((1 << dropped - 1) - 1) + ((bits >> dropped) & 1)) >> dropped << dropped
-    x, rounded = widened(x), widened(prim(f"bitcast<{x.dtype}>", bits))
+    x, rounded = widened(x), widened(apply(Prim.bitcast(x.dtype.name), bits))
     if exponent_bits < info.nexp:
         top = 2.0 ** (2 ** (exponent_bits - 1))
         rounded = anp.where(abs(rounded) >= top, rounded * np.inf, rounded)

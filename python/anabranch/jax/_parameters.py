@@ -54,8 +54,6 @@ _WITHOUT_EFFECT = {
     "linear_call": "num_res transpose_thunk",
 }
 
-_READ_BY_KEY = {"triangular_solve": "conjugate_a transpose_a unit_diagonal"}
-
 _ONLY_IF_OFF = {"tridiagonal_solve": "perturb_singular"}
 
 
@@ -63,6 +61,6 @@ def check_parameters(primitive: str, params: dict[str, Any], honoured: Collectio
     for name, value in params.items():
         if name in honoured or name in _PLACEMENT:
             continue
-        tables = [_WITHOUT_EFFECT, _READ_BY_KEY, *[_ONLY_IF_OFF] * (value is False)]
+        tables = [_WITHOUT_EFFECT, *[_ONLY_IF_OFF] * (value is False)]
         if not any(name in table.get(primitive, "").split() for table in tables):
             raise unsupported(f"the JAX primitive '{primitive}' with {name}={value!r:.60}")

@@ -6,13 +6,13 @@ import jax
 import numpy as np
 
 from anabranch import numpy as anp
-from anabranch._core import prim
+from anabranch._core import apply
 from anabranch._dtypes import is_inexact
+from anabranch._native import Library
 from anabranch.jax._derivatives import jax_derivative_if
-from anabranch.jax._movement import pad
 from anabranch.jax._translate import rule
 from anabranch.jax._types import unsupported, widened
-from anabranch.numpy._products import _contract
+from anabranch.jax._windows import spread
 
 _Preset = jax.lax.DotAlgorithmPreset
 
@@ -55,8 +55,9 @@ def _rounds(eqn: Any) -> bool:
 
 @rule("dot_general", derivative=jax_derivative_if(_rounds))
 def _dot(a: Any, b: Any, *, eqn: Any, dimension_numbers: Any, precision: Any) -> Any:
-    summed, shared = ([list(map(int, axes)) for axes in pair] for pair in dimension_numbers)
-    return _contract(*_factors(a, b, eqn.outvars[0].aval.dtype, precision), summed, shared)
+    summed, shared = (list(zip(*pair, strict=True)) for pair in dimension_numbers)
+    factors = _factors(a, b, eqn.outvars[0].aval.dtype, precision)
+    return apply(Library.contract(summed, shared), *factors)
 
 
 @rule("conv_general_dilated", derivative=jax_derivative_if(_rounds))
@@ -83,33 +84,8 @@ def _conv(
     if batch_group_count > 1:
         # Groups of examples become groups of channels.
         image = anp.concatenate(anp.split(image, batch_group_count), -1)
-    padding = [(int(low), int(high)) for low, high in padding]
-    gaps = zip(padding, lhs_dilation, strict=True)
-    # Padding is left to the kernel, unless the other side's cut may reach into it.
-    early = [((*edges, gap - 1) if min(edges) < 0 else (0, 0, gap - 1)) for edges, gap in gaps]
-    image = pad(image, anp.zeros((), image.dtype), padding_config=[(0, 0, 0), *early, (0, 0, 0)])
-    margins = [(0, 0) if min(edges) < 0 else edges for edges in padding]
-    steps = zip(window_strides, rhs_dilation, margins, strict=True)
-    sums = _convolve(image, kernel, [(int(stride), int(gap), m) for stride, gap, m in steps])
+    zero = anp.zeros((), image.dtype)
+    image, margins = spread(image, zero, [(0, 0), *padding, (0, 0)], [1, *lhs_dilation, 1])
+    steps = zip(window_strides, rhs_dilation, margins[1:-1], strict=True)
+    sums = apply(Library.convolve(list(steps)), image, kernel)
     return anp.moveaxis(sums, range(image.ndim), [batch, *positions, channels])
-
-
-def _convolve(image: Any, kernel: Any, axes: list[tuple[int, int, tuple[int, int]]]) -> Any:
-    """Channels are last. Each spatial axis has a stride, a dilation and its padding."""
-    if len(axes) < 2:
-        return _convolve(image[:, None], kernel[None], [(1, 1, (0, 0)), *axes])[:, 0]
-    if len(axes) == 2:
-        strides, dilations, margins = map(list, zip(*axes, strict=True))
-        padding = [n for margin in margins for n in margin]
-        spec = f"strides={strides}, dilations={dilations}, padding={padding}"
-        return prim(f"conv<{spec}>", image, kernel)
-    # A further axis is a sum over its taps, with its positions as part of the batch.
-    stride, gap, margin = axes[0]
-    image, kernel = widened(image), widened(kernel)
-    image = anp.pad(image, [(0, 0), margin, *[(0, 0)] * (image.ndim - 2)])
-    count = max((image.shape[1] - (len(kernel) - 1) * gap - 1) // stride + 1, 0)
-    total: Any = 0
-    for tap, weights in enumerate(kernel):
-        planes = prim(f"slice<axis=1, stride={stride}>", image, tap * gap, count)
-        total += _convolve(planes.reshape(len(image) * count, *image.shape[2:]), weights, axes[1:])
-    return total.reshape(len(image), count, *total.shape[1:])

@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 
 from anabranch import numpy as anp
+from anabranch._core import apply_all
+from anabranch._native import Library
 from anabranch.jax._derivatives import jax_derivative
 from anabranch.jax._translate import in_jax, rule
 from anabranch.jax._types import unsupported
-from anabranch.numpy.random import _counters, _threefry, _words
+from anabranch.numpy.random import _counters, _words
 
 
 def _joined(high: Any, low: Any) -> Any:
@@ -20,12 +22,12 @@ def _draw(keys: Any, shape: Any, eqn: Any) -> Any:
     if not eqn.ctx.threefry_partitionable:
         raise unsupported("drawing random numbers without jax_threefry_partitionable")
     keys = anp.expand_dims(keys, range(keys.ndim, keys.ndim + len(shape)))
-    return _threefry(*_words(keys), *_words(_counters(shape)))
+    return apply_all(Library.threefry(), *_words(keys), *_words(_counters(shape)))
 
 
 @rule("threefry2x32")
 def _hash(*words: Any) -> Any:
-    return _threefry(*words)
+    return apply_all(Library.threefry(), *words)
 
 
 @rule("random_seed")
@@ -55,7 +57,7 @@ def _split(keys: Any, *, eqn: Any, shape: Any) -> Any:
 
 @rule("random_fold_in")
 def _fold_in(keys: Any, data: Any) -> Any:
-    return _joined(*_threefry(*_words(keys), *_words(data.astype(np.uint32))))
+    return _joined(*apply_all(Library.threefry(), *_words(keys), *_words(data.astype(np.uint32))))
 
 
 @rule("random_bits")

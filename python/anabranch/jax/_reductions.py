@@ -1,8 +1,9 @@
 """Rules for the primitives that combine or order the elements along axes."""
 
 import functools
+import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -10,18 +11,18 @@ import numpy as np
 
 import anabranch as ab
 from anabranch import numpy as anp
-from anabranch._core import prim
+from anabranch._core import apply, elementwise
 from anabranch._dtypes import is_float
+from anabranch._native import Library, Prim
 from anabranch.jax._derivatives import jax_derivative, jax_derivative_if
 from anabranch.jax._elementwise import extreme, total_order
-from anabranch.jax._translate import elementwise, in_jax, rule
-from anabranch.jax._types import widened
+from anabranch.jax._translate import in_jax, on_each_element, rule
 
 
 def identity(kind: str, dtype: Any) -> Any:
     """What the "sum", "prod", "max" or "min" of no elements is."""
     real = np.finfo(dtype).dtype if dtype.kind == "c" else dtype
-    return prim(f"reduce<{kind}, axes=[0]>", anp.zeros(0, real)).astype(dtype)
+    return apply(Prim.reduce(kind, [0]), anp.zeros(0, real)).astype(dtype)
 
 
 @rule("reduce_sum", "reduce_prod")
@@ -35,7 +36,7 @@ def _reduce(x: Any, *, eqn: Any, axes: Any) -> Any:
     if x.dtype.kind == "c" and kind in ("max", "min"):
         start = identity(kind, x.dtype)
         return _by_halves(lambda pair: [extreme(kind, *pair)], [x], [start], axes)[0]
-    return prim(f"reduce<{kind}, axes={sorted(map(int, axes))}>", x)
+    return apply(Prim.reduce(kind, sorted(map(int, axes))), x)
 
 
 @rule("reduce_or", "reduce_and", "reduce_xor")
@@ -44,13 +45,15 @@ def _reduce_bits(x: Any, *, eqn: Any, axes: Any) -> Any:
     if x.dtype == bool and kind != "xor":
         return (anp.any if kind == "or" else anp.all)(x, axes)
     start = ~anp.zeros((), x.dtype) if kind == "and" else anp.zeros((), x.dtype)
-    return _by_halves(lambda pair: [prim(kind, *pair)], [x], [start], axes)[0]
+    return _by_halves(lambda pair: [elementwise(kind, *pair)], [x], [start], axes)[0]
 
 
 @rule("reduce", derivative=jax_derivative)
 def _reduce_by(*args: Any, jaxpr: Any, dimensions: Any) -> Any:
     count = len(args) // 2
-    return _by_halves(functools.partial(elementwise, jaxpr), args[:count], args[count:], dimensions)
+    return _by_halves(
+        functools.partial(on_each_element, jaxpr), args[:count], args[count:], dimensions
+    )
 
 
 def _by_halves(combine: Callable[[list[Any]], Any], xs: Any, starts: Any, axes: Any) -> Any:
@@ -72,15 +75,17 @@ def _by_halves(combine: Callable[[list[Any]], Any], xs: Any, starts: Any, axes: 
 @rule("argmax", "argmin")
 def _position(x: Any, *, eqn: Any, axes: Any, index_dtype: Any) -> Any:
     kind, x = eqn.primitive.name[3:], ab.stop_gradient(x)
-    rest = f"axis={axes[0]}, {'int64' if np.dtype(index_dtype).itemsize == 8 else 'int32'}"
-    best = prim(f"arg_reduce<{kind}, {rest}>", x)
+    dtype = "int64" if np.dtype(index_dtype).itemsize == 8 else "int32"
+    best = apply(Prim.arg_reduce(kind, axes[0], dtype), x)
     if not is_float(x.dtype):
         return best
     # In JAX a NaN wins.
-    spoilt = anp.isnan(prim(f"reduce<{kind}, axes=[{axes[0]}]>", x))
+    spoilt = anp.isnan(apply(Prim.reduce(kind, axes), x))
     return ab.cond(
         spoilt.any(),
-        lambda: anp.where(spoilt, prim(f"arg_reduce<max, {rest}>", anp.isnan(x)), best),
+        lambda: anp.where(
+            spoilt, apply(Prim.arg_reduce("max", axes[0], dtype), anp.isnan(x)), best
+        ),
         lambda: best,
     )
 
@@ -91,7 +96,7 @@ def _cumulative(x: Any, *, eqn: Any, axis: int, reverse: bool) -> Any:
     kind = eqn.primitive.name[3:]
     if x.dtype.kind == "c" and kind in ("max", "min"):
         return _scanned(getattr(jax.lax, kind), x, eqn)
-    return prim(f"cumulative<{kind}, axis={axis}{', reverse' * reverse}>", x)
+    return apply(Prim.cumulative(kind, axis, bool(reverse)), x)
 
 
 @rule("cumlogsumexp")
@@ -103,36 +108,21 @@ def _scanned(combine: Callable[..., Any], x: Any, eqn: Any) -> Any:
     return in_jax(functools.partial(jax.lax.associative_scan, combine, **eqn.params), eqn, [x])[0]
 
 
-def _taken(line: Any, positions: Any) -> Any:
-    return prim(f"gather<axis={line.ndim - 1}, batch_dims={line.ndim - 1}>", line, positions)
-
-
-def _sorting_keys(x: Any) -> Sequence[Any]:
-    """Integers to sort by, the most significant first. Zeros are equal, and any NaN comes last."""
-    if x.dtype.kind == "c":
-        return [*_sorting_keys(x.real), *_sorting_keys(x.imag)]
-    keys = total_order(x)
-    if not is_float(x.dtype):
-        return [keys]
-    return [anp.where(x != x, np.iinfo(keys.dtype).max, anp.where(widened(x) == 0, 0, keys))]
-
-
 @rule("sort")
 def _sort(*operands: Any, dimension: int, num_keys: int) -> Any:
     lines = [anp.moveaxis(x, dimension, -1) for x in operands]
-    order = None
-    # Each pass is stable, so the last one decides most.
-    for keys in reversed([keys for line in lines[:num_keys] for keys in _sorting_keys(line)]):
-        moves = anp.top_k(~(keys if order is None else _taken(keys, order)), keys.shape[-1])[1]
-        order = moves if order is None else _taken(order, moves)
-    return [anp.moveaxis(_taken(line, order), -1, dimension) for line in lines]
+    parts = [(x.real, x.imag) if x.dtype.kind == "c" else (x,) for x in lines[:num_keys]]
+    order = apply(Library.argsort(), *itertools.chain(*parts))
+    return [anp.moveaxis(apply(Library.take(), line, order), -1, dimension) for line in lines]
 
 
 def _best(x: Any, k: int, axis: int, greatest: bool) -> Any:
     line = anp.moveaxis(x, axis, -1)
     keys = total_order(line)
     positions = anp.top_k(keys if greatest else ~keys, k)[1]
-    return [anp.moveaxis(part, -1, axis) for part in (_taken(line, positions), positions)]
+    return [
+        anp.moveaxis(part, -1, axis) for part in (apply(Library.take(), line, positions), positions)
+    ]
 
 
 @rule("top_k")

@@ -15,7 +15,7 @@ from anabranch.jax._activity import hold_constant, varies
 from anabranch.jax._parameters import check_parameters
 from anabranch.jax._types import from_jax, held_dtype, unsupported
 
-__all__ = ["RULES", "elementwise", "evaluate", "in_jax", "retrace", "rule", "unsupported"]
+__all__ = ["RULES", "evaluate", "in_jax", "on_each_element", "retrace", "rule", "unsupported"]
 
 Function = Callable[..., Any]
 Run = Callable[[Sequence[ab.Array]], list[ab.Array]]
@@ -32,6 +32,8 @@ class Rule:
 
     function: Function
     derivative: Derivative | None
+    reads: Sequence[str]
+    """Further parameters that it honours, by way of the equation."""
 
     @functools.cached_property
     def _keywords(self) -> tuple[set[str], bool]:
@@ -42,7 +44,7 @@ class Rule:
 
     def apply(self, eqn: Any, args: Sequence[ab.Array]) -> list[ab.Array]:
         named, takes_others = self._keywords
-        check_parameters(eqn.primitive.name, eqn.params, named)
+        check_parameters(eqn.primitive.name, eqn.params, {*named, *self.reads})
         offered = {**eqn.params, "eqn": eqn}
         keywords = {key: it for key, it in offered.items() if takes_others or key in named}
         dtypes = [held_dtype(var.aval.dtype) for var in eqn.outvars]
@@ -58,9 +60,11 @@ class Rule:
 RULES: dict[str, Rule] = {}
 
 
-def rule(*names: str, derivative: Derivative | None = None) -> Callable[[Function], Function]:
+def rule(
+    *names: str, derivative: Derivative | None = None, reads: Sequence[str] = ()
+) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
-        RULES.update(dict.fromkeys(names, Rule(function, derivative)))
+        RULES.update(dict.fromkeys(names, Rule(function, derivative, reads)))
         return function
 
     return register
@@ -120,7 +124,7 @@ def in_jax(f: Function, eqn: Any, args: Sequence[ab.Array]) -> list[ab.Array]:
     return evaluate(retrace(f, eqn, eqn.invars), args)
 
 
-def elementwise(jaxpr: Any, args: Sequence[ab.Array], consts: Any = ()) -> list[ab.Array]:
+def on_each_element(jaxpr: Any, args: Sequence[ab.Array], consts: Any = ()) -> list[ab.Array]:
     """The results of a jaxpr on scalars, for each element of arrays of one shape."""
     closed = jaxpr if isinstance(jaxpr, core.ClosedJaxpr) else core.ClosedJaxpr(jaxpr, consts)
     results = ab.vmap(functools.partial(evaluate, closed))([x.ravel() for x in args])

@@ -9,8 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from anabranch._core import Array, asarray, bounded, bounds, fits, op, prim, promote, surely_fits
+from anabranch._core import (
+    Array,
+    apply,
+    asarray,
+    bounded,
+    bounds,
+    elementwise,
+    fits,
+    promote,
+    surely_fits,
+)
 from anabranch._dtypes import DType, is_float, is_inexact, kind, largest, working
+from anabranch._native import Library, Prim
 
 # fmt: off
 __all__ = [
@@ -60,7 +71,7 @@ def reals(*xs: Any) -> list[Array]:
 def _unary(name: str, convert: Callable[..., list[Array]] = _inexact) -> Unary:
     def function(x: Any, /) -> Array:
         (x,) = convert(x)
-        return prim(name, x, weak=x._weak)
+        return elementwise(name, x, weak=x._weak)
 
     return function
 
@@ -68,7 +79,9 @@ def _unary(name: str, convert: Callable[..., list[Array]] = _inexact) -> Unary:
 def _binary(name: str, convert: Callable[..., list[Array]] = promote) -> Binary:
     def function(x: Any, y: Any, /) -> Array:
         x, y = convert(x, y)
-        result = prim(_ON_BOOLS.get(name, name) if x.dtype == bool else name, x, y, weak=x._weak)
+        result = elementwise(
+            _ON_BOOLS.get(name, name) if x.dtype == bool else name, x, y, weak=x._weak
+        )
         if name in _MONOTONIC and (xs := bounds(x)) and (ys := bounds(y)):
             return bounded(result, [_MONOTONIC[name](a, b) for a in xs for b in ys])
         return result
@@ -93,15 +106,15 @@ def _comparison(name: str) -> Binary:
         """Neither operand is wrapped around or rounded to fit the dtype of the other."""
         x, y = asarray(x), asarray(y)
         if _may_wrap(x, y.dtype):
-            return with_outliers(x.astype(np.int64), y, lambda a, b: prim(name, a, b))
+            return with_outliers(x.astype(np.int64), y, lambda a, b: elementwise(name, a, b))
         if _may_wrap(y, x.dtype):
-            return with_outliers(y.astype(np.int64), x, lambda b, a: prim(name, a, b))
-        return prim(name, *promote(_unrounded(x, y), _unrounded(y, x)))
+            return with_outliers(y.astype(np.int64), x, lambda b, a: elementwise(name, a, b))
+        return elementwise(name, *promote(_unrounded(x, y), _unrounded(y, x)))
 
     def with_outliers(wide: Array, other: Array, compare: Binary) -> Array:
         # What lies outside a dtype's range compares with all of that as it does with zero.
         inside = compare(wide.astype(other.dtype), other)
-        return prim("select", fits(wide, other.dtype), inside, compare(wide, 0))
+        return apply(Prim.select(), fits(wide, other.dtype), inside, compare(wide, 0))
 
     return function
 
@@ -131,7 +144,7 @@ def _on_parts(f: Unary, x: Array) -> Array:
     """`f` on a float, or on both parts of a complex number."""
     if kind(x.dtype) != "c":
         return f(x)
-    return prim("complex", f(real(x)), f(imag(x)), weak=x._weak)
+    return elementwise("complex", f(real(x)), f(imag(x)), weak=x._weak)
 
 
 sqrt, cbrt, exp, expm1, log, log1p = map(_unary, ("sqrt", "cbrt", "exp", "expm1", "log", "log1p"))
@@ -157,7 +170,7 @@ logical_not = _unary("not", _truths)
 
 def abs(x: Any, /) -> Array:
     x = asarray(x)
-    return x if x.dtype == bool else prim("abs", x, weak=x._weak)
+    return x if x.dtype == bool else elementwise("abs", x, weak=x._weak)
 
 
 def sign(x: Any, /) -> Array:
@@ -202,7 +215,7 @@ def where(condition: Any, x: Any = None, y: Any = None) -> Any:
 
         return nonzero(condition)
     x, y = promote(x, y)
-    result = prim("select", asarray(condition, bool), x, y, weak=x._weak)
+    result = apply(Prim.select(), asarray(condition, bool), x, y, weak=x._weak)
     return bounded(result, xs + ys) if (xs := bounds(x)) and (ys := bounds(y)) else result
 
 
@@ -276,7 +289,7 @@ def logaddexp(x: Any, y: Any, /) -> Array:
 
 
 def hypot(x: Any, y: Any, /) -> Array:
-    return in_working_precision(lambda x, y: abs(prim("complex", x, y, weak=x._weak)), x, y)
+    return in_working_precision(lambda x, y: abs(elementwise("complex", x, y, weak=x._weak)), x, y)
 
 
 def isnan(x: Any, /) -> Array:
@@ -315,17 +328,19 @@ def nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
 
 def real(x: Any) -> Array:
     x = asarray(x)
-    return prim("real", x, weak=x._weak) if kind(x.dtype) == "c" else asarray(x)
+    return elementwise("real", x, weak=x._weak) if kind(x.dtype) == "c" else asarray(x)
 
 
 def imag(x: Any) -> Array:
     x = asarray(x)
-    return prim("imag" if kind(x.dtype) == "c" else "zeros_like", x, weak=x._weak)
+    return apply(
+        Prim.elementwise("imag") if kind(x.dtype) == "c" else Prim.zeros_like(), x, weak=x._weak
+    )
 
 
 def conj(x: Any, /) -> Array:
     x = asarray(x)
-    return prim("conj", x, weak=x._weak) if kind(x.dtype) == "c" else asarray(x)
+    return elementwise("conj", x, weak=x._weak) if kind(x.dtype) == "c" else asarray(x)
 
 
 conjugate = conj
@@ -353,7 +368,7 @@ def fmin(x: Any, y: Any, /) -> Array:
 
 def signbit(x: Any, /) -> Array:
     (x,) = reals(x)
-    return prim(f"bitcast<int{8 * x.dtype.itemsize}>", x) < 0
+    return apply(Prim.bitcast(f"int{8 * x.dtype.itemsize}"), x) < 0
 
 
 def copysign(x: Any, y: Any, /) -> Array:
@@ -387,7 +402,7 @@ def rad2deg(x: Any, /) -> Array:
 
 def lgamma(x: Any) -> Array:
     """The logarithm of the size of the gamma function."""
-    return op("Lgamma", *reals(x))[0]
+    return apply(Library.special("log_gamma"), *reals(x))
 
 
 def select(condlist: Any, choicelist: Any, default: Any = 0) -> Array:

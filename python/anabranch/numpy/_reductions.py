@@ -7,15 +7,16 @@ import numpy as np
 
 from anabranch._core import (
     Array,
+    apply,
     asarray,
     normalize_axes,
     normalize_axis,
-    prim,
     product,
     promote,
     require,
 )
 from anabranch._dtypes import is_float, is_inexact, kind, working
+from anabranch._native import Prim
 from anabranch.numpy._elementwise import (
     abs,
     exp,
@@ -44,7 +45,7 @@ __all__ = [
 def reduce(name: str, x: Array, axis: Any, keepdims: bool = False) -> Array:
     """Of no elements this is the identity, which for max and min is an extreme of the dtype."""
     axes = sorted(normalize_axes(axis, x.ndim))
-    result = prim(f"reduce<{name}, axes={axes}>", x, weak=x._weak)
+    result = apply(Prim.reduce(name, axes), x, weak=x._weak)
     return expand_dims(result, axes) if keepdims else result
 
 
@@ -201,7 +202,7 @@ def _position(name: str, winner: int) -> Callable[..., Array]:
             # The first NaN wins, but the primitive passes over it.
             has_nan = isnan(reduce(name, line, along, keepdims=True))
             line = where(isnan(line), winner, where(has_nan, 0, line))
-        result = prim(f"arg_reduce<{name}, axis={along}, int64>", line)
+        result = apply(Prim.arg_reduce(name, along, "int64"), line)
         return expand_dims(result, normalize_axes(axis, asarray(x).ndim)) if keepdims else result
 
     return function
@@ -211,7 +212,7 @@ def _running(name: str) -> Callable[..., Array]:
     def function(x: Any, axis: int | None = None, dtype: Any = None, out: None = None) -> Array:
         refuse_out(out)
         x, axis = on_axis(_summable(x, dtype), axis)
-        return prim(f"cumulative<{name}, axis={axis}>", x)
+        return apply(Prim.cumulative(name, axis), x)
 
     return function
 
@@ -221,11 +222,15 @@ cumsum, cumprod = _running("sum"), _running("prod")
 
 
 def softmax(x: Any, axis: int = -1) -> Array:
-    return moveaxis(prim("softmax", moveaxis(promote(x, inexact=True)[0], axis, -1)), -1, axis)
+    return moveaxis(
+        apply(Prim.softmax(log=False), moveaxis(promote(x, inexact=True)[0], axis, -1)), -1, axis
+    )
 
 
 def log_softmax(x: Any, axis: int = -1) -> Array:
-    return moveaxis(prim("log_softmax", moveaxis(promote(x, inexact=True)[0], axis, -1)), -1, axis)
+    return moveaxis(
+        apply(Prim.softmax(log=True), moveaxis(promote(x, inexact=True)[0], axis, -1)), -1, axis
+    )
 
 
 def logsumexp(x: Any, axis: Any = None, keepdims: bool = False) -> Array:

@@ -9,10 +9,10 @@ import numpy as np
 
 from anabranch._core import (
     Array,
+    apply,
     asarray,
     normalize_axes,
     normalize_axis,
-    prim,
     product,
     promote,
     require,
@@ -22,6 +22,7 @@ from anabranch._core import (
     wide_integers,
 )
 from anabranch._dtypes import is_inexact, working
+from anabranch._native import Library, Prim
 from anabranch.numpy._elementwise import ceil, floor, in_working_precision, isfinite, maximum, where
 
 # fmt: off
@@ -39,7 +40,7 @@ __all__ = [
 
 
 def full(shape: Any, fill_value: Any, dtype: Any = None) -> Array:
-    return prim("broadcast", asarray(fill_value, dtype), shape_operand(shape))
+    return apply(Prim.broadcast(), asarray(fill_value, dtype), shape_operand(shape))
 
 
 def zeros(shape: Any, dtype: Any = float) -> Array:
@@ -84,7 +85,7 @@ def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) ->
     dtype = start.dtype if dtype is None else np.dtype(dtype)
     # As in NumPy, the first two elements are converted, and the others follow from them.
     first, second = (x.astype(working(dtype)) for x in (start, start + step))
-    positions = prim(f"iota<{first.dtype.name}>", maximum(count, 0).astype(np.int64))
+    positions = apply(Prim.iota(first.dtype.name), maximum(count, 0).astype(np.int64))
     return asarray(positions * (second - first) + first, dtype)
 
 
@@ -96,7 +97,7 @@ def linspace(
 
     def points(start: Array, stop: Array) -> Any:
         start, stop = broadcast_arrays(start, stop)
-        positions = prim("iota<int64>", num).reshape((num, *[1] * start.ndim))
+        positions = apply(Prim.iota("int64"), num).reshape((num, *[1] * start.ndim))
         span = stop - start
         step = span / steps
         offsets = where(step == 0, positions.astype(span.dtype) / steps * span, positions * step)
@@ -125,7 +126,7 @@ def eye(n: Any, m: Any = None, k: int = 0, dtype: Any = float) -> Array:
 
 
 def _positions(count: Any) -> Array:
-    return prim("iota<int64>", static_if_known(count))
+    return apply(Prim.iota("int64"), static_if_known(count))
 
 
 def identity(n: Any, dtype: Any = float) -> Array:
@@ -153,7 +154,7 @@ def ravel(x: Any) -> Array:
 
 
 def broadcast_to(x: Any, shape: Any) -> Array:
-    return prim("broadcast", x, shape_operand(shape), weak=asarray(x)._weak)
+    return apply(Prim.broadcast(), x, shape_operand(shape), weak=asarray(x)._weak)
 
 
 def broadcast_arrays(*xs: Any) -> list[Array]:
@@ -164,7 +165,7 @@ def broadcast_arrays(*xs: Any) -> list[Array]:
 def transpose(x: Any, axes: Any = None) -> Array:
     x = asarray(x)
     order = list(range(x.ndim))[::-1] if axes is None else normalize_axes(axes, x.ndim)
-    return prim(f"transpose<{order}>", x, weak=x._weak)
+    return apply(Prim.transpose(order), x, weak=x._weak)
 
 
 def moveaxis(x: Any, source: Any, destination: Any) -> Array:
@@ -213,7 +214,7 @@ def concatenate(arrays: Any, axis: int | None = 0) -> Array:
     if axis is None:
         return concatenate([ravel(x) for x in arrays])
     parts = promote(*arrays)
-    return prim(f"concat<axis={normalize_axis(axis, parts[0].ndim)}>", *parts)
+    return apply(Prim.concat(normalize_axis(axis, parts[0].ndim)), *parts)
 
 
 concat = concatenate
@@ -320,7 +321,7 @@ def nonzero(x: Any) -> tuple[Array, ...]:
 
 
 def flatnonzero(x: Any) -> Array:
-    return prim("non_zero", ravel(asarray(x, bool)))
+    return apply(Prim.non_zero(), ravel(asarray(x, bool)))
 
 
 def argwhere(x: Any) -> Array:
@@ -392,7 +393,11 @@ def pad(x: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any 
     widths = np.broadcast_to(pad_width, (x.ndim, 2))
     if mode == "constant":
         low, high = widths.T.tolist()
-        return prim(f"pad<low={low}, high={high}>", x, asarray(constant_values, x.dtype))
+        return apply(
+            Library.pad([(*pair, 0) for pair in zip(low, high, strict=True)]),
+            x,
+            asarray(constant_values, x.dtype),
+        )
     if mode not in ("edge", "wrap", "reflect", "symmetric"):
         raise ValueError(f"padding mode '{mode}' is not supported")
     for axis, width in enumerate(widths):

@@ -4,40 +4,40 @@ from typing import Any
 
 import numpy as np
 
-from anabranch._control import while_loop
-from anabranch._core import Array, asarray, op, prim, promote, require, static_if_known
-from anabranch._dtypes import is_float, kind, working
-from anabranch.numpy._elementwise import clip, isfinite, isnan, reals, where
+from anabranch._core import (
+    Array,
+    apply,
+    apply_all,
+    asarray,
+    promote,
+    require,
+    static_if_known,
+)
+from anabranch._dtypes import kind, working
+from anabranch._native import Library
+from anabranch.numpy._elementwise import clip, isfinite, reals, where
 from anabranch.numpy._reductions import on_axis
-from anabranch.numpy._shapes import moveaxis, zeros
+from anabranch.numpy._shapes import moveaxis
 
 __all__ = ["argsort", "interp", "searchsorted", "sort", "top_k"]
 
 
 def top_k(x: Any, k: Any) -> tuple[Array, Array]:
     """The `k` greatest along the last axis, greatest first, and their int32 positions."""
-    x = asarray(x)
-    keys = x.astype(np.int32) if x.dtype == bool else x
-    values, positions = op("TopKV2", keys, asarray(static_if_known(k), np.int32))
-    return values.astype(x.dtype), positions
+    values, positions = apply_all(Library.top(), x, static_if_known(k))
+    return values, positions.astype(np.int32)
 
 
 def argsort(x: Any, axis: int | None = -1) -> Array:
     """Equal elements keep their order."""
     x, axis = on_axis(x, axis)
-    if is_float(x.dtype):
-        # Flipping all but the sign of a negative float's bits orders it as an integer.
-        bits = prim("bitcast<int64>", where(x == 0, 0, x).astype(np.float64))
-        x = where(isnan(x), 2**63 - 1, where(bits < 0, bits ^ (2**63 - 1), bits))
-    keys = moveaxis(x, axis, -1)
-    return moveaxis(top_k(~keys, keys.shape[-1])[1], -1, axis).astype(np.int64)
+    return moveaxis(apply(Library.argsort(), moveaxis(x, axis, -1)), -1, axis)
 
 
 def sort(x: Any, axis: int | None = -1) -> Array:
     x, axis = on_axis(x, axis)
     line = moveaxis(x, axis, -1)
-    last = line.ndim - 1
-    return moveaxis(prim(f"gather<axis={last}, batch_dims={last}>", line, argsort(line)), -1, axis)
+    return moveaxis(apply(Library.take(), line, argsort(line)), -1, axis)
 
 
 def searchsorted(a: Any, v: Any, side: str = "left") -> Array:
@@ -48,18 +48,9 @@ def searchsorted(a: Any, v: Any, side: str = "left") -> Array:
         raise ValueError(f"cannot search in an array of {a.ndim} dimensions")
     if "c" in (kind(a.dtype), kind(v.dtype)):
         raise TypeError(f"{promote(a, v)[0].dtype} has no order")
-    v = v.astype(v.dtype)
-
-    def halve(state: Any) -> Any:
-        below, step = state
-        probe = below + step
-        element = prim("gather<axis=0, lenient>", a, probe - 1)
-        is_before = ~(element >= v) & ~isnan(element) if side == "left" else element <= v
-        passed = (probe <= a.shape[0]) & (is_before if side == "left" else is_before | isnan(v))
-        return where(passed, probe, below), where(step > 1, (step + 1) // 2, 0)
-
-    start = zeros(v.shape, np.int64), asarray(a.shape[0])
-    return asarray(while_loop(lambda state: state[1] > 0, halve, start)[0])
+    dtype = np.result_type(working(a.dtype), working(v.dtype))
+    places = apply(Library.search(side == "right"), a.astype(dtype), v.astype(dtype).ravel())
+    return places.reshape(v.shape)
 
 
 def interp(x: Any, xp: Any, fp: Any) -> Array:

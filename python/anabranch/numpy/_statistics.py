@@ -7,9 +7,9 @@ import numpy as np
 
 from anabranch._core import (
     Array,
+    apply,
     asarray,
     normalize_axes,
-    prim,
     product,
     promote,
     require,
@@ -17,6 +17,7 @@ from anabranch._core import (
     wide_integers,
 )
 from anabranch._dtypes import is_float, kind
+from anabranch._native import Prim
 from anabranch.numpy._elementwise import (
     ceil,
     clip,
@@ -112,7 +113,7 @@ def quantile(x: Any, q: Any, axis: Any = None) -> Array:
     def formula(x: Array) -> Any:
         x = _sorted_rows(x, axis)
         position = q * (x.shape[0] - 1)
-        low, high = (prim("gather<axis=0>", x, f(position).astype(np.int64)) for f in (floor, ceil))
+        low, high = (apply(Prim.gather(0), x, f(position).astype(np.int64)) for f in (floor, ceil))
         fraction = expand_dims(position - floor(position), range(position.ndim, low.ndim))
         fraction, gap = fraction.astype(x.dtype), high - low
         between = where(fraction < 0.5, low + gap * fraction, high - gap * (1 - fraction))
@@ -173,7 +174,7 @@ def bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Array:
         raise ValueError(f"bincount takes a vector, not an array of {x.ndim} dimensions")
     weights = ones_like(x) if weights is None else asarray(weights, np.float64)
     length = clip(reduce("max", x, None) + 1, static_if_known(minlength))
-    return prim("scatter<add, axis=0>", zeros(length, weights.dtype), x, weights)
+    return apply(Prim.scatter("add", 0), zeros(length, weights.dtype), x, weights)
 
 
 def histogram(
@@ -195,8 +196,8 @@ def histogram(
     count = edges.shape[0] - 1
     chosen = where(x == edges[-1], count, searchsorted(edges, x, "right")) - 1
     weights = ones(x.shape, np.int64) if weights is None else ravel(weights)
-    return prim(
-        "scatter<add, axis=0, lenient>", zeros(count, weights.dtype), chosen, weights
+    return apply(
+        Prim.scatter("add", 0, lenient=True), zeros(count, weights.dtype), chosen, weights
     ), edges
 
 

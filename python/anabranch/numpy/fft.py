@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from anabranch import numpy as anp
-from anabranch._core import Array, op, promote, require, static_if_known
+from anabranch._core import Array, apply, promote, require, static_if_known
 from anabranch._dtypes import working
+from anabranch._native import Library, Op
 from anabranch.numpy._elementwise import reals
 
 __all__ = ["fft", "fftfreq", "ifft", "irfft", "rfft", "rfftfreq"]
@@ -34,27 +35,30 @@ def _complex(x: Array) -> Array:
     return x.astype(np.result_type(x.dtype, np.complex64))
 
 
+def _transformed(op: Op, axis: int, lines: Array, *others: Any) -> Array:
+    return anp.moveaxis(apply(op, lines, *others), -1, axis)
+
+
 def fft(x: Any, n: int | None = None, axis: int = -1) -> Array:
-    return anp.moveaxis(op("FFT", _complex(_lines(x, n, axis)))[0], -1, axis)
+    x = _complex(_lines(x, n, axis))
+    return _transformed(Library.fft(x.ndim - 1, inverse=False), axis, x)
 
 
 def ifft(x: Any, n: int | None = None, axis: int = -1) -> Array:
-    return anp.moveaxis(op("IFFT", _complex(_lines(x, n, axis)))[0], -1, axis)
+    x = _complex(_lines(x, n, axis))
+    return _transformed(Library.fft(x.ndim - 1, inverse=True), axis, x)
 
 
 def rfft(x: Any, n: int | None = None, axis: int = -1) -> Array:
     x = _lines(reals(x)[0], n, axis)
-    dtype = np.result_type(x.dtype, np.complex64).name
-    return anp.moveaxis(
-        op("RFFT", x, anp.asarray(x.shape[-1:], np.int32), Tcomplex=dtype)[0], -1, axis
-    )
+    return _transformed(Library.real_fft(x.ndim - 1), axis, x)
 
 
 def irfft(x: Any, n: int | None = None, axis: int = -1) -> Array:
     x = _complex(_lines(x, None if n is None else _points(n) // 2 + 1, axis))
     require(n is not None or x.shape[-1] > 1, "a Fourier transform needs at least one point")
-    length = anp.asarray([2 * (x.shape[-1] - 1) if n is None else n], np.int32)
-    return anp.moveaxis(op("IRFFT", x, length, Treal=np.finfo(x.dtype).dtype.name)[0], -1, axis)
+    length = 2 * (x.shape[-1] - 1) if n is None else operator.index(n)
+    return _transformed(Library.inverse_real_fft(x.ndim - 1), axis, x, length)
 
 
 def fftfreq(n: Any, d: Any = 1.0) -> Array:

@@ -8,7 +8,16 @@ from typing import Any
 import numpy as np
 
 from anabranch import numpy as anp
-from anabranch._core import Array, asarray, prim, product, require, shape_tuple, wide_integers
+from anabranch._core import (
+    Array,
+    apply_all,
+    asarray,
+    product,
+    require,
+    shape_tuple,
+    wide_integers,
+)
+from anabranch._native import Library
 
 # fmt: off
 __all__ = [
@@ -17,33 +26,17 @@ __all__ = [
 ]
 # fmt: on
 
-_ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
-
-
-def _threefry(*words: Any) -> tuple[Array, Array]:
-    """Two words of key and two of counter to two of output, all uint32."""
-    # Vector code is generated for int32, on which addition and xor give the same bits.
-    k0, k1, x, y = (prim("bitcast<int32>", word) for word in words)
-    keys = k0, k1, k0 ^ k1 ^ 0x1BD11BDA
-    x, y = x + k0, y + k1
-    for block in range(1, 6):
-        for bits in _ROTATIONS[1 - block % 2]:
-            x = x + y
-            y = ((y << bits) | ((y >> (32 - bits)) & ((1 << bits) - 1))) ^ x
-        x, y = x + keys[block % 3], y + keys[(block + 1) % 3] + block
-    return prim("bitcast<uint32>", x), prim("bitcast<uint32>", y)
-
 
 def _words(n: Any) -> tuple[Array, Array]:
     n = asarray(n, np.int64)
     return (n >> 32).astype(np.uint32), n.astype(np.uint32)
 
 
-def _draw(key: Any, counters: Any) -> tuple[Array, Array]:
+def _draw(key: Any, counters: Any) -> list[Array]:
     key = asarray(key)
     if key.dtype != np.uint32 or key.shape != (2,):
         raise TypeError(f"expected a key from random.key or random.split, got a {key._item.type}")
-    return _threefry(key[0], key[1], *_words(counters))
+    return apply_all(Library.threefry(), key[0], key[1], *_words(counters))
 
 
 def _counters(shape: Any) -> Array:

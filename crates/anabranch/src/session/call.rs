@@ -116,7 +116,7 @@ impl Call {
 impl Inner {
     fn run(&self, inputs: &[Tensor], stop: &AtomicBool) -> Result<Vec<Tensor>> {
         self.check(inputs)?;
-        let env = Env { stop, calls_left: self.state.max_call_depth };
+        let env = Env { stop, calls_left: self.state.max_call_depth, ..Env::default() };
         let program = self.programs.get(&self.state, inputs)?;
         let results =
             self.launch(&program, inputs, &env, |args| program.runnable.run(args, &env))?;
@@ -132,7 +132,7 @@ impl Inner {
         self.check(inputs)?;
         let (state, task) = (&*self.state, self.programs.backend.options.task);
         let task = task.ok_or_else(|| err!(FailedPrecondition, "the session is not a task"))?;
-        let env = Env { stop, calls_left: state.max_call_depth };
+        let env = Env { stop, calls_left: state.max_call_depth, ..Env::default() };
         let agenda = (task.index > 0).then(|| Agenda::receive(&*peers, &env)).transpose()?;
         let program = match &agenda {
             Some(agenda) => self.programs.exactly(state, inputs, agenda.shapes.clone())?,

@@ -1,4 +1,7 @@
 //! Operations outside the primitives, which both engines run by calling Rust.
+//!
+//! A *kernel* is one that is a value: its name and attrs say all about it, so it prints, parses and
+//! merges with its equals. The others hold state or code of their own, and equal only themselves.
 
 use std::any::Any;
 use std::fmt;
@@ -7,12 +10,18 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use anabranch_team::Team;
 use anabranch_tensor::{Result, bail, ensure};
 
-use crate::{Builder, Datum, Effects, Type, Value};
+use crate::{Builder, Datum, Effects, Type, Value, Values};
 
 pub trait HostOp: Any + Send + Sync {
     fn name(&self) -> &str;
+
+    /// Of a kernel, each attr as `, name=value`.
+    fn attrs(&self) -> Option<String> {
+        None
+    }
 
     fn result_types(&self, args: &[&Type]) -> Result<Vec<Type>>;
 
@@ -36,23 +45,52 @@ pub trait HostOp: Any + Send + Sync {
         bail!(NotFound, "{} has no derivative", self.name())
     }
 
+    /// The results for a batch, which lies along a new first axis of the arguments that are
+    /// `batched`, if there is a rule for that.
+    fn batch(
+        &self,
+        _builder: &mut Builder,
+        _args: &[Value],
+        _batched: &[bool],
+    ) -> Result<Option<Values>> {
+        Ok(None)
+    }
+
+    /// The results by way of primitives, if those are quicker on such arguments.
+    fn unroll(&self, _builder: &mut Builder, _args: &[Value]) -> Result<Option<Values>> {
+        Ok(None)
+    }
+
     /// Why this runs a part of the graph outside native code, if that is what it does.
     fn fallback(&self) -> Option<String> {
         None
     }
 }
 
-/// A shared host op, equal only to itself.
+/// A shared host op.
 #[derive(Clone)]
-pub struct Host(Arc<dyn HostOp>);
+pub struct Host {
+    op: Arc<dyn HostOp>,
+    /// Of a kernel, its name and attrs.
+    spelling: Option<Arc<str>>,
+}
 
 impl Host {
     pub fn new(op: impl HostOp) -> Self {
-        Self(Arc::new(op))
+        let spelling = op.attrs().map(|attrs| format!("{}{attrs}", op.name()).into());
+        Self { op: Arc::new(op), spelling }
     }
 
     pub fn downcast<T: HostOp>(&self) -> Option<&T> {
-        (&*self.0 as &dyn Any).downcast_ref()
+        (&*self.op as &dyn Any).downcast_ref()
+    }
+
+    pub(crate) fn spelling(&self) -> Option<&str> {
+        self.spelling.as_deref()
+    }
+
+    fn identity(&self) -> Result<&str, *const ()> {
+        self.spelling().ok_or(Arc::as_ptr(&self.op).cast())
     }
 }
 
@@ -60,13 +98,13 @@ impl Deref for Host {
     type Target = dyn HostOp;
 
     fn deref(&self) -> &Self::Target {
-        &*self.0
+        &*self.op
     }
 }
 
 impl PartialEq for Host {
     fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
+        self.identity() == other.identity()
     }
 }
 
@@ -74,7 +112,7 @@ impl Eq for Host {}
 
 impl Hash for Host {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        Arc::as_ptr(&self.0).cast::<()>().hash(state);
+        self.identity().hash(state);
     }
 }
 
@@ -91,6 +129,8 @@ pub struct Env<'a> {
     pub stop: &'a AtomicBool,
     /// How many more calls may nest.
     pub calls_left: usize,
+    /// The threads that a kernel may use.
+    pub team: &'a Team,
 }
 
 impl Env<'_> {
@@ -116,6 +156,6 @@ impl Env<'_> {
 impl Default for Env<'_> {
     fn default() -> Self {
         static NEVER: AtomicBool = AtomicBool::new(false);
-        Self { stop: &NEVER, calls_left: 1000 }
+        Self { stop: &NEVER, calls_left: 1000, team: Team::serial() }
     }
 }

@@ -40,15 +40,12 @@ pub use program::{
 };
 pub use rebuild::{Pass, Rebuilder, rebuild};
 pub use stage::stage;
-pub use text::parse;
+pub use text::{parse, parse_with};
 pub use types::Type;
 pub use verify::verify;
 
 /// How deep regions may nest within one function.
 pub const MAX_NESTING: usize = 256;
-
-/// The message of the internal error given by what needs a rank that is not known.
-pub const UNKNOWN_RANK: &str = "an operand's rank is unknown";
 
 /// Runs `f` with stack to spare. Every recursion into a region or a call goes through this.
 pub fn deeper<R>(f: impl FnOnce() -> R) -> R {

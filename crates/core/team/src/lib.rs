@@ -52,6 +52,16 @@ impl Team {
         }
     }
 
+    /// Like [`run`](Self::run), with a task for each of `parts`, which it may own or borrow mutably.
+    pub fn share_out<P: Send>(&self, parts: impl Iterator<Item = P>, task: impl Fn(P) + Sync) {
+        if self.threads == 1 || parts.size_hint().1.is_some_and(|most| most < 2) {
+            return parts.for_each(task);
+        }
+        let parts = Vec::from_iter(parts.map(|part| Mutex::new(Some(part))));
+        let take = |at: usize| parts[at].lock().ok().and_then(|mut part| part.take());
+        self.run(parts.len(), |at| take(at).into_iter().for_each(&task));
+    }
+
     /// Returns false, having run nothing, if the workers cannot help now.
     fn share(&self, tasks: usize, task: &(dyn Fn(usize) + Sync)) -> bool {
         let Ok(tasks) = u32::try_from(tasks) else { return false };

@@ -81,7 +81,20 @@ struct Details {
     message: String,
     node: Option<String>,
     notes: Vec<String>,
-    only_if_reached: bool,
+    relevance: Relevance,
+}
+
+/// When an error that was found while building a program counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[doc(hidden)]
+pub enum Relevance {
+    Always,
+    /// Only if control reaches it, like a shape mismatch in a branch that may never be taken.
+    IfReached,
+    /// Not if the work is done again at run time, when more is known of this value, or of some value.
+    Premature {
+        value: Option<usize>,
+    },
 }
 
 /// Deep recursion would otherwise bury the cause under a thousand notes.
@@ -91,7 +104,13 @@ impl Error {
     /// An error that names no node yet.
     pub fn new(code: Code, message: impl Into<String>) -> Self {
         let message = message.into();
-        Self(Box::new(Details { code, message, node: None, notes: vec![], only_if_reached: false }))
+        Self(Box::new(Details {
+            code,
+            message,
+            node: None,
+            notes: vec![],
+            relevance: Relevance::Always,
+        }))
     }
 
     /// The error for a panic that was caught before it could cross into another language.
@@ -142,17 +161,28 @@ impl Error {
         self
     }
 
-    /// Marks a failure found while compiling that counts only if control reaches it, such as a
-    /// shape mismatch in a branch that may never be taken.
+    /// The error of what needs a rank, a size or a content that is known only at run time.
+    #[doc(hidden)]
+    pub fn premature(value: Option<usize>) -> Self {
+        let mut error = Self::new(Code::Internal, "an operand is not known until run time");
+        error.0.relevance = Relevance::Premature { value };
+        error
+    }
+
     #[doc(hidden)]
     pub fn only_if_reached(mut self) -> Self {
-        self.0.only_if_reached = true;
+        self.0.relevance = Relevance::IfReached;
         self
     }
 
     #[doc(hidden)]
     pub fn is_only_if_reached(&self) -> bool {
-        self.0.only_if_reached
+        self.0.relevance == Relevance::IfReached
+    }
+
+    #[doc(hidden)]
+    pub fn relevance(&self) -> Relevance {
+        self.0.relevance
     }
 }
 

@@ -11,7 +11,7 @@ mod storage;
 mod tensor;
 
 pub use dtype::{Bytes, DType, Element};
-pub use error::{Code, Error, Result};
+pub use error::{Code, Error, Relevance, Result};
 pub use half::{bf16, f16};
 pub use num_complex::{Complex32, Complex64};
 pub use shape::{Dim, Dims, Shape, broadcast_dims, element_count, normalize_axis, strides};

@@ -32,6 +32,7 @@ passes! {
     INLINE = cleanup::inline,
     SIMPLIFY = cleanup::simplify,
     SINK = cleanup::sink,
+    UNROLL_KERNELS = cleanup::unroll_kernels,
     HOIST = loops::hoist,
     PROJECT = loops::project,
     MERGE_PRODUCTS = loops::merge_products,
@@ -52,7 +53,9 @@ use Step::{IfAny, Run};
 const PIPELINE: &[Step] = &[
     Run(&[PRUNE]),
     IfAny(|op| matches!(op, Op::Call(..)), &[Run(&[INLINE])]),
-    Run(&[SIMPLIFY, PRUNE]),
+    Run(&[SIMPLIFY]),
+    IfAny(|op| matches!(op, Op::Prim(Prim::Host(_), _)), &[Run(&[UNROLL_KERNELS])]),
+    Run(&[PRUNE]),
     IfAny(|op| op.regions().any(cleanup::reports), &[Run(&[SINK])]),
     IfAny(|op| matches!(op, Op::While(_)), ON_LOOPS),
 ];

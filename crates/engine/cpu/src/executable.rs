@@ -174,7 +174,7 @@ impl Executable {
                 stop: env.stop,
                 epoch: scratch.epoch,
                 heap,
-                env: *env,
+                env: Env { team: &self.team, ..*env },
                 team: &self.team,
                 code: &self.code,
                 packed: &mut scratch.packed,

@@ -19,8 +19,8 @@ mod simd;
 mod softmax;
 
 pub use conv::{
-    Conv, PackedFilter, Pool, Window, average_pool, average_pool_gradient, conv2d,
-    conv2d_filter_gradient, conv2d_input_gradient, conv2d_packed, max_pool, max_pool_gradient,
+    Conv, PackedFilter, Window, conv2d, conv2d_filter_gradient, conv2d_input_gradient,
+    conv2d_packed,
 };
 pub use element::{Float, Number};
 pub use matmul::{Addend, Batch, Matrix, Output, Packed, batch_matmul, matmul, matmul_packed};

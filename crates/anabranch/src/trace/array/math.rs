@@ -1,7 +1,8 @@
 //! Arithmetic on arrays: elementwise functions, reductions, products and solving.
 
 use anabranch_ir::{Binary, Compare, Prim, Reduction, Unary};
-use anabranch_tensor::{DType, Tensor};
+use anabranch_library::{matrices, sorting};
+use anabranch_tensor::DType;
 
 use super::{Array, resolve};
 use crate::trace::Operand;
@@ -125,7 +126,11 @@ impl Array {
     /// The `k` greatest elements along the last axis, greatest first, and their int32 positions.
     #[track_caller]
     pub fn top_k(&self, k: usize) -> (Self, Self) {
-        Self::op("TopKV2", &[], &[self, &Tensor::scalar(k as i32).into()]).into()
+        Self::composite(&[self], &|site, x| {
+            let [values, positions] = sorting::top(x[0], site.size(k))?;
+            Ok(vec![values, positions.cast(DType::I32)])
+        })
+        .into()
     }
 
     /// The matrix product. A vector counts as a row on the left and as a column on the right.
@@ -153,14 +158,16 @@ impl Array {
         if b.shape().is_ok_and(|shape| shape.rank() == Some(1)) {
             return self.solve(&b.expand_dims(1)).take(0, -1);
         }
-        let [x] = Self::op("MatrixSolve", &[], &[self, b]);
+        let [x] = Self::composite(&[self, b], &|_, args| {
+            Ok(vec![matrices::solve(args[0], args[1], false)?])
+        });
         x
     }
 
     /// The lower factor of a positive definite matrix.
     #[track_caller]
     pub fn cholesky(&self) -> Self {
-        let [factor] = Self::op("Cholesky", &[], &[self]);
+        let [factor] = Self::composite(&[self], &|_, a| Ok(vec![matrices::cholesky(a[0])]));
         factor
     }
 

@@ -6,9 +6,10 @@ mod movement;
 
 use std::fmt;
 
-use anabranch_graph::Attr;
 use anabranch_ir::{Builder, Prim, Value};
-use anabranch_tensor::{DType, Element, Result, Shape, Tensor, normalize_axis};
+use anabranch_library::Kernel;
+use anabranch_library::random::Draw;
+use anabranch_tensor::{DType, Element, Result, Shape, Tensor, element_count, normalize_axis};
 
 use super::raw::{self, Item};
 use super::{Leaf, Operand, Tree};
@@ -65,7 +66,7 @@ impl Array {
         seed: impl Operand,
         stream: impl Operand,
     ) -> Self {
-        Self::random("StatelessRandomUniform", dtype, dims, [index(seed), index(stream)])
+        Self::random(|count| Draw::Uniform { dtype, count }, dims, [index(seed), index(stream)])
     }
 
     /// Like [`random_uniform`](Self::random_uniform), from the standard normal distribution.
@@ -76,14 +77,16 @@ impl Array {
         seed: impl Operand,
         stream: impl Operand,
     ) -> Self {
-        Self::random("StatelessRandomNormal", dtype, dims, [index(seed), index(stream)])
+        Self::random(|count| Draw::Normal { dtype, count }, dims, [index(seed), index(stream)])
     }
 
     #[track_caller]
-    fn random(op: &str, dtype: DType, dims: &[usize], key: [Self; 2]) -> Self {
-        let shape = Vec::from_iter(dims.iter().map(|&dim| dim as i64)).into();
-        let key = Self::stack(&key.map(|part| part.cast(DType::I64)));
-        let [draws] = Self::op(op, &[("dtype", dtype.into())], &[&shape, &key]);
+    fn random(draw: impl Fn(usize) -> Draw + Sync, dims: &[usize], key: [Self; 2]) -> Self {
+        let [draws] = Self::composite(&[&key[0], &key[1]], &|site, key| {
+            let seed = site.stack(&[key[0], key[1]].map(|part| part.cast(DType::I64)), 0);
+            let draws = Kernel::Random(draw(element_count(dims)?)).single(&[seed]);
+            Ok(vec![draws.reshape(&Vec::from_iter(dims.iter().map(|&dim| site.size(dim))))])
+        });
         draws
     }
 
@@ -163,11 +166,11 @@ impl Array {
         Self(Leaf(results.map(|mut results| results.remove(0))))
     }
 
-    /// The first results of a TensorFlow op.
+    /// The first results of a function of the op library.
     #[track_caller]
-    fn op<const N: usize>(name: &str, attrs: &[(&str, Attr)], args: &[&Self]) -> [Self; N] {
+    fn composite<const N: usize>(args: &[&Self], f: &raw::Composite) -> [Self; N] {
         let results = match args.iter().map(|arg| arg.0.0.clone()).collect::<Result<Vec<_>>>() {
-            Ok(args) => raw::op(name, attrs, &args),
+            Ok(args) => raw::composite(f, &args),
             Err(error) => Err(error),
         };
         std::array::from_fn(|i| Self(Leaf(results.clone().map(|all| all[i].clone()))))

@@ -15,7 +15,9 @@ mod item;
 mod stack;
 mod traced;
 
-pub use anabranch_ir::{Datum, Mode, Prim, Type};
+pub use anabranch_ir::{
+    Binary, Combine, Compare, Datum, Indexing, Mode, Prim, Reduction, Type, Unary,
+};
 pub use anabranch_team::Subnormals;
 pub use closure::Closure;
 pub use compile::{Compiled, Embedding, embed};
@@ -23,6 +25,8 @@ pub use control::{Body, Scan, check, scan, switch, vmap, while_loop};
 pub use derive::{Pullback, custom_inputs, custom_vjp, derive, stop_gradient};
 pub use export::export;
 pub use item::{Item, Items};
-pub use stack::{apply, assign, derivative_order, is_staging, is_tracing, op, prim};
+pub use stack::{
+    Composite, apply, assign, composite, derivative_order, is_staging, is_tracing, prim,
+};
 pub use stack::{check_device, device, enter_device, set_device};
 pub use traced::Traced;

@@ -5,8 +5,9 @@ use std::panic::Location;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use anabranch_graph::{Attr, DeviceName, merge_devices};
+use anabranch_graph::{DeviceName, merge_devices};
 use anabranch_ir::{Builder, Datum, MAX_NESTING, Origin, Prim, Type, Value, Values, Variable};
+use anabranch_library::formula::{Site, Term, build};
 use anabranch_tensor::{Result, bail, ensure};
 use rustc_hash::FxHashMap;
 
@@ -230,10 +231,12 @@ pub fn prim(prim: &Prim, args: &[Item]) -> Result<Items> {
     apply(args, &|b, args| b.emit(prim.clone(), args))
 }
 
-/// A TensorFlow op, whose other attrs have their defaults.
+/// A function of the op library, or one that is made of those.
+pub type Composite<'f> = dyn for<'a> Fn(Site<'a>, &[Term<'a>]) -> Result<Vec<Term<'a>>> + Sync + 'f;
+
 #[track_caller]
-pub fn op(name: &str, attrs: &[(&str, Attr)], args: &[Item]) -> Result<Items> {
-    apply(args, &|b, args| anabranch_ops::apply(b, name, attrs.iter().cloned(), args))
+pub fn composite(f: &Composite, args: &[Item]) -> Result<Items> {
+    apply(args, &|b, args| build(b, args, f))
 }
 
 /// Replaces the content of a variable by one of the same type.

@@ -5,6 +5,7 @@ mod control;
 mod decompose;
 mod fold;
 mod functions;
+mod questions;
 mod sugar;
 
 use anabranch_tensor::{Bytes, DType, Dims, Error, Result, Tensor, bail, ensure, err};

@@ -1,7 +1,7 @@
 //! Short ways to write common instructions and shape arithmetic.
 
 use anabranch_tensor::{
-    Complex32, Complex64, DType, Dim, Error, Result, Shape, Tensor, bail, bf16, dispatch, err, f16,
+    Complex32, Complex64, DType, Error, Result, Tensor, bail, bf16, dispatch, err, f16,
 };
 
 use crate::{Binary, Builder, Compare, Indexing, Prim, Reduction, Type, Unary, Value, Values};
@@ -24,14 +24,6 @@ impl Builder {
         self.ty(x)
             .dtype()
             .ok_or_else(|| self.run_time_error(err!("expected a tensor, got {}", self.ty(x))))
-    }
-
-    /// What is known of each dimension of a tensor whose rank is known.
-    pub fn known_dims(&self, x: Value) -> Result<Vec<Dim>> {
-        self.dtype(x)?;
-        let dims = self.ty(x).shape().and_then(Shape::dims);
-        dims.map(<[_]>::to_vec)
-            .ok_or_else(|| self.origin.blame(err!(Internal, "{}", crate::UNKNOWN_RANK)))
     }
 
     /// An int64 scalar.

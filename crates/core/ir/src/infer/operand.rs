@@ -1,6 +1,6 @@
 //! What a typing rule knows of an operand, and reading it as a tensor, a list, an index or a shape.
 
-use anabranch_tensor::{DType, Dim, Result, Shape, Tensor, bail, ensure, err};
+use anabranch_tensor::{DType, Dim, Error, Result, Shape, Tensor, bail, ensure, err};
 use smallvec::{SmallVec, smallvec};
 
 use crate::Type;
@@ -35,7 +35,7 @@ impl<'a> Operand<'a> {
 
     pub(super) fn ranked(&self) -> Result<(DType, &'a [Dim])> {
         let (dtype, shape) = self.tensor()?;
-        Ok((dtype, shape.dims().ok_or_else(|| err!(Internal, "{}", crate::UNKNOWN_RANK))?))
+        Ok((dtype, shape.dims().ok_or_else(|| Error::premature(None))?))
     }
 
     pub(super) fn list(&self) -> Result<(&'a Type, Dim)> {

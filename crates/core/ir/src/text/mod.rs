@@ -8,4 +8,4 @@ mod parse;
 mod prims;
 mod print;
 
-pub use parse::parse;
+pub use parse::{parse, parse_with};

@@ -5,13 +5,19 @@ use rustc_hash::FxHashMap;
 
 use super::cursor::Cursor;
 use crate::{
-    Builder, CustomGradient, Derivative, FunctionId, Mode, Origin, Program, Region, Type, Value,
-    Values, While, deeper, verify,
+    Builder, CustomGradient, Derivative, FunctionId, Host, Mode, Origin, Prim, Program, Region,
+    Type, Value, Values, While, deeper, verify,
 };
 
 /// The program that `text` describes. Its last function is the entry.
 pub fn parse(text: &str) -> Result<Program> {
+    parse_with(text, |spelling| Err(err!("there is no kernel '{spelling}' here")))
+}
+
+/// Like [`parse`], with a way to find a kernel by its name and attrs.
+pub fn parse_with(text: &str, kernels: fn(&str) -> Result<Host>) -> Result<Program> {
     let mut parser = Parser {
+        kernels,
         cursor: Cursor { rest: text },
         b: Builder::new(None),
         functions: FxHashMap::default(),
@@ -27,6 +33,7 @@ pub fn parse(text: &str) -> Result<Program> {
 
 struct Parser<'a> {
     cursor: Cursor<'a>,
+    kernels: fn(&str) -> Result<Host>,
     b: Builder,
     functions: FxHashMap<String, FunctionId>,
     /// A name means the latest of its values that is in scope.
@@ -180,10 +187,22 @@ impl<'a> Parser<'a> {
                 Ok(self.b.fused(region))
             }
             name => {
-                let (prim, [args]) = (self.cursor.prim(name)?, self.groups()?);
+                let (prim, [args]) = (self.prim(name)?, self.groups()?);
                 self.b.emit(prim, &args)
             }
         }
+    }
+
+    fn prim(&mut self, name: &str) -> Result<Prim> {
+        if name != "kernel" {
+            return self.cursor.prim(name);
+        }
+        self.cursor.expect("<")?;
+        let (spelling, rest) =
+            self.cursor.rest.split_once('>').ok_or_else(|| err!("expected '>'"))?;
+        let kernel = (self.kernels)(spelling)?;
+        self.cursor.rest = rest;
+        Ok(Prim::Host(kernel))
     }
 
     fn checkpoints(&mut self) -> Result<Option<usize>> {

@@ -76,7 +76,10 @@ impl fmt::Display for Prim {
             Self::Fail { error, shown } => {
                 write!(f, "fail<{}, {}, shown={shown}>", error.code(), quoted(error.message()))
             }
-            Self::Host(host) => write!(f, "host<{}>", quoted(host.name())),
+            Self::Host(host) => match host.spelling() {
+                Some(spelling) => write!(f, "kernel<{spelling}>"),
+                None => write!(f, "host<{}>", quoted(host.name())),
+            },
             _ => f.write_str(PLAIN.iter().find(|(_, prim)| prim == self).ok_or(fmt::Error)?.0),
         }
     }

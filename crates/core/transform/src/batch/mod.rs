@@ -133,6 +133,11 @@ impl<'p> Pass<'p> for Batch {
             return r.copy(&mut (), b, inst);
         }
         let results = match (&inst.op, &inst.results[..]) {
+            (Op::Prim(Prim::Host(host), args), _) => {
+                let batched: Vec<_> = args.iter().map(|arg| self.batched.contains(arg)).collect();
+                let args = r.values(b, args)?;
+                host.batch(b, &args, &batched)?.ok_or_else(|| self.give_up())?
+            }
             (Op::Prim(prim, args), &[result]) => {
                 let new = self.prim(r, b, prim, args, result)?;
                 Values::from_elem(new.ok_or_else(|| self.give_up())?, 1)

@@ -7,8 +7,10 @@ mod liveness;
 mod prune;
 mod simplify;
 mod sink;
+mod unroll;
 
 pub use inline::inline;
 pub use prune::prune;
 pub use simplify::simplify;
 pub use sink::{reports, sink};
+pub use unroll::unroll_kernels;

@@ -1,16 +1,14 @@
-//! Two-dimensional convolution and pooling of NHWC images, with their gradients.
+//! Two-dimensional convolution of NHWC images, with their gradients.
 
 mod depthwise;
 mod direct;
 mod gradient;
-mod pool;
 mod window;
 
 use std::ops::Range;
 
 pub use direct::{PackedFilter, conv2d, conv2d_packed};
 pub use gradient::{conv2d_filter_gradient, conv2d_input_gradient};
-pub use pool::{Pool, average_pool, average_pool_gradient, max_pool, max_pool_gradient};
 pub use window::Window;
 
 use anabranch_team::{Disjoint, Team, part};
@@ -76,10 +74,6 @@ pub struct ConvLoops<T> {
     depthwise_input_gradient: Loop<Conv, T>,
     depthwise_filter_gradient: Loop<Conv, T>,
     fold_patches: fn(&Conv, usize, Range<usize>, &[T], &mut [T]),
-    max_pool: Loop<Pool, T>,
-    max_pool_gradient: Loop<Pool, T>,
-    average_pool: Loop<Pool, T>,
-    average_pool_gradient: Loop<Pool, T>,
 }
 
 impl<T: Float> ConvLoops<T> {
@@ -88,10 +82,6 @@ impl<T: Float> ConvLoops<T> {
         depthwise_input_gradient: depthwise::input_gradient,
         depthwise_filter_gradient: depthwise::filter_gradient,
         fold_patches: gradient::fold_patches,
-        max_pool: pool::max,
-        max_pool_gradient: pool::max_gradient,
-        average_pool: pool::average,
-        average_pool_gradient: pool::average_gradient,
     };
 }
 

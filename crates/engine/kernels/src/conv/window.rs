@@ -1,4 +1,4 @@
-//! The geometry that convolution and pooling share: a window sliding over NHWC images.
+//! The geometry of a convolution: a window sliding over NHWC images.
 
 use std::ops::Range;
 

@@ -10,10 +10,8 @@ use std::sync::Arc;
 
 use anabranch_formats::Access;
 use anabranch_graph::{ArgType, Attr, DataType, FromAttr, Node, op_signature};
-use anabranch_ir::{Builder, Effects, Host, Prim, Type, UNKNOWN_RANK, Value, Values};
-use anabranch_tensor::{
-    Code, Dim, Error, Result, Shape, Tensor, bail, ensure, err, normalize_axis,
-};
+use anabranch_ir::{Builder, Effects, Host, Prim, Type, Value, Values};
+use anabranch_tensor::{Relevance, Result, Shape, bail, ensure, err};
 use smallvec::smallvec;
 
 use crate::Resources;
@@ -38,10 +36,8 @@ pub struct Context<'a> {
     resources: &'a Resources,
     /// The calls that lead to the node, which with its name identify its state.
     scope: &'a str,
-    /// The value whose rank or content was asked for in vain.
-    pub(crate) wanted: Option<Value>,
     /// What is known of the outputs' shapes even if the node must wait for run time.
-    pub(crate) promised: Vec<Shape>,
+    promised: Vec<Shape>,
 }
 
 impl Deref for Context<'_> {
@@ -86,55 +82,18 @@ impl<'a> Context<'a> {
         self.ty(x).shape().cloned().unwrap_or_default()
     }
 
-    pub fn known_rank(&mut self, x: Value) -> Result<usize> {
-        Ok(self.known_dims(x)?.len())
-    }
-
-    /// What is known of each dimension.
-    pub fn known_dims(&mut self, x: Value) -> Result<Vec<Dim>> {
-        self.dtype(x)?;
-        self.shape(x).dims().map(<[_]>::to_vec).ok_or_else(|| self.defer(x))
-    }
-
-    /// The size of one axis. Ask only where a size found at run time will not do.
-    pub fn known_dim(&mut self, x: Value, axis: usize) -> Result<usize> {
-        let dims = self.known_dims(x)?;
-        dims[normalize_axis(axis as i64, dims.len())?].ok_or_else(|| self.defer(x))
-    }
-
-    pub fn known_tensor(&mut self, x: Value) -> Result<Tensor> {
-        self.as_constant(x).cloned().ok_or_else(|| self.defer(x))
-    }
-
-    /// The elements of an integer tensor of any rank.
-    pub fn known_ints(&mut self, x: Value) -> Result<Vec<i64>> {
-        if self.ty(x).element_count() == Some(0) {
-            return Ok(vec![]);
-        }
-        self.known_tensor(x)?.to_i64s()
-    }
-
-    /// The only element of an integer tensor.
-    pub fn known_int(&mut self, x: Value) -> Result<i64> {
-        match self.known_ints(x)?[..] {
-            [n] => Ok(n),
-            _ => bail!("expected one integer, got {}", self.ty(x)),
-        }
-    }
-
     /// Says what the outputs' shapes will be, so that they stay known if a later question has to
     /// wait for run time.
     pub fn promise(&mut self, shapes: impl IntoIterator<Item = Shape>) {
         self.promised = shapes.into_iter().collect();
     }
 
-    fn defer(&mut self, wanted: Value) -> Error {
-        self.wanted = Some(wanted);
-        err!(Internal, "an operand is not known until run time")
-    }
-
     pub(crate) fn resources(&self) -> &'a Resources {
         self.resources
+    }
+
+    pub(crate) fn scope(&self) -> &'a str {
+        self.scope
     }
 
     /// State that this node keeps for the whole session.
@@ -167,12 +126,7 @@ impl<'a> Context<'a> {
         resources: &'a Resources,
         scope: &'a str,
     ) -> Self {
-        Self { builder, node, inputs, resources, scope, wanted: None, promised: vec![] }
-    }
-
-    /// A context for the same node that borrows this one's builder.
-    pub(crate) fn reborrow(&mut self) -> Context<'_> {
-        Context::new(self.builder, self.node, self.inputs, self.resources, self.scope)
+        Self { builder, node, inputs, resources, scope, promised: vec![] }
     }
 
     /// Adds the node's translation, or else a host op that translates it at run time.
@@ -207,16 +161,11 @@ impl<'a> Context<'a> {
     }
 
     pub(crate) fn attempt(&mut self) -> Result<Attempt> {
-        match self.run_translation() {
-            Err(error)
-                if error.code() == Code::Internal
-                    && (self.wanted.is_some() || error.message() == UNKNOWN_RANK) =>
-            {
-                let input = self.inputs.iter().position(|&input| Some(input) == self.wanted);
-                Ok(Attempt::Waiting { input })
-            }
-            other => other.map(Attempt::Done),
-        }
+        self.run_translation().map(Attempt::Done).or_else(|error| {
+            let Relevance::Premature { value } = error.relevance() else { return Err(error) };
+            let input = self.inputs.iter().position(|input| Some(input.index()) == value);
+            Ok(Attempt::Waiting { input })
+        })
     }
 
     fn run_translation(&mut self) -> Result<Values> {

@@ -8,6 +8,7 @@ mod body;
 mod control;
 mod dtypes;
 mod gradients;
+mod kernels;
 mod lists;
 mod lower;
 mod prims;
@@ -38,7 +39,8 @@ pub fn export(
     args: &[(Port, DataType)],
     results: &[DataType],
 ) -> Result<Exported> {
-    let program = &lower::lower(&anabranch_transform::expand_keeping_markers(program)?)?;
+    let program = kernels::lower_kernels(&anabranch_transform::expand_keeping_markers(program)?)?;
+    let program = &lower::lower(&program)?;
     let (lists, functions) = (Lists::settle(program), FxHashMap::default());
     let mut exporter = Exporter { program, library, lists, functions };
     let function = Function { body: std::mem::take(graph), ..Function::default() };

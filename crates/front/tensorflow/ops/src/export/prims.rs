@@ -8,6 +8,7 @@ use anabranch_tensor::{DType, Result, Tensor, bail, ensure, err};
 
 use super::body::{Body, Edge, data_type};
 use super::dtypes::computed_in;
+use super::kernels::Written;
 use crate::{Deferred, KernelOp};
 
 impl Body<'_, '_> {
@@ -264,6 +265,10 @@ impl Body<'_, '_> {
 
     /// The node that a host op came from.
     fn host(&mut self, host: &Host, args: &[Value]) -> Result<Vec<Edge>> {
+        if let Some(Written { op, attrs, .. }) = host.downcast() {
+            let inputs = self.edges(args)?;
+            return self.node(op, &inputs, attrs).and_then(|id| self.outputs(id));
+        }
         let deferred = host.downcast::<Deferred>();
         let Some(old) =
             host.downcast::<KernelOp>().map(KernelOp::node).or(deferred.and_then(Deferred::node))

@@ -11,9 +11,9 @@ const SELU_SCALE: f64 = 1.050_700_987_355_480_5;
 const SELU_FLOOR: f64 = 1.758_099_340_847_376_8;
 
 pub(super) const OPS: &[Op] = &[
-    single("BiasAdd", |s| bias_add(s.input(0), s.input(1))),
-    single("BiasAddV1", |s| bias_add(s.input(0), s.input(1))),
-    single("BiasAddGrad", |s| Ok(s.input(0).sum(&other_axes(s.input(0))?))),
+    single("BiasAdd", |s| bias_add(s, s.input(0), s.input(1))),
+    single("BiasAddV1", |s| bias_add(s, s.input(0), s.input(1))),
+    single("BiasAddGrad", |s| Ok(s.input(0).sum(&other_axes(s, s.input(0))?))),
     unary("Relu", |x| x.relu()),
     binary("ReluGrad", |dy, x| dy.only_where(x.gt(0))),
     // With the bound first, the derivative at 6 is zero.
@@ -42,27 +42,27 @@ pub(super) fn leaky_relu(x: Term, alpha: f64) -> Term {
 }
 
 /// The axis of `x` that the node's `data_format` gives to channels.
-pub(super) fn channel_axis(x: Term) -> Result<usize> {
+pub(super) fn channel_axis(s: Site, x: Term) -> Result<usize> {
     let rank = x.rank()?;
     ensure!(rank >= 2, "expected a tensor of rank 2 or more, got {}", x.ty());
-    let format = x.site.attr_or("data_format", "NHWC")?;
+    let format = s.attr_or("data_format", "NHWC")?;
     Ok(if format.starts_with("NC") || format == "CHANNELS_FIRST" { 1 } else { rank - 1 })
 }
 
 /// Every axis but the channels.
-pub(super) fn other_axes(x: Term) -> Result<Vec<usize>> {
-    let channels = channel_axis(x)?;
+pub(super) fn other_axes(s: Site, x: Term) -> Result<Vec<usize>> {
+    let channels = channel_axis(s, x)?;
     Ok((0..x.rank()?).filter(|&axis| axis != channels).collect())
 }
 
 /// A vector with an element for each channel of `x`, shaped to broadcast against it.
-pub(super) fn per_channel<'a>(vector: Term<'a>, x: Term<'a>) -> Result<Term<'a>> {
-    let axis = channel_axis(x)?;
+pub(super) fn per_channel<'a>(s: Site<'a>, vector: Term<'a>, x: Term<'a>) -> Result<Term<'a>> {
+    let axis = channel_axis(s, x)?;
     Ok(vector.expect(Shape::from_iter([x.known_shape().dim(axis)])).expand_to(x.rank()? - axis))
 }
 
-pub(super) fn bias_add<'a>(x: Term<'a>, bias: Term<'a>) -> Result<Term<'a>> {
-    Ok(x + per_channel(bias, x)?)
+pub(super) fn bias_add<'a>(s: Site<'a>, x: Term<'a>, bias: Term<'a>) -> Result<Term<'a>> {
+    Ok(x + per_channel(s, bias, x)?)
 }
 
 /// As in TensorFlow, the derivative takes each row of labels to sum to 1.

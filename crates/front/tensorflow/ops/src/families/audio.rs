@@ -3,11 +3,11 @@
 use std::f64::consts::PI;
 use std::io::Cursor;
 
+use anabranch_library::fourier::Precision;
+use anabranch_team::Team;
 use anabranch_tensor::{Bytes, Complex64, Error, Result, Shape, Tensor, ensure, err, memory};
 use hound::{SampleFormat, WavReader, WavSpec, WavWriter};
-use rustfft::FftDirection;
 
-use super::fourier::Plans;
 use crate::Kernel;
 use crate::elements::{dims_of, size};
 use crate::formula::{Site, Term, several, single};
@@ -80,8 +80,7 @@ fn spectrogram(s: Site) -> Result<Term> {
         (2..1 << 30).contains(&window) && stride > 0,
         "window_size must be at least 2, and stride at least 1"
     );
-    let (squared, len, plans) =
-        (s.attr::<bool>("magnitude_squared")?, window.next_power_of_two(), Plans::new());
+    let (squared, len) = (s.attr::<bool>("magnitude_squared")?, window.next_power_of_two());
     let mut hann = memory::with_capacity(window)?;
     hann.extend((0..window).map(|i| 0.5 - 0.5 * (2.0 * PI * i as f64 / window as f64).cos()));
     let frames =
@@ -98,7 +97,7 @@ fn spectrogram(s: Site) -> Result<Term> {
                 z.re = f64::from(sample) * weight;
             }
         }
-        plans.transform(&mut rows, len, FftDirection::Forward);
+        f64::transform(Team::serial(), &mut rows, len, false);
         let mut powers = Vec::with_capacity(dims.iter().product());
         rows.chunks(len)
             .for_each(|row| powers.extend(row[..dims[2]].iter().map(|z| z.norm_sqr() as f32)));

@@ -42,7 +42,7 @@ fn block_size(s: Site) -> Result<Term> {
 /// The input with its channels last, the block size, and where the channels were.
 fn image(s: Site) -> Result<(Term, Term, usize)> {
     let x = s.input(0).expect_rank(4);
-    let channels = channel_axis(x)?;
+    let channels = channel_axis(s, x)?;
     Ok((x.move_axis(channels, 3), block_size(s)?, channels))
 }
 

@@ -1,44 +1,47 @@
 //! Convolutions in one to three dimensions, their gradients, and other sliding windows with weights.
 
 use anabranch_ir::Prim;
+use anabranch_library::windows::{self, Slide, planar};
 use anabranch_tensor::{Result, ensure};
 
 use super::activation::channel_axis;
 use super::joining::mirror_pad;
-use super::window::Slide;
+use super::window::slides;
 use crate::formula::{Site, Term, single};
 use crate::registry::Op;
 
 pub(super) const OPS: &[Op] = &[
-    single("Conv2D", |s| convolve(s.input(0), s.input(1).expect_rank(4))),
-    single("Conv2DBackpropInput", |s| image_grad(s.input(0), s.input(1))),
+    single("Conv2D", |s| convolve(s, s.input(0), s.input(1).expect_rank(4))),
+    single("Conv2DBackpropInput", |s| image_grad(s, s.input(0), s.input(1))),
     single("Conv2DBackpropFilter", |s| filter_grad(s, s.input(1))),
-    single("DepthwiseConv2dNative", |s| depthwise(s.input(0), s.input(1))),
-    single("DepthwiseConv2dNativeBackpropInput", |s| image_grad(s.input(0), grouped(s.input(1))?)),
+    single("DepthwiseConv2dNative", |s| depthwise(s, s.input(0), s.input(1))),
+    single("DepthwiseConv2dNativeBackpropInput", |s| {
+        image_grad(s, s.input(0), grouped(s.input(1))?)
+    }),
     single("DepthwiseConv2dNativeBackpropFilter", |s| {
         let dims = s.input(1).entries_of_len(4)?;
         let as_groups = s.vector(&[dims[0], dims[1], s.int(1), dims[2] * dims[3]]);
         Ok(filter_grad(s, as_groups)?.reshape(&dims))
     }),
-    single("Conv3D", |s| convolve(s.input(0), s.input(1).expect_rank(5))),
+    single("Conv3D", |s| convolve(s, s.input(0), s.input(1).expect_rank(5))),
     single("Conv3DBackpropInput", |s| volume_grad(s, s.input(0).shape())),
     single("Conv3DBackpropInputV2", |s| volume_grad(s, s.input(0))),
     single("Conv3DBackpropFilter", |s| volume_filter_grad(s, s.input(1).shape())),
     single("Conv3DBackpropFilterV2", |s| volume_filter_grad(s, s.input(1))),
     single("Conv", any_batch),
-    single("FusedPadConv2D", |s| convolve(mirror_pad(s, s.input(0), s.input(1))?, s.input(2))),
+    single("FusedPadConv2D", |s| convolve(s, mirror_pad(s, s.input(0), s.input(1))?, s.input(2))),
     single("FusedResizeAndPadConv2D", |s| {
         let [x, size, paddings, filter] = s.inputs();
         let corners = [("align_corners", s.attr::<bool>("resize_align_corners")?.into())];
         let resized = s.apply("ResizeBilinear", &corners, &[x, size]).cast(x.dtype());
-        convolve(mirror_pad(s, resized, paddings)?, filter)
+        convolve(s, mirror_pad(s, resized, paddings)?, filter)
     }),
-    single("Dilation2D", |s| dilate(s.input(0), s.input(1))),
+    single("Dilation2D", |s| dilate(s, s.input(0), s.input(1))),
     single("Dilation2DBackpropInput", |s| {
-        s.input(0).pull_back(s.input(2), &|x| dilate(x, s.input(1)))
+        s.input(0).pull_back(s.input(2), &|x| dilate(s, x, s.input(1)))
     }),
     single("Dilation2DBackpropFilter", |s| {
-        s.input(1).pull_back(s.input(2), &|w| dilate(s.input(0), w))
+        s.input(1).pull_back(s.input(2), &|w| dilate(s, s.input(0), w))
     }),
     single("ExtractImagePatches", |s| patches(s, 4)),
     single("ExtractVolumePatches", |s| patches(s, 5)),
@@ -51,8 +54,8 @@ struct Layout {
 }
 
 impl Layout {
-    fn of(x: Term) -> Result<Self> {
-        let (channels, mut slides) = (channel_axis(x)?, Slide::from_attrs(x.site, x.rank()?)?);
+    fn of(s: Site, x: Term) -> Result<Self> {
+        let (channels, mut slides) = (channel_axis(s, x)?, slides(s, x.rank()?)?);
         let others = [slides.remove(channels), slides.remove(0)];
         let plain = others.iter().all(|slide| slide.is_still() && slide.dilation == 1);
         ensure!(plain, Unimplemented, "a convolution cannot stride over the batch or the channels");
@@ -66,37 +69,13 @@ impl Layout {
     fn restore<'a>(&self, x: Term<'a>) -> Term<'a> {
         x.move_axis(self.slides.len() + 1, self.channels)
     }
-
-    fn planar(&self) -> anabranch_ir::ConvSpec {
-        Slide::spec(
-            self.slides.last_chunk().copied().unwrap_or_else(|| [Slide::STILL, self.slides[0]]),
-        )
-    }
 }
 
-pub(super) fn convolve<'a>(x: Term<'a>, filter: Term<'a>) -> Result<Term<'a>> {
-    let (s, rank) = (x.site, filter.rank()?);
+pub(super) fn convolve<'a>(s: Site<'a>, x: Term<'a>, filter: Term<'a>) -> Result<Term<'a>> {
+    let rank = filter.rank()?;
     ensure!((3..=5).contains(&rank), "a filter needs 1 to 3 spatial axes, not {}", filter.ty());
-    let layout = Layout::of(x.expect_rank(rank))?;
-    let x = layout.channels_last(x);
-    let planar = |x, filter| s.prim(Prim::Conv(layout.planar()), &[x, filter]);
-    Ok(layout.restore(match rank {
-        3 => planar(x.expand(&[1]), filter.expand(&[0])).squeeze(&[1]),
-        4 => planar(x, filter),
-        // A sum of planar convolutions, one for each layer of the filter.
-        _ => {
-            let layers = layout.slides[0].taps(x, 1, filter.known_dim(0)?, s.zero(x.dtype()))?;
-            let [batch, depth, height, width, channels] = layers[0].dims_of_rank()?;
-            let term = |i: usize| {
-                planar(
-                    layers[i].reshape(&[batch * depth, height, width, channels]),
-                    filter.at(0, s.size(i)),
-                )
-            };
-            let sum = (1..layers.len()).fold(term(0), |sum, i| sum + term(i));
-            sum.reshape(&[batch, depth, sum.dim(1), sum.dim(2), sum.dim(3)])
-        }
-    }))
+    let layout = Layout::of(s, x.expect_rank(rank))?;
+    Ok(layout.restore(windows::convolve(layout.channels_last(x), filter, &layout.slides)?))
 }
 
 /// A depthwise filter as one with a group for each input channel.
@@ -105,20 +84,20 @@ fn grouped(filter: Term) -> Result<Term> {
     Ok(filter.reshape(&[height, width, filter.site.int(1), channels * multiplier]))
 }
 
-fn depthwise<'a>(x: Term<'a>, filter: Term<'a>) -> Result<Term<'a>> {
+fn depthwise<'a>(s: Site<'a>, x: Term<'a>, filter: Term<'a>) -> Result<Term<'a>> {
     let x = x.expect_rank(4);
-    let fits = x.dim(channel_axis(x)?).eq(filter.expect_rank(4).dim(2));
+    let fits = x.dim(channel_axis(s, x)?).eq(filter.expect_rank(4).dim(2));
     fits.require(
         "the filter and the image differ in their channels",
         &[filter.shape(), x.shape()],
     )?;
-    convolve(x, grouped(filter)?)
+    convolve(s, x, grouped(filter)?)
 }
 
 /// `shape` is the image's, or only its height and width.
-fn image_grad<'a>(shape: Term<'a>, filter: Term<'a>) -> Result<Term<'a>> {
-    let (s, filter) = (shape.site, filter.expect_rank(4));
-    let layout = Layout::of(s.input(2).expect_rank(4))?;
+fn image_grad<'a>(s: Site<'a>, shape: Term<'a>, filter: Term<'a>) -> Result<Term<'a>> {
+    let filter = filter.expect_rank(4);
+    let layout = Layout::of(s, s.input(2).expect_rank(4))?;
     let (dy, mut dims) = (layout.channels_last(s.input(2)), shape.expect_rank(1).entries()?);
     if let [height, width] = dims[..] {
         dims = vec![dy.dim(0), height, width, filter.dim(2)];
@@ -126,23 +105,28 @@ fn image_grad<'a>(shape: Term<'a>, filter: Term<'a>) -> Result<Term<'a>> {
         ensure!(dims.len() == 4, "input_sizes must have 2 or 4 entries, not {}", dims.len());
         dims[layout.channels..].rotate_left(1);
     }
-    Ok(layout.restore(s.prim(Prim::ConvImageGrad(layout.planar()), &[dy, filter, s.vector(&dims)])))
+    Ok(layout.restore(
+        s.prim(Prim::ConvImageGrad(planar(&layout.slides)), &[dy, filter, s.vector(&dims)]),
+    ))
 }
 
 fn filter_grad<'a>(s: Site<'a>, shape: Term<'a>) -> Result<Term<'a>> {
-    let layout = Layout::of(s.input(0).expect_rank(4))?;
+    let layout = Layout::of(s, s.input(0).expect_rank(4))?;
     let [x, dy] = [0, 2].map(|input| layout.channels_last(s.input(input)));
-    Ok(s.prim(Prim::ConvFilterGrad(layout.planar()), &[x, dy, s.vector(&shape.entries_of_len(4)?)]))
+    Ok(s.prim(
+        Prim::ConvFilterGrad(planar(&layout.slides)),
+        &[x, dy, s.vector(&shape.entries_of_len(4)?)],
+    ))
 }
 
 fn volume_grad<'a>(s: Site<'a>, shape: Term<'a>) -> Result<Term<'a>> {
     let [_, filter, dy] = s.inputs();
-    s.zeros(dy.dtype(), &shape.entries_of_len(5)?).pull_back(dy, &|x| convolve(x, filter))
+    s.zeros(dy.dtype(), &shape.entries_of_len(5)?).pull_back(dy, &|x| convolve(s, x, filter))
 }
 
 fn volume_filter_grad<'a>(s: Site<'a>, shape: Term<'a>) -> Result<Term<'a>> {
     let [x, _, dy] = s.inputs();
-    s.zeros(dy.dtype(), &shape.entries_of_len(5)?).pull_back(dy, &|filter| convolve(x, filter))
+    s.zeros(dy.dtype(), &shape.entries_of_len(5)?).pull_back(dy, &|filter| convolve(s, x, filter))
 }
 
 /// Any number of batch axes, which act as one.
@@ -151,16 +135,16 @@ fn any_batch(s: Site) -> Result<Term> {
     let dims = x.dims()?;
     ensure!(batch_dims < dims.len(), "{batch_dims} batch axes are too many for {}", x.ty());
     let (batch, rest) = dims.split_at(batch_dims);
-    let y = convolve(x.reshape(&[&[s.product(batch)], rest].concat()), filter)?;
+    let y = convolve(s, x.reshape(&[&[s.product(batch)], rest].concat()), filter)?;
     Ok(y.reshape(&[batch, &y.dims()?[1..]].concat()))
 }
 
 /// The greatest sum of a pixel and the weight above it.
-fn dilate<'a>(x: Term<'a>, filter: Term<'a>) -> Result<Term<'a>> {
-    let (s, filter) = (x.site, filter.expect_rank(3));
+fn dilate<'a>(s: Site<'a>, x: Term<'a>, filter: Term<'a>) -> Result<Term<'a>> {
+    let filter = filter.expect_rank(3);
     let (height, width) = (filter.known_dim(0)?, filter.known_dim(1)?);
     let lowest = s.number(x.dtype(), f64::NEG_INFINITY);
-    let slides = Slide::from_attrs(s, 4)?;
+    let slides = slides(s, 4)?;
     let sizes = [1, height, width, 1];
     let taps = Slide::all_taps(&slides, &sizes, x, s.zero(x.dtype()))?;
     let image = s.flag(true).broadcast(&[s.int(1), x.dim(1), x.dim(2), s.int(1)]);
@@ -172,8 +156,5 @@ fn dilate<'a>(x: Term<'a>, filter: Term<'a>) -> Result<Term<'a>> {
 
 fn patches(s: Site, rank: usize) -> Result<Term> {
     let (x, sizes) = (s.input(0), s.attr::<Vec<usize>>("ksizes")?);
-    Ok(s.concat(
-        &Slide::all_taps(&Slide::from_attrs(s, rank)?, &sizes, x, s.zero(x.dtype()))?,
-        rank - 1,
-    ))
+    Ok(s.concat(&Slide::all_taps(&slides(s, rank)?, &sizes, x, s.zero(x.dtype()))?, rank - 1))
 }

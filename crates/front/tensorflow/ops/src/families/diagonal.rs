@@ -1,5 +1,6 @@
 //! Diagonals and bands of matrices.
 
+use anabranch_library::matrices::{self, heights};
 use anabranch_tensor::{Result, bail, ensure};
 
 use crate::formula::{Site, Term, single};
@@ -9,10 +10,10 @@ pub(super) const OPS: &[Op] = &[
     single("MatrixBandPart", |s| {
         let [x, below, above] = s.inputs();
         let ([rows, columns], [below, above]) =
-            (matrix_size(x)?, [below, above].map(Term::scalar_index));
+            (matrices::size(x)?, [below, above].map(Term::scalar_index));
         (below.le(rows) & above.le(columns))
             .require("the band is wider than the matrix", &[below, above])?;
-        let offset = offsets(rows, columns);
+        let offset = heights([rows, columns]);
         Ok(x.only_where((below.lt(0) | offset.ge(-below)) & (above.lt(0) | offset.le(above))))
     }),
     single("Diag", |s| {
@@ -40,15 +41,6 @@ pub(super) const OPS: &[Op] = &[
     single("MatrixSetDiagV2", set_diag),
     single("MatrixSetDiagV3", set_diag),
 ];
-
-pub(super) fn matrix_size(x: Term) -> Result<[Term; 2]> {
-    Ok([x.dim(x.axis(-2)?), x.dim(x.axis(-1)?)])
-}
-
-/// For each element of a matrix, how far it lies above the main diagonal.
-pub(super) fn offsets<'a>(rows: Term<'a>, columns: Term<'a>) -> Term<'a> {
-    rows.site.iota(columns) - rows.site.iota(rows).expand(&[1])
-}
 
 /// Diagonals `low` to `high`, packed as rows of one length with the highest first.
 struct Band {
@@ -104,7 +96,7 @@ impl Band {
             .dim(packed.axis(-1)?)
             .eq(width)
             .require("the diagonals do not fit the matrix", &size)?;
-        let offset = offsets(size[0], size[1]);
+        let offset = heights(size);
         let inside = offset.ge(self.low) & offset.le(self.high);
         if self.low == 0 && self.high == 0 && size[0].is(size[1]) {
             return Ok(inside.select(packed.expand(&[batch.len()]), background));
@@ -134,12 +126,12 @@ fn matrix_diag(s: Site) -> Result<Term> {
 
 fn set_diag(s: Site) -> Result<Term> {
     let [x, packed] = s.inputs();
-    Ok(Band::new(s, 2)?.unpack(packed, matrix_size(x)?, x)?.expect(x.known_shape()))
+    Ok(Band::new(s, 2)?.unpack(packed, matrices::size(x)?, x)?.expect(x.known_shape()))
 }
 
 fn diag_part<'a>(s: Site<'a>) -> Result<Term<'a>> {
     let (x, band) = (s.input(0), Band::new(s, 1)?);
-    let (size, axis) = (matrix_size(x)?, x.axis(-2)?);
+    let (size, axis) = (matrices::size(x)?, x.axis(-2)?);
     let flat = x.reshape(&[&x.dims()?[..axis], &[size[0] * size[1]]].concat());
     let (offset, places) = (s.int(band.high), s.iota(band.width(size)?));
     let position = |offset: Term<'a>, along: Term<'a>| {

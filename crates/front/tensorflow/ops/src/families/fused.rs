@@ -9,23 +9,24 @@ use super::activation::{bias_add, leaky_relu};
 use super::convolution::convolve;
 use super::matmul::matmul;
 use super::normalization::normalize;
-use crate::formula::{Term, single};
+use crate::formula::{Site, Term, single};
 use crate::registry::Op;
 
 pub(super) const OPS: &[Op] = &[
-    single("_FusedMatMul", |s| epilogue(matmul(s, s.input(0), s.input(1))?)),
-    single("_FusedConv2D", |s| epilogue(convolve(s.input(0), s.input(1))?)),
+    single("_FusedMatMul", |s| epilogue(s, matmul(s, s.input(0), s.input(1))?)),
+    single("_FusedConv2D", |s| epilogue(s, convolve(s, s.input(0), s.input(1))?)),
 ];
 
 /// Applies the node's `fused_ops`, which take their operands in turn from its further inputs.
-fn epilogue(product: Term) -> Result<Term> {
-    let s = product.site;
+fn epilogue<'a>(s: Site<'a>, product: Term<'a>) -> Result<Term<'a>> {
     let mut args = s.all_inputs().into_iter().skip(2);
     let mut next = || args.next().ok_or_else(|| err!("the fused ops need more arguments"));
     s.attr::<Vec<&str>>("fused_ops")?.into_iter().try_fold(product, |x, op| match op {
-        "BiasAdd" => bias_add(x, next()?),
+        "BiasAdd" => bias_add(s, x, next()?),
         "Add" => Ok(x + next()?),
-        "FusedBatchNorm" => normalize(x, [next()?, next()?, next()?, next()?], s.float("epsilon")?),
+        "FusedBatchNorm" => {
+            normalize(s, x, [next()?, next()?, next()?, next()?], s.float("epsilon")?)
+        }
         "LeakyRelu" => Ok(leaky_relu(x, s.float("leakyrelu_alpha")?)),
         "Relu" | "Relu6" | "Elu" | "Tanh" | "Sigmoid" => Ok(s.apply(op, &[], &[x])),
         "GeluExact" => Ok(0.5 * x * (-FRAC_1_SQRT_2 * x).unary(Unary::Erfc)),

@@ -10,7 +10,7 @@ pub(super) const OPS: &[Op] = &[
     binary("Gather", |x, indices| x.gather(0, indices)),
     single("GatherV2", gather),
     single("GatherNd", |s| {
-        let target = Target::new(s.input(0), s.input(1))?;
+        let target = Target::new(s, s.input(0), s.input(1))?;
         Ok(target.rows.gather_by(target.indexing, target.indices))
     }),
     single("ScatterNd", |s| {
@@ -18,17 +18,21 @@ pub(super) const OPS: &[Op] = &[
         let combine = if updates.dtype() == DType::String { Combine::Set } else { Combine::Add };
         if updates.dtype() == DType::Bool {
             let none = s.zero(DType::I32).broadcast_as(shape);
-            return Ok(scatter_nd(none, indices, updates.cast(DType::I32), combine)?.ne(0));
+            return Ok(scatter_nd(s, none, indices, updates.cast(DType::I32), combine)?.ne(0));
         }
-        scatter_nd(s.zero(updates.dtype()).broadcast_as(shape), indices, updates, combine)
+        scatter_nd(s, s.zero(updates.dtype()).broadcast_as(shape), indices, updates, combine)
     }),
-    single("TensorScatterUpdate", |s| scatter_nd(s.input(0), s.input(1), s.input(2), Combine::Set)),
-    single("TensorScatterAdd", |s| scatter_nd(s.input(0), s.input(1), s.input(2), Combine::Add)),
-    single("TensorScatterSub", |s| scatter_nd(s.input(0), s.input(1), -s.input(2), Combine::Add)),
-    single("TensorScatterMax", |s| scatter_nd(s.input(0), s.input(1), s.input(2), Combine::Max)),
-    single("TensorScatterMin", |s| scatter_nd(s.input(0), s.input(1), s.input(2), Combine::Min)),
+    single("TensorScatterUpdate", |s| {
+        scatter_nd(s, s.input(0), s.input(1), s.input(2), Combine::Set)
+    }),
+    single("TensorScatterAdd", |s| scatter_nd(s, s.input(0), s.input(1), s.input(2), Combine::Add)),
+    single("TensorScatterSub", |s| {
+        scatter_nd(s, s.input(0), s.input(1), -s.input(2), Combine::Add)
+    }),
+    single("TensorScatterMax", |s| scatter_nd(s, s.input(0), s.input(1), s.input(2), Combine::Max)),
+    single("TensorScatterMin", |s| scatter_nd(s, s.input(0), s.input(1), s.input(2), Combine::Min)),
     single("ScatterNdNonAliasingAdd", |s| {
-        scatter_nd(s.input(0), s.input(1), s.input(2), Combine::Add)
+        scatter_nd(s, s.input(0), s.input(1), s.input(2), Combine::Add)
     }),
     single("InplaceUpdate", |s| Ok(update_rows(s, s.input(2), Combine::Set))),
     single("InplaceAdd", |s| Ok(update_rows(s, s.input(2), Combine::Add))),
@@ -94,8 +98,8 @@ struct Target<'a> {
 }
 
 impl<'a> Target<'a> {
-    fn new(x: Term<'a>, coordinates: Term<'a>) -> Result<Self> {
-        let (s, dims, last) = (x.site, x.dims()?, coordinates.axis(-1)?);
+    fn new(s: Site<'a>, x: Term<'a>, coordinates: Term<'a>) -> Result<Self> {
+        let (dims, last) = (x.dims()?, coordinates.axis(-1)?);
         let depth = coordinates.known_dim(last)?;
         ensure!(depth <= dims.len(), "{depth} coordinates are too many for {}", x.ty());
         let lenient = s.attr_or("bad_indices_policy", "")? == "IGNORE";
@@ -117,15 +121,16 @@ impl<'a> Target<'a> {
 }
 
 fn scatter_nd<'a>(
+    s: Site<'a>,
     x: Term<'a>,
     indices: Term<'a>,
     updates: Term<'a>,
     combine: Combine,
 ) -> Result<Term<'a>> {
-    x.site.promise(x.known_shape());
+    s.promise(x.known_shape());
     // Unlike GatherNd, these read a vector as several indices of one coordinate.
     let indices = if indices.rank()? == 1 { indices.expand(&[1]) } else { indices };
-    let Target { rows, indices, indexing } = Target::new(x, indices)?;
+    let Target { rows, indices, indexing } = Target::new(s, x, indices)?;
     Ok(rows.scatter_by(indexing, indices, updates, combine).reshape(&x.dims()?))
 }
 

@@ -8,12 +8,12 @@ use crate::formula::{Site, Term, several, single};
 use crate::registry::Op;
 
 pub(super) const OPS: &[Op] = &[
-    single("Concat", |s| concat(s.input(0), s.all_inputs().get(1..).unwrap_or_default())),
+    single("Concat", |s| concat(s, s.input(0), s.all_inputs().get(1..).unwrap_or_default())),
     single("ConcatV2", |s| {
         let count = s.attr("N")?;
-        concat(s.input(count), s.all_inputs().get(..count).unwrap_or_default())
+        concat(s, s.input(count), s.all_inputs().get(..count).unwrap_or_default())
     }),
-    single("ParallelConcat", |s| concat(s.int(0), &s.all_inputs())),
+    single("ParallelConcat", |s| concat(s, s.int(0), &s.all_inputs())),
     several("ConcatOffset", concat_offset),
     single("Pack", pack),
     several("Unpack", unpack),
@@ -46,10 +46,10 @@ fn of_one_rank<'a>(parts: &[Term<'a>]) -> Result<Vec<Term<'a>>> {
     Ok(parts.iter().map(|part| part.expect_rank(rank)).collect())
 }
 
-fn concat<'a>(axis: Term<'a>, parts: &[Term<'a>]) -> Result<Term<'a>> {
+fn concat<'a>(s: Site<'a>, axis: Term<'a>, parts: &[Term<'a>]) -> Result<Term<'a>> {
     let parts = of_one_rank(parts)?;
-    axis.site.promise(Shape::of_rank(parts[0].rank()?));
-    Ok(axis.site.concat(&parts, parts[0].axis(axis.known_int()?)?))
+    s.promise(Shape::of_rank(parts[0].rank()?));
+    Ok(s.concat(&parts, parts[0].axis(axis.known_int()?)?))
 }
 
 fn concat_offset(s: Site) -> Result<Vec<Term>> {

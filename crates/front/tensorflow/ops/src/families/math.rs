@@ -1,9 +1,9 @@
 //! Elementwise arithmetic, comparisons, logic and casts.
 
 use anabranch_ir::{Binary, Prim, Unary};
-use anabranch_tensor::{DType, Result, Shape, Tensor, ensure};
+use anabranch_library::bits::{bits, next_after, population_count, reinterpret};
+use anabranch_tensor::{DType, Result, Shape};
 
-use crate::Kernel;
 use crate::formula::{Site, Term, binary, single, unary};
 use crate::registry::Op;
 
@@ -29,7 +29,9 @@ pub(super) const OPS: &[Op] = &[
     binary("Xdivy", xdivy),
     binary("Xlogy", |x, y| times_log(x, y, y.log(), y)),
     binary("Xlog1py", |x, y| times_log(x, y, y.unary(Unary::Log1p), y + 1)),
-    binary("NextAfter", next_after),
+    binary("NextAfter", |x, goal| {
+        next_after(x, goal).with_gradient(&[x], |dy| vec![dy.sum_to(x.shape())])
+    }),
     single("AddN", add_n),
     single("AccumulateNV2", add_n),
     single("ClipByValue", |s| Ok(s.input(0).clamp(s.input(1), s.input(2)))),
@@ -95,12 +97,12 @@ pub(super) const OPS: &[Op] = &[
     unary("Invert", |x| !x),
     binary("LeftShift", |x, y| x.binary(Binary::Shl, shift_count(y))),
     binary("RightShift", |x, y| x.binary(Binary::Shr, shift_count(y))),
-    single("PopulationCount", population_count),
+    unary("PopulationCount", |x| population_count(x).cast(DType::U8)),
     single("Select", select_rows),
     single("SelectV2", |s| Ok(s.input(0).select(s.input(1), s.input(2)))),
     single("Cast", cast),
     single("_HostCast", cast),
-    single("Bitcast", bitcast),
+    single("Bitcast", |s| reinterpret(s.input(0), s.attr("type")?)),
     single("ToBool", to_bool),
     single("_UnaryOpsComposition", |s| {
         let ops: Vec<&str> = s.attr("op_names")?;
@@ -158,27 +160,6 @@ fn times_log<'a>(x: Term<'a>, y: Term<'a>, log: Term<'a>, argument: Term<'a>) ->
     })
 }
 
-/// The signed integer type as wide as a float type.
-fn bits_of(dtype: DType) -> DType {
-    match dtype.size() {
-        2 => DType::I16,
-        4 => DType::I32,
-        _ => DType::I64,
-    }
-}
-
-fn next_after<'a>(x: Term<'a>, towards: Term<'a>) -> Term<'a> {
-    let (s, dtype) = (x.site, x.dtype());
-    let float = |bits| s.prim(Prim::Bitcast(dtype), &[bits]);
-    let bits = s.prim(Prim::Bitcast(bits_of(dtype)), &[x]);
-    let grows = x.lt(towards).eq(x.gt(0));
-    let tiniest = float(s.number(bits_of(dtype), 1.0));
-    let from_zero = towards.gt(0).select(tiniest, -tiniest);
-    let next = x.eq(0).select(from_zero, float(grows.select(bits + 1, bits - 1)));
-    let next = (x.lt(towards) | x.gt(towards)).select(next, x.ne(x).select(x, towards));
-    next.with_gradient(&[x], |dy| vec![dy.sum_to(x.shape())])
-}
-
 fn add_n(s: Site) -> Result<Term> {
     let rest = s.all_inputs().into_iter().skip(1);
     let add = |sum: Term, x: Term| {
@@ -200,15 +181,6 @@ fn equality(s: Site, equal: bool) -> Result<Term> {
         return Ok(s.flag(!equal));
     }
     Ok(if equal { x.eq(y) } else { x.ne(y) })
-}
-
-fn population_count(s: Site) -> Result<Term> {
-    let kernel = Kernel::pure(|args| {
-        let elements = args[0].bytes()?.chunks(args[0].dtype().size());
-        let ones = |bytes: &[u8]| bytes.iter().map(|byte| byte.count_ones() as u8).sum::<u8>();
-        Ok(vec![Tensor::new(args[0].dims(), elements.map(ones).collect())?])
-    });
-    Ok(s.call(kernel.shapes([s.input(0).known_shape()])))
 }
 
 /// The condition is a scalar, a vector that picks whole rows, or as large as the alternatives.
@@ -236,34 +208,12 @@ fn cast(s: Site) -> Result<Term> {
     };
     let from = x.dtype();
     if s.attr("Truncate")? && from.is_float() && to.is_float() && from.size() > to.size() {
-        let bits = s.prim(Prim::Bitcast(bits_of(from)), &[x]);
-        let mask = s.int(-1 << (precision(from) - precision(to))).cast(bits_of(from));
+        let bits = bits(x);
+        let mask = s.int(-1 << (precision(from) - precision(to))).cast(bits.dtype());
         let cut = x.ne(x).select(x, s.prim(Prim::Bitcast(from), &[bits & mask]));
         return Ok(cut.cast(to).with_gradient(&[x], |dy| vec![dy.cast(from)]));
     }
     Ok(x.cast(to))
-}
-
-/// A wider type takes the place of the last axis, and a narrower one adds an axis.
-fn bitcast(s: Site) -> Result<Term> {
-    let (x, to) = (s.input(0), s.attr::<DType>("type")?);
-    let from = x.dtype();
-    if from.size() == to.size() && [from, to].iter().all(|t| t.is_integer() || t.is_float()) {
-        return Ok(s.prim(Prim::Bitcast(to), &[x]));
-    }
-    let mut dims = x.known_dims()?;
-    let rank = dims.len();
-    if from.size() > to.size() {
-        dims.push(Some(from.size() / to.size()));
-    } else if from.size() < to.size() {
-        ensure!(dims.pop().is_some(), "cannot read a {from} scalar as {to}");
-    }
-    let (kept, added) = (rank.min(dims.len()), dims.get(rank).copied().flatten());
-    let kernel = Kernel::pure(move |args| {
-        let dims: Vec<_> = args[0].dims()[..kept].iter().copied().chain(added).collect();
-        Ok(vec![Tensor::from_bytes(to, &dims, args[0].bytes()?)?])
-    });
-    Ok(s.call(kernel.shapes([dims.into_iter().collect()])))
 }
 
 fn to_bool(s: Site) -> Result<Term> {

@@ -39,7 +39,7 @@ mod shape;
 mod slicing;
 mod sorting;
 mod sparse;
-mod special;
+pub(crate) mod special;
 mod strings;
 mod suppression;
 mod table;

@@ -1,10 +1,10 @@
 //! Batch normalisation and local response normalisation.
 
+use anabranch_library::windows::Slide;
 use anabranch_tensor::{DType, Result, ensure};
 
 use super::activation::{other_axes, per_channel};
 use super::reduction::mean;
-use super::window::Slide;
 use crate::formula::{Site, Term, several, single};
 use crate::registry::Op;
 
@@ -19,26 +19,27 @@ pub(super) const OPS: &[Op] = &[
         let [x, mean, variance, offset, scale] = s.inputs();
         let scale =
             if s.attr("scale_after_normalization")? { scale } else { s.number(x.dtype(), 1.0) };
-        normalize(x, [scale, offset, mean, variance], s.float("variance_epsilon")?)
+        normalize(s, x, [scale, offset, mean, variance], s.float("variance_epsilon")?)
     }),
-    single("LRN", |s| local_response(s.input(0))),
-    single("LRNGrad", |s| s.input(1).pull_back(s.input(0), &local_response)),
+    single("LRN", |s| local_response(s, s.input(0))),
+    single("LRNGrad", |s| s.input(1).pull_back(s.input(0), &|x| local_response(s, x))),
 ];
 
 pub(super) fn normalize<'a>(
+    s: Site<'a>,
     x: Term<'a>,
     [scale, offset, mean, variance]: [Term<'a>; 4],
     epsilon: f64,
 ) -> Result<Term<'a>> {
     let factor = (variance + epsilon).rsqrt() * scale;
-    Ok((x - per_channel(mean, x)?) * per_channel(factor, x)? + per_channel(offset, x)?)
+    Ok((x - per_channel(s, mean, x)?) * per_channel(s, factor, x)? + per_channel(s, offset, x)?)
 }
 
 /// The mean and the variance of each channel.
-fn moments(x: Term) -> Result<[Term; 2]> {
-    let axes = other_axes(x)?;
+fn moments<'a>(s: Site<'a>, x: Term<'a>) -> Result<[Term<'a>; 2]> {
+    let axes = other_axes(s, x)?;
     let average = mean(x, &axes);
-    let centred = x - per_channel(average, x)?;
+    let centred = x - per_channel(s, average, x)?;
     Ok([average, mean(centred * centred, &axes)])
 }
 
@@ -52,12 +53,13 @@ fn batch_norm(s: Site) -> Result<Vec<Term>> {
     );
     let (x, old) = (input.cast(scale.dtype()), [old_mean, old_variance].map(frozen));
     let training = s.attr("is_training")?;
-    let [average, variance] = if training { moments(x)? } else { old };
-    let y =
-        normalize(x, [scale, offset, average, variance], s.float("epsilon")?)?.cast(input.dtype());
+    let [average, variance] = if training { moments(s, x)? } else { old };
+    let y = normalize(s, x, [scale, offset, average, variance], s.float("epsilon")?)?
+        .cast(input.dtype());
     let mut moving = old;
     if training {
-        let count = s.product(&other_axes(x)?.iter().map(|&axis| x.dim(axis)).collect::<Vec<_>>());
+        let count =
+            s.product(&other_axes(s, x)?.iter().map(|&axis| x.dim(axis)).collect::<Vec<_>>());
         let unbiased = variance * (count.cast(x.dtype()) / (count - 1).max(1).cast(x.dtype()));
         let share = s.float("exponential_avg_factor")?;
         let new = [average, unbiased];
@@ -77,24 +79,25 @@ fn frozen(x: Term) -> Term {
 
 fn batch_norm_grad(s: Site) -> Result<Vec<Term>> {
     let [dy, input, scale, saved_mean, saved_variance] = s.inputs();
-    let (dy, x, axes) = (dy.cast(scale.dtype()), input.cast(scale.dtype()), other_axes(input)?);
+    let (dy, x, axes) = (dy.cast(scale.dtype()), input.cast(scale.dtype()), other_axes(s, input)?);
     let training = s.attr("is_training")?;
     // Working the moments out again lets a second derivative see that they depend on `x`.
-    let [average, variance] = if training { moments(x)? } else { [saved_mean, saved_variance] };
+    let [average, variance] = if training { moments(s, x)? } else { [saved_mean, saved_variance] };
     let inverse = (variance + s.float("epsilon")?).rsqrt();
-    let unit = (x - per_channel(average, x)?) * per_channel(inverse, x)?;
+    let unit = (x - per_channel(s, average, x)?) * per_channel(s, inverse, x)?;
     let mut direction = dy;
     if training {
-        direction =
-            dy - per_channel(mean(dy, &axes), x)? - unit * per_channel(mean(dy * unit, &axes), x)?;
+        direction = dy
+            - per_channel(s, mean(dy, &axes), x)?
+            - unit * per_channel(s, mean(dy * unit, &axes), x)?;
     }
-    let dx = (direction * per_channel(scale * inverse, x)?).cast(input.dtype());
+    let dx = (direction * per_channel(s, scale * inverse, x)?).cast(input.dtype());
     let unused = s.zeros(scale.dtype(), &[s.int(0)]);
     Ok(vec![dx, (dy * unit).sum(&axes), dy.sum(&axes), unused, unused])
 }
 
-fn local_response(x: Term) -> Result<Term> {
-    let (s, wide) = (x.site, x.expect_rank(4).widened());
+fn local_response<'a>(s: Site<'a>, x: Term<'a>) -> Result<Term<'a>> {
+    let wide = x.expect_rank(4).widened();
     let radius: usize = s.attr("depth_radius")?;
     let slide = Slide { padding: Some([radius; 2]), ..Slide::STILL };
     let taps = slide.taps(wide * wide, 3, radius.saturating_mul(2) | 1, s.zero(wide.dtype()))?;

@@ -11,19 +11,19 @@ pub(super) const OPS: &[Op] = &[
     single("Dequantize", dequantize),
     single("FakeQuantWithMinMaxArgs", |s| Ok(Grid::from_attrs(s)?.quantize(s.input(0)))),
     single("FakeQuantWithMinMaxVars", |s| {
-        Ok(Grid::new(s.input(1), s.input(2))?.quantize(s.input(0)))
+        Ok(Grid::new(s, s.input(1), s.input(2))?.quantize(s.input(0)))
     }),
     single("FakeQuantWithMinMaxVarsPerChannel", |s| {
-        Ok(Grid::new(s.input(1), s.input(2))?.quantize(s.input(0)))
+        Ok(Grid::new(s, s.input(1), s.input(2))?.quantize(s.input(0)))
     }),
     single("FakeQuantWithMinMaxArgsGradient", |s| {
         Ok(Grid::from_attrs(s)?.gradients(s.input(0), s.input(1))[0])
     }),
     several("FakeQuantWithMinMaxVarsGradient", |s| {
-        Ok(Grid::new(s.input(2), s.input(3))?.gradients(s.input(0), s.input(1)))
+        Ok(Grid::new(s, s.input(2), s.input(3))?.gradients(s.input(0), s.input(1)))
     }),
     several("FakeQuantWithMinMaxVarsPerChannelGradient", |s| {
-        Ok(Grid::new(s.input(2), s.input(3))?.gradients(s.input(0), s.input(1)))
+        Ok(Grid::new(s, s.input(2), s.input(3))?.gradients(s.input(0), s.input(1)))
     }),
     single("QuantizeAndDequantizeV2", |s| symmetric(s, s.attr("num_bits")?, false)),
     single("QuantizeAndDequantizeV3", |s| symmetric(s, s.input(3).known_int()?, false)),
@@ -31,7 +31,7 @@ pub(super) const OPS: &[Op] = &[
     several("QuantizeAndDequantizeV4Grad", |s| {
         let [dy, x, min, max] = s.inputs();
         Ok(vec![
-            dy.only_where(x.ge(along_axis(min, x)?) & x.le(along_axis(max, x)?)),
+            dy.only_where(x.ge(along_axis(s, min, x)?) & x.le(along_axis(s, max, x)?)),
             min.zeros_like(),
             max.zeros_like(),
         ])
@@ -50,9 +50,8 @@ struct Grid<'a> {
 }
 
 impl<'a> Grid<'a> {
-    fn new(min: Term<'a>, max: Term<'a>) -> Result<Self> {
-        let (bits, narrow) =
-            (min.site.attr::<i64>("num_bits")?, min.site.attr::<bool>("narrow_range")?);
+    fn new(s: Site<'a>, min: Term<'a>, max: Term<'a>) -> Result<Self> {
+        let (bits, narrow) = (s.attr::<i64>("num_bits")?, s.attr::<bool>("narrow_range")?);
         ensure!((2..=16).contains(&bits), "num_bits must be from 2 to 16, not {bits}");
         let (first, last) = (f64::from(narrow), ((1 << bits) - 1) as f64);
         let spacing = (max - min) / (last - first);
@@ -64,7 +63,7 @@ impl<'a> Grid<'a> {
     fn from_attrs(s: Site<'a>) -> Result<Self> {
         let (min, max) = (s.float("min")?, s.float("max")?);
         ensure!(min < max, "min must be below max");
-        Self::new(s.number(DType::F32, min), s.number(DType::F32, max))
+        Self::new(s, s.number(DType::F32, min), s.number(DType::F32, max))
     }
 
     fn quantize(&self, x: Term<'a>) -> Term<'a> {
@@ -85,8 +84,8 @@ impl<'a> Grid<'a> {
 }
 
 /// A bound, or a vector of them along the node's `axis`, shaped to broadcast against `x`.
-fn along_axis<'a>(bound: Term<'a>, x: Term<'a>) -> Result<Term<'a>> {
-    match x.site.attr("axis")? {
+fn along_axis<'a>(s: Site<'a>, bound: Term<'a>, x: Term<'a>) -> Result<Term<'a>> {
+    match s.attr("axis")? {
         -1 => Ok(bound),
         axis => Ok(bound.expand_to(x.rank()? - x.axis(axis)?)),
     }
@@ -100,7 +99,7 @@ fn symmetric(s: Site, bits: i64, clips: bool) -> Result<Term> {
     let top = (1i64 << (bits - i64::from(signed))) as f64;
     let (first, last) =
         (if signed { f64::from(s.attr::<bool>("narrow_range")?) - top } else { 0.0 }, top - 1.0);
-    let (given, axis) = ([along_axis(min, x)?, along_axis(max, x)?], s.attr::<i64>("axis")?);
+    let (given, axis) = ([along_axis(s, min, x)?, along_axis(s, max, x)?], s.attr::<i64>("axis")?);
     let others: Vec<_> = (0..x.rank()?).filter(|&other| other as i64 != axis).collect();
     let range_given = s.attr("range_given")?;
     let [min, max] = if range_given {

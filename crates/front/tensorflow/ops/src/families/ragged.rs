@@ -16,7 +16,7 @@ pub(super) const OPS: &[Op] = &[
     single("RaggedBincount", |s| {
         let [splits, values, size, weights] = s.inputs();
         let rows = Rows::from_splits(splits)?;
-        bincount(values, rows.ids(), Some(rows.count()), size, weights)
+        bincount(s, values, rows.ids(), Some(rows.count()), size, weights)
     }),
     several("RaggedFillEmptyRows", |s| {
         let [ids, values, rows, default] = s.inputs();

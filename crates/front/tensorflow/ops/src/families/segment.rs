@@ -28,20 +28,21 @@ pub(super) const OPS: &[Op] = &[
     several("SparseSegmentSumGradV2", |s| touched_rows(s, Scale::Sum)),
     several("SparseSegmentMeanGradV2", |s| touched_rows(s, Scale::Mean)),
     several("SparseSegmentSqrtNGradV2", |s| touched_rows(s, Scale::SqrtN)),
-    single("Bincount", |s| bincount(s.input(0), s.int(0), None, s.input(1), s.input(2))),
+    single("Bincount", |s| bincount(s, s.input(0), s.int(0), None, s.input(1), s.input(2))),
     single("DenseBincount", |s| {
         let [values, size, weights] = s.inputs();
         if values.rank()? < 2 {
-            return bincount(values, s.int(0), None, size, weights);
+            return bincount(s, values, s.int(0), None, size, weights);
         }
         let [rows, _] = values.dims_of_rank()?;
-        bincount(values, s.iota(rows).expand(&[1]), Some(rows), size, weights)
+        bincount(s, values, s.iota(rows).expand(&[1]), Some(rows), size, weights)
     }),
     single("HistogramFixedWidth", histogram),
 ];
 
 /// What a segment without rows holds.
-pub(super) fn identity<'a>(s: Site<'a>, dtype: DType, combine: Combine) -> Result<Term<'a>> {
+pub(super) fn identity(like: Term, combine: Combine) -> Result<Term> {
+    let (s, dtype) = (like.site, like.dtype());
     macro_rules! bound {
         ($T:ty) => {
             Tensor::scalar(if combine == Combine::Max { <$T>::MIN } else { <$T>::MAX })
@@ -69,7 +70,7 @@ fn segments<'a>(
 ) -> Result<Term<'a>> {
     let (dims, leading) = (data.dims()?, ids.rank()?);
     ensure!(leading <= dims.len(), "segment ids {} do not fit {}", ids.ty(), data.ty());
-    let empty = identity(data.site, data.dtype(), combine)?;
+    let empty = identity(data, combine)?;
     Ok(empty
         .broadcast(&[&[count], &dims[leading..]].concat())
         .scatter_by(LENIENT, ids, data, combine))
@@ -159,13 +160,14 @@ fn touched_rows(s: Site, scale: Scale) -> Result<Vec<Term>> {
 
 /// Counts `values` below `size`, each in its row of `rows` if there are any. Empty weights are ones.
 pub(super) fn bincount<'a>(
+    s: Site<'a>,
     values: Term<'a>,
     row: Term<'a>,
     rows: Option<Term<'a>>,
     size: Term<'a>,
     weights: Term<'a>,
 ) -> Result<Term<'a>> {
-    let (s, dtype) = (values.site, weights.dtype());
+    let dtype = weights.dtype();
     let (values, size) = (values.index(), size.expect_rank(0).index());
     values.ge(0).require("a value to count is negative", &[values])?;
     let binary = s.attr_or("binary_output", false)?;

@@ -17,8 +17,8 @@ pub(super) const OPS: &[Op] = &[
     single("Reshape", reshape),
     single("ExpandDims", expand_dims),
     single("Squeeze", squeeze),
-    single("Transpose", |s| transpose(s.input(0), s.input(1))),
-    single("ConjugateTranspose", |s| transpose(s.input(0).conj(), s.input(1))),
+    single("Transpose", |s| transpose(s, s.input(0), s.input(1))),
+    single("ConjugateTranspose", |s| transpose(s, s.input(0).conj(), s.input(1))),
     binary("BroadcastTo", |x, shape| x.broadcast_as(shape)),
     single("BroadcastArgs", |s| {
         let [a, b] = aligned_shapes(s)?;
@@ -84,10 +84,10 @@ fn squeeze(s: Site) -> Result<Term> {
     Ok(x.squeeze(&axes))
 }
 
-fn transpose<'a>(x: Term<'a>, permutation: Term<'a>) -> Result<Term<'a>> {
+fn transpose<'a>(s: Site<'a>, x: Term<'a>, permutation: Term<'a>) -> Result<Term<'a>> {
     let rank = permutation.ty().element_count().or(x.ty().rank());
     let x = x.expect(rank.filter(|&rank| rank <= 64).map_or(Shape::UNKNOWN, Shape::of_rank));
-    x.site.promise(Shape::of_rank(x.rank()?));
+    s.promise(Shape::of_rank(x.rank()?));
     let axes = permutation.expect_rank(1).known_ints()?.into_iter().map(|axis| x.axis(axis));
     Ok(x.transpose(&axes.collect::<Result<Vec<_>>>()?))
 }

@@ -1,21 +1,18 @@
 //! Ops that order, search or deduplicate elements.
 
-use std::cmp::Reverse;
-
-use anabranch_ir::{Combine, Indexing};
+use anabranch_ir::Indexing;
+use anabranch_library::sorting;
 use anabranch_tensor::{DType, Result, Shape, Tensor, ensure, normalize_axis};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::Kernel;
-use crate::elements::{cells, dims_of, from_cells, integers, order_keys, picked, size};
+use crate::elements::{cells, dims_of, from_cells, integers, order_keys, picked};
 use crate::formula::{Site, Term, several, single};
 use crate::registry::Op;
 
 pub(super) const OPS: &[Op] = &[
-    several("TopK", |s| {
-        s.apply_all("TopKV2", &[], &[s.input(0), s.size(s.attr("k")?).cast(DType::I32)])
-    }),
-    several("TopKV2", top_k),
+    several("TopK", |s| top_k(s, s.size(s.attr("k")?))),
+    several("TopKV2", |s| top_k(s, s.input(1).scalar_index())),
     several("ApproxTopK", approximate_top_k),
     single("NthElement", nth_element),
     single("InTopK", |s| in_top_k(s, s.int(s.attr("k")?))),
@@ -30,51 +27,18 @@ pub(super) const OPS: &[Op] = &[
     several("ListDiff", list_diff),
 ];
 
-/// The positions that put a vector of int64 keys in increasing order. Equal keys keep theirs.
-pub(super) fn argsort(keys: Term) -> Term {
-    let s = keys.site;
-    s.attempt(|| Ok(s.apply_all("TopKV2", &[], &[!keys, keys.dim(0).cast(DType::I32)])?[1].index()))
-}
-
-/// Of equal elements, the earlier comes first.
-fn top_k(s: Site) -> Result<Vec<Term>> {
-    let ([x, k], index_type) = (s.inputs(), s.attr("index_type")?);
-    let (last, mut dims) = (x.axis(-1)?, x.known_dims()?);
-    dims[last] = k.as_int().and_then(|k| k.try_into().ok());
-    let kernel = Kernel::pure(move |args| {
-        let (x, k) = (&args[0], size(&args[1], "k")?);
-        let (mut dims, len) = (x.dims().to_vec(), x.dims()[last]);
-        ensure!(k <= len, "cannot take the top {k} of {len} elements");
-        dims[last] = k;
-        let (mut columns, mut positions, mut ranked) = (vec![], vec![], Vec::with_capacity(len));
-        for (row, keys) in order_keys(x)?.chunks(len.max(1)).enumerate() {
-            ranked.clear();
-            ranked.extend(keys.iter().map(|&key| Reverse(key)).zip(0usize..));
-            if k < len {
-                ranked.select_nth_unstable(k);
-            }
-            ranked[..k].sort_unstable();
-            columns.extend(ranked[..k].iter().map(|(_, column)| column));
-            positions.extend(ranked[..k].iter().map(|(_, column)| row * len + column));
-        }
-        Ok(vec![picked(x, &dims, &positions)?, integers(index_type, &dims, &columns)?])
-    });
-    s.kernel(kernel.shapes(vec![dims.into_iter().collect(); 2]).pullback(|b, call| {
-        call.by(b, |s, y, dy| {
-            let (x, last) = (s.input(0), s.input(0).axis(-1)?);
-            let indexing = Indexing { axis: last, batch_dims: last, lenient: false };
-            Ok(vec![Some(x.zeros_like().scatter_by(indexing, y[1], dy[0], Combine::Add))])
-        })
-    }))
+fn top_k<'a>(s: Site<'a>, k: Term<'a>) -> Result<Vec<Term<'a>>> {
+    let [values, positions] = sorting::top(s.input(0), k)?;
+    Ok(vec![values, positions.cast(s.attr_or("index_type", DType::I32)?)])
 }
 
 /// Exact, as it is in TensorFlow on a CPU.
 fn approximate_top_k(s: Site) -> Result<Vec<Term>> {
-    let (x, k) = (s.input(0), s.size(s.attr("k")?).cast(DType::I32));
+    let (x, k) = (s.input(0), s.size(s.attr("k")?));
     let (axis, last) = (x.axis(s.attr("reduction_dimension")?)?, x.axis(-1)?);
     let sign = if s.attr("is_max_k")? { 1 } else { -1 };
-    let top = s.apply_all("TopKV2", &[], &[x.move_axis(axis, last) * sign, k])?;
-    Ok(vec![(top[0] * sign).move_axis(last, axis), top[1].move_axis(last, axis)])
+    let top = sorting::top(x.move_axis(axis, last) * sign, k)?;
+    Ok(vec![(top[0] * sign).move_axis(last, axis), top[1].cast(DType::I32).move_axis(last, axis)])
 }
 
 /// Elements that tie share the derivative.
@@ -82,7 +46,7 @@ fn nth_element(s: Site) -> Result<Term> {
     let (x, n) = (s.input(0), s.input(1).scalar_index());
     let last = x.axis(-1)?;
     let rank = if s.attr("reverse")? { n } else { x.dim(last) - 1 - n };
-    let nth = s.apply("TopKV2", &[], &[x, (rank + 1).cast(DType::I32)]).at(last, rank);
+    let nth = sorting::top(x, rank + 1)?[0].at(last, rank);
     Ok(nth.with_gradient(&[x], |dy| {
         let ties = x.eq(nth.expand(&[last])).cast(x.dtype());
         vec![ties * (dy / ties.sum(&[last])).expand(&[last])]
@@ -99,32 +63,18 @@ fn in_top_k<'a>(s: Site<'a>, k: Term<'a>) -> Result<Term<'a>> {
 
 /// For each value, how many in its sorted row are below it or, if `inclusive`, not above it.
 fn search(s: Site, inclusive: bool) -> Result<Term> {
-    let dtype = s.attr("out_type")?;
-    let kernel = Kernel::pure(move |args| {
-        let ([rows, len], [batch, count]) =
-            (dims_of(&args[0], "sorted_inputs")?, dims_of(&args[1], "values")?);
-        ensure!(rows == batch, "{rows} sorted rows do not fit {batch} rows of values");
-        let (sorted, values) = (order_keys(&args[0])?, order_keys(&args[1])?);
-        let place = |(at, &value): (usize, &u64)| {
-            sorted[at / count * len..][..len]
-                .partition_point(|&key| key < value || (inclusive && key == value))
-        };
-        Ok(vec![integers(
-            dtype,
-            args[1].dims(),
-            &values.iter().enumerate().map(place).collect::<Vec<_>>(),
-        )?])
-    });
-    Ok(s.call(kernel.shapes([s.input(1).expect_rank(2).known_shape()])))
+    let [sorted, values] = s.inputs().map(|x| x.expect_rank(2));
+    let fits = sorted.dim(0).eq(values.dim(0));
+    fits.require("the sorted rows do not fit those of values", &[sorted.shape(), values.shape()])?;
+    Ok(sorting::search(sorted, values, inclusive).cast(s.attr("out_type")?))
 }
 
 fn bucketize(s: Site) -> Result<Term> {
     let (x, boundaries) = (s.input(0), s.attr::<Vec<f32>>("boundaries")?);
     ensure!(boundaries.is_sorted(), "the boundaries are not in order");
     let dtype = if x.dtype() == DType::F64 { DType::F64 } else { DType::F32 };
-    let rows = [s.constant(Tensor::vector(boundaries)), x]
-        .map(|row| row.cast(dtype).flatten().expand(&[0]));
-    Ok(s.apply("UpperBound", &[], &rows).reshape(&x.dims()?))
+    let [sorted, values] = [s.constant(Tensor::vector(boundaries)), x].map(|it| it.cast(dtype));
+    Ok(sorting::search(sorted, values.flatten(), true).cast(DType::I32).reshape(&x.dims()?))
 }
 
 /// The bytes of each element, the same for those that are equal and different for each NaN.

@@ -1,11 +1,12 @@
 //! Sparse tensors as coordinates, values and a dense shape.
 
 use anabranch_ir::{Combine, Reduction};
+use anabranch_library::matrices::shifted;
+use anabranch_library::sorting::argsort;
 use anabranch_tensor::{DType, Result, Shape, Tensor, ensure, normalize_axis};
 
 use super::indexing::{coordinates, positions};
 use super::segment::{bincount, identity};
-use super::sorting::argsort;
 use crate::formula::{Site, Term, several, single};
 use crate::registry::Op;
 
@@ -26,11 +27,11 @@ pub(super) const OPS: &[Op] = &[
     }),
     single("SparseSliceGrad", |s| {
         let [dy, indices, start, kept] = s.inputs();
-        values_at(indices, kept + start, dy)
+        values_at(s, indices, kept + start, dy)
     }),
     several("SparseAddGrad", |s| {
         let [dy, a, b, sum] = s.inputs();
-        Ok(vec![values_at(a, sum, dy)?, values_at(b, sum, dy)?])
+        Ok(vec![values_at(s, a, sum, dy)?, values_at(s, b, sum, dy)?])
     }),
     several("SparseSplit", split),
     several("SparseAdd", |s| {
@@ -58,6 +59,7 @@ pub(super) const OPS: &[Op] = &[
         let x = Sparse::input(s, 0)?;
         let rows = (x.dims.len() > 1).then_some(x.dims[0]);
         bincount(
+            s,
             x.values,
             if rows.is_some() { x.column(0) } else { s.int(0) },
             rows,
@@ -110,7 +112,7 @@ impl<'a> Sparse<'a> {
     }
 
     fn sorted(&self) -> Result<Self> {
-        Ok(self.rows(argsort(self.positions()?)))
+        Ok(self.rows(argsort(&[self.positions()?])))
     }
 
     /// What lies in a box, which may reach past the edges.
@@ -138,14 +140,24 @@ fn checked_positions<'a>(indices: Term<'a>, dims: &[Term<'a>]) -> Result<Term<'a
 
 /// The distinct keys in increasing order, and the place of each key among them.
 pub(super) fn groups(keys: Term) -> Result<[Term; 2]> {
-    let (s, order) = (keys.site, argsort(keys));
-    let unique = s.apply_all("Unique", &[], &[keys.gather(0, order)])?;
-    Ok([unique[0], keys.zeros_like().scatter(order, unique[1].index(), Combine::Set)])
+    let order = argsort(&[keys]);
+    let sorted = keys.gather(0, order);
+    let is_first = sorted.ne(shifted(sorted, 0, -1)?) | keys.site.iota(keys.dim(0)).eq(0);
+    let places = is_first.index().cumulative(Reduction::Sum, 0, false, false) - 1;
+    Ok([
+        sorted.gather(0, is_first.nonzero()),
+        keys.zeros_like().scatter(order, places, Combine::Set),
+    ])
 }
 
 /// For each row of `wanted`, the value that has those `indices`, or zero.
-fn values_at<'a>(wanted: Term<'a>, indices: Term<'a>, values: Term<'a>) -> Result<Term<'a>> {
-    let (s, count) = (values.site, indices.dim(0));
+fn values_at<'a>(
+    s: Site<'a>,
+    wanted: Term<'a>,
+    indices: Term<'a>,
+    values: Term<'a>,
+) -> Result<Term<'a>> {
+    let count = indices.dim(0);
     let (all, axis) = (s.concat(&[indices, wanted], 0), s.constant(Tensor::vector(vec![0i64])));
     let group = s.apply_all("UniqueV2", &[], &[all, axis])?[1];
     let table =
@@ -160,9 +172,7 @@ fn combined<'a>(
     count: Term<'a>,
     combine: Combine,
 ) -> Result<Term<'a>> {
-    Ok(identity(values.site, values.dtype(), combine)?
-        .broadcast(&[count])
-        .scatter(group, values, combine))
+    Ok(identity(values, combine)?.broadcast(&[count]).scatter(group, values, combine))
 }
 
 fn to_dense(s: Site) -> Result<Term> {
@@ -208,7 +218,7 @@ pub(super) fn fill_empty_rows<'a>(
     let missing = empty.nonzero();
     let added =
         missing.expand(&[1]).pad(&[[s.int(0); 2], [s.int(0), indices.dim(1) - 1]], s.int(0))?;
-    let order = argsort(s.concat(&[own, missing], 0));
+    let order = argsort(&[s.concat(&[own, missing], 0)]);
     let values = s.concat(&[values, default.expect_rank(0).broadcast_as(missing.shape())], 0);
     let moved =
         order.zeros_like().scatter(order, s.iota(order.dim(0)), Combine::Set).slice(0, 0, count);

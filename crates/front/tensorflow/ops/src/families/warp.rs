@@ -10,11 +10,11 @@ use crate::registry::Op;
 
 pub(super) const OPS: &[Op] = &[
     single("ScaleAndTranslate", |s| {
-        scale_and_translate(s.input(0).cast(DType::F32), &s.input(1).entries_of_len(2)?)
+        scale_and_translate(s, s.input(0).cast(DType::F32), &s.input(1).entries_of_len(2)?)
     }),
     single("ScaleAndTranslateGrad", |s| {
         let (dy, dims) = (s.input(0), s.input(0).dims_of_rank::<4>()?);
-        s.input(1).zeros_like().pull_back(dy, &|x| scale_and_translate(x, &dims[1..3]))
+        s.input(1).zeros_like().pull_back(dy, &|x| scale_and_translate(s, x, &dims[1..3]))
     }),
     single("ImageProjectiveTransformV2", |s| project(s, s.zero(DType::F32))),
     single("ImageProjectiveTransformV3", |s| project(s, s.input(3).expect_rank(0))),
@@ -47,8 +47,8 @@ fn filter(name: &str) -> Result<Filter> {
 }
 
 /// The node's inputs 2 and 3 give the scale and the translation of each axis.
-fn scale_and_translate<'a>(x: Term<'a>, size: &[Term<'a>]) -> Result<Term<'a>> {
-    let (s, mut x) = (x.site, x.expect_rank(4));
+fn scale_and_translate<'a>(s: Site<'a>, x: Term<'a>, size: &[Term<'a>]) -> Result<Term<'a>> {
+    let mut x = x.expect_rank(4);
     let ((radius, weight), antialias) = (filter(s.attr("kernel_type")?)?, s.attr("antialias")?);
     let [scales, shifts] = [2, 3].map(|i| s.input(i).expect(Shape::fixed(&[2])).stop_gradient());
     (scales.gt(0) & s.vector(size).gt(0))
@@ -81,7 +81,7 @@ fn project<'a>(s: Site<'a>, fill: Term<'a>) -> Result<Term<'a>> {
     let size = s.input(2).entries_of_len(2)?;
     let fits = (maps.dim(0).eq(1) | maps.dim(0).eq(batch)) & size[0].gt(0) & size[1].gt(0);
     fits.require("there must be one transform, or one for each image, and a positive size", &[])?;
-    let warped = warp(image, maps, [size[0], size[1]], fill)?;
+    let warped = warp(s, image, maps, [size[0], size[1]], fill)?;
     if !image.dtype().is_float() {
         return Ok(warped);
     }
@@ -93,19 +93,20 @@ fn project<'a>(s: Site<'a>, fill: Term<'a>) -> Result<Term<'a>> {
                 s.apply("MatrixInverse", &[], &[matrices.reshape(&[count, s.int(3), s.int(3)])]);
             let inverses = inverses.reshape(&[count, s.int(9)]);
             let maps = inverses.slice(1, 0, s.int(8)) / inverses.slice(1, 8, s.int(1));
-            warp(dy, maps, [height, width], fill)
+            warp(s, dy, maps, [height, width], fill)
         })]
     }))
 }
 
 /// Each row of `maps` takes a pixel of the output to where it is sampled.
 fn warp<'a>(
+    s: Site<'a>,
     image: Term<'a>,
     maps: Term<'a>,
     size: [Term<'a>; 2],
     fill: Term<'a>,
 ) -> Result<Term<'a>> {
-    let (s, [batch, height, width, channels]) = (image.site, image.dims_of_rank()?);
+    let [batch, height, width, channels] = image.dims_of_rank()?;
     let m = maps.broadcast(&[batch, s.int(8)]).expand(&[2]).parts::<8>(1);
     let (y, x) = (s.iota(size[0]).cast(DType::F32).expand(&[1]), s.iota(size[1]).cast(DType::F32));
     let (depth, mode) = (m[6] * x + m[7] * y + 1, s.attr("fill_mode")?);

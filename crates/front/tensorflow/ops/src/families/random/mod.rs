@@ -1,16 +1,15 @@
 //! Random ops. A stateful one draws from its node's own stream, which lasts for the session; a
 //! stateless one is a pure function of its seed.
 
-mod philox;
 mod rejection;
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anabranch_ir::{Effects, Prim, Value, Values};
+use anabranch_library::random::philox::{Distribution, Philox, RESERVED, filled};
 use anabranch_tensor::{DType, Dims, Result, Shape, Tensor, bail, element_count, ensure, err};
 
-use self::philox::{Distribution, Philox, RESERVED, filled};
 use self::rejection::{gamma, gamma_slope, poisson};
 use super::lists::{rows, stacked};
 use crate::formula::single;

@@ -3,11 +3,11 @@
 use anabranch_ir::Value;
 use anabranch_tensor::{DType, Result, Shape, Tensor, element_count, ensure};
 
-use super::philox::{RESERVED, Words, filled};
 use super::{asked_dims, asked_shape, blocks_for, kernel};
 use crate::elements::{cast, doubles};
 use crate::formula::{Site, Term};
 use crate::{Context, Kernel};
+use anabranch_library::random::philox::{RESERVED, Words, filled};
 
 /// An op whose last input holds a parameter for each of the distributions that it draws from.
 fn by_parameter(cx: &mut Context, dtype: DType, one: fn(&mut Words, f64) -> f64) -> Result<Kernel> {

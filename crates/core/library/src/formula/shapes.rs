@@ -4,76 +4,75 @@ use anabranch_ir::{Indexing, Prim, Type};
 use anabranch_tensor::{DType, Dim, Result, Shape, ensure, err, normalize_axis};
 
 use super::{Site, Term, values};
-use crate::Context;
 
 impl<'a> Site<'a> {
     /// The int64 vector of these scalars.
-    pub(crate) fn vector(self, entries: &[Term<'a>]) -> Term<'a> {
+    pub fn vector(self, entries: &[Term<'a>]) -> Term<'a> {
         let known: Option<Vec<i64>> = entries.iter().map(|entry| entry.as_int()).collect();
         let entries = values(entries);
-        self.build(|cx| match known {
-            Some(known) => Ok(cx.ints(&known)),
-            None => cx.shape_from(&entries?),
+        self.build(|b| match known {
+            Some(known) => Ok(b.ints(&known)),
+            None => b.shape_from(&entries?),
         })
     }
 
-    pub(crate) fn product(self, sizes: &[Term<'a>]) -> Term<'a> {
+    pub fn product(self, sizes: &[Term<'a>]) -> Term<'a> {
         sizes.iter().copied().reduce(|a, b| a * b).unwrap_or_else(|| self.int(1))
     }
 
     /// The shape of a tensor whose dimensions are these scalars, as far as it is known.
-    pub(crate) fn shape_of_sizes(self, sizes: &[Term<'a>]) -> Shape {
+    pub fn shape_of_sizes(self, sizes: &[Term<'a>]) -> Shape {
         sizes.iter().map(|size| usize::try_from(size.as_int()?).ok()).collect()
     }
 }
 
 impl<'a> Term<'a> {
     /// What is known of the shape, which may be nothing.
-    pub(crate) fn known_shape(self) -> Shape {
+    pub fn known_shape(self) -> Shape {
         self.ty().shape().cloned().unwrap_or_default()
     }
 
-    pub(crate) fn is_scalar(self) -> bool {
+    pub fn is_scalar(self) -> bool {
         self.ty().rank() == Some(0)
     }
 
-    pub(crate) fn rank(self) -> Result<usize> {
-        self.ask(Context::known_rank)
+    pub fn rank(self) -> Result<usize> {
+        self.ask(|b, x| b.known_rank(x))
     }
 
     /// Resolves an axis that may count from the end.
-    pub(crate) fn axis(self, axis: i64) -> Result<usize> {
+    pub fn axis(self, axis: i64) -> Result<usize> {
         normalize_axis(axis, self.rank()?)
     }
 
-    pub(crate) fn known_dims(self) -> Result<Vec<Dim>> {
-        self.ask(Context::known_dims)
+    pub fn known_dims(self) -> Result<Vec<Dim>> {
+        self.ask(|b, x| b.known_dims(x))
     }
 
-    pub(crate) fn known_dim(self, axis: usize) -> Result<usize> {
-        self.ask(|cx, x| cx.known_dim(x, axis))
+    pub fn known_dim(self, axis: usize) -> Result<usize> {
+        self.ask(|b, x| b.known_dim(x, axis))
     }
 
     /// The dimensions as an int64 vector.
-    pub(crate) fn shape(self) -> Self {
+    pub fn shape(self) -> Self {
         self.site.prim(Prim::Shape, &[self])
     }
 
-    pub(crate) fn dim(self, axis: usize) -> Self {
-        self.site.attempt(|| Ok(self.site.term(self.ask(|cx, x| cx.dim(x, axis))?)))
+    pub fn dim(self, axis: usize) -> Self {
+        self.site.attempt(|| Ok(self.site.term(self.ask(|b, x| b.dim(x, axis))?)))
     }
 
-    pub(crate) fn dims(self) -> Result<Vec<Self>> {
+    pub fn dims(self) -> Result<Vec<Self>> {
         Ok((0..self.rank()?).map(|axis| self.dim(axis)).collect())
     }
 
     /// The dimensions of a tensor that must have rank `N`.
-    pub(crate) fn dims_of_rank<const N: usize>(self) -> Result<[Self; N]> {
+    pub fn dims_of_rank<const N: usize>(self) -> Result<[Self; N]> {
         let wrong = |_| err!("expected a tensor of rank {N}, got {}", self.ty());
         self.dims()?.try_into().map_err(wrong)
     }
 
-    pub(crate) fn element_count(self) -> Self {
+    pub fn element_count(self) -> Self {
         match self.ty().rank() {
             Some(_) => self.site.attempt(|| Ok(self.site.product(&self.dims()?))),
             None => self.shape().reduce(anabranch_ir::Reduction::Prod, &[0]),
@@ -81,24 +80,24 @@ impl<'a> Term<'a> {
     }
 
     /// The same value, which fails unless it has this shape.
-    pub(crate) fn expect(self, shape: Shape) -> Self {
+    pub fn expect(self, shape: Shape) -> Self {
         let ty = Type::Tensor(self.dtype(), shape);
-        self.site.attempt(|| Ok(self.site.term(self.ask(|cx, x| cx.refine(x, &ty))?)))
+        self.site.attempt(|| Ok(self.site.term(self.ask(|b, x| b.refine(x, &ty))?)))
     }
 
-    pub(crate) fn expect_rank(self, rank: usize) -> Self {
+    pub fn expect_rank(self, rank: usize) -> Self {
         self.expect(Shape::of_rank(rank))
     }
 
     /// Fails unless the two have one shape.
-    pub(crate) fn require_shape_of(self, other: Self) -> Result<()> {
+    pub fn require_shape_of(self, other: Self) -> Result<()> {
         let (ours, theirs) = (self.known_shape(), other.known_shape());
         ensure!(ours.meet(&theirs).is_some(), "shapes {ours} and {theirs} must be the same");
         Ok(())
     }
 
     /// This integer tensor as int64, for use as sizes or indices.
-    pub(crate) fn index(self) -> Self {
+    pub fn index(self) -> Self {
         let is_size = |term: Self| match term.producer() {
             Some((Prim::Gather(_), args)) => matches!(args[0].producer(), Some((Prim::Shape, _))),
             Some((prim, _)) => prim == Prim::Shape,
@@ -111,12 +110,12 @@ impl<'a> Term<'a> {
     }
 
     /// The only element of an integer tensor, as an int64 scalar.
-    pub(crate) fn scalar_index(self) -> Self {
+    pub fn scalar_index(self) -> Self {
         self.reshape(&[]).index()
     }
 
     /// The elements of a short integer tensor, in row-major order, as int64 scalars.
-    pub(crate) fn entries(self) -> Result<Vec<Self>> {
+    pub fn entries(self) -> Result<Vec<Self>> {
         let dims = (0..self.rank()?).map(|axis| self.known_dim(axis));
         let count = dims.product::<Result<usize>>()?;
         ensure!(count <= MAX_ENTRIES, "{} is too long for a shape", self.ty());
@@ -124,13 +123,13 @@ impl<'a> Term<'a> {
     }
 
     /// The entries of a vector that must have `len` of them.
-    pub(crate) fn entries_of_len(self, len: usize) -> Result<Vec<Self>> {
+    pub fn entries_of_len(self, len: usize) -> Result<Vec<Self>> {
         self.expect(Shape::fixed(&[len])).entries()
     }
 
     /// One element by its row-major position. It looks through the instructions that put the tensor
     /// together, so that an index packed into a vector is a scalar again.
-    pub(crate) fn element(self, position: usize) -> Self {
+    pub fn element(self, position: usize) -> Self {
         /// Keeps a long chain of concatenations from taking quadratic time.
         const MAX_STEPS: usize = 8;
         self.element_within(position, MAX_STEPS)
@@ -170,7 +169,7 @@ impl<'a> Term<'a> {
     }
 
     /// A position along an axis of this `size`, where a negative one counts from the end.
-    pub(crate) fn wrapped(self, size: Self) -> Self {
+    pub fn wrapped(self, size: Self) -> Self {
         if self.as_int() >= Some(0) { self } else { self.lt(0).select(self + size, self) }
     }
 }

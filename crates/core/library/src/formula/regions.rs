@@ -11,14 +11,14 @@ impl<'a> Site<'a> {
         params: &[Type],
         body: &dyn Fn(&[Term<'a>]) -> Vec<Term<'a>>,
     ) -> Result<Region> {
-        let params = self.with(|cx| cx.open(params))?;
+        let params = self.with(|b| b.open(params))?;
         let results = values(&body(&self.terms(&params)));
-        let region = self.0.cx.borrow_mut().close(results.as_deref().unwrap_or_default());
+        let region = self.0.builder.borrow_mut().close(results.as_deref().unwrap_or_default());
         self.settle(results.map(|_| region))
     }
 
     /// Runs `body` on each trip's number and the carries, which keep the types of `inits`.
-    pub(crate) fn repeat(
+    pub fn repeat(
         self,
         trips: Term<'a>,
         inits: &[Term<'a>],
@@ -32,12 +32,12 @@ impl<'a> Site<'a> {
             next.iter().zip(&inits).map(|(next, init)| next.expect(init.known_shape())).collect()
         })?;
         let repeat = While { inits: values(&inits)?, cond, body, checkpoints: None };
-        Ok(self.terms(&self.with(|cx| cx.emit_while(repeat))?[1..]))
+        Ok(self.terms(&self.with(|b| b.emit_while(repeat))?[1..]))
     }
 
     /// The cotangents of `inputs`, given the `seeds` of what `forward` makes of them. A gradient op
     /// that is written this way cannot disagree with its forward op.
-    pub(crate) fn pull_back(
+    pub fn pull_back(
         self,
         inputs: &[Term<'a>],
         seeds: &[Term<'a>],
@@ -49,32 +49,24 @@ impl<'a> Site<'a> {
         let (of, wrt, seeds) =
             (values(&outputs)?, values(&watched)?, values(&fitted.collect::<Vec<_>>())?);
         let derivative = Derivative { mode: Mode::Reverse, of, wrt, seeds, checkpoints: None };
-        Ok(self.terms(&self.with(|cx| cx.derivative(derivative))?))
+        Ok(self.terms(&self.with(|b| b.derivative(derivative))?))
     }
 }
 
 impl<'a> Term<'a> {
     /// [`Site::pull_back`], for one input and one output.
-    pub(crate) fn pull_back(
-        self,
-        seed: Self,
-        forward: &dyn Fn(Self) -> Result<Self>,
-    ) -> Result<Self> {
+    pub fn pull_back(self, seed: Self, forward: &dyn Fn(Self) -> Result<Self>) -> Result<Self> {
         Ok(self.site.pull_back(&[self], &[seed], &|x| Ok(vec![forward(x[0])?]))?[0])
     }
 
     /// The same value, whose cotangent goes to `inputs` as `backward` says and nowhere else.
-    pub(crate) fn with_gradient(
-        self,
-        inputs: &[Self],
-        backward: impl Fn(Self) -> Vec<Self>,
-    ) -> Self {
+    pub fn with_gradient(self, inputs: &[Self], backward: impl Fn(Self) -> Vec<Self>) -> Self {
         let site = self.site;
         site.attempt(|| {
             let backward = site.region(&[self.ty()], &|dy| backward(dy[0]))?;
             let custom =
                 CustomGradient { outputs: values(&[self])?, inputs: values(inputs)?, backward };
-            Ok(site.term(site.with(|cx| cx.custom_gradient(custom))?[0]))
+            Ok(site.term(site.with(|b| b.custom_gradient(custom))?[0]))
         })
     }
 }

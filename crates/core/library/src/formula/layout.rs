@@ -7,28 +7,32 @@ use super::{Operand, Site, Term};
 
 impl<'a> Site<'a> {
     /// 0, 1, ... as int64.
-    pub(crate) fn iota(self, len: Term<'a>) -> Term<'a> {
-        self.prim(Prim::Iota(DType::I64), &[len])
+    pub fn iota(self, len: Term<'a>) -> Term<'a> {
+        self.iota_of(DType::I64, len)
     }
 
-    pub(crate) fn zeros(self, dtype: DType, dims: &[Term<'a>]) -> Term<'a> {
+    pub fn iota_of(self, dtype: DType, len: Term<'a>) -> Term<'a> {
+        self.prim(Prim::Iota(dtype), &[len])
+    }
+
+    pub fn zeros(self, dtype: DType, dims: &[Term<'a>]) -> Term<'a> {
         self.zero(dtype).broadcast(dims)
     }
 
     /// Joins one part or more.
-    pub(crate) fn concat(self, parts: &[Term<'a>], axis: usize) -> Term<'a> {
+    pub fn concat(self, parts: &[Term<'a>], axis: usize) -> Term<'a> {
         parts[0].ranked_prim(Prim::Concat { axis }, &parts[1..])
     }
 
     /// Joins one part or more along a new axis.
-    pub(crate) fn stack(self, parts: &[Term<'a>], axis: usize) -> Term<'a> {
+    pub fn stack(self, parts: &[Term<'a>], axis: usize) -> Term<'a> {
         self.concat(&parts.iter().map(|part| part.expand(&[axis])).collect::<Vec<_>>(), axis)
     }
 }
 
 impl<'a> Term<'a> {
     /// A primitive on this and `others`, all of whose ranks it needs.
-    pub(crate) fn ranked_prim(self, prim: Prim, others: &[Self]) -> Self {
+    pub fn ranked_prim(self, prim: Prim, others: &[Self]) -> Self {
         self.site.attempt(|| {
             let args = [&[self], others].concat();
             args.iter().try_for_each(|arg| arg.rank().map(drop))?;
@@ -37,7 +41,7 @@ impl<'a> Term<'a> {
     }
 
     /// The dimensions must hold exactly the elements.
-    pub(crate) fn reshape(self, dims: &[Self]) -> Self {
+    pub fn reshape(self, dims: &[Self]) -> Self {
         let same = |(axis, dim): (usize, &Self)| self.dim(axis).is(*dim);
         if self.ty().rank() == Some(dims.len()) && dims.iter().enumerate().all(same) {
             return self;
@@ -45,27 +49,27 @@ impl<'a> Term<'a> {
         self.reshape_as(self.site.vector(dims))
     }
 
-    pub(crate) fn reshape_as(self, shape: Self) -> Self {
+    pub fn reshape_as(self, shape: Self) -> Self {
         self.site.prim(Prim::Reshape, &[self, shape])
     }
 
-    pub(crate) fn flatten(self) -> Self {
+    pub fn flatten(self) -> Self {
         if self.ty().rank() == Some(1) { self } else { self.reshape(&[self.site.int(-1)]) }
     }
 
     /// Inserts an axis of size 1 at each of `axes`, which are positions in the result, in order.
-    pub(crate) fn expand(self, axes: &[usize]) -> Self {
-        let expanded = || self.rank().and_then(|_| self.ask(|cx, x| cx.expand_dims(x, axes)));
+    pub fn expand(self, axes: &[usize]) -> Self {
+        let expanded = || self.rank().and_then(|_| self.ask(|b, x| b.expand_dims(x, axes)));
         if axes.is_empty() { self } else { self.site.attempt(|| Ok(self.site.term(expanded()?))) }
     }
 
     /// Appends axes of size 1 until the rank is `rank`.
-    pub(crate) fn expand_to(self, rank: usize) -> Self {
+    pub fn expand_to(self, rank: usize) -> Self {
         self.site.attempt(|| Ok(self.expand(&Vec::from_iter(self.rank()?..rank))))
     }
 
     /// Removes `axes`, which must have size 1.
-    pub(crate) fn squeeze(self, axes: &[usize]) -> Self {
+    pub fn squeeze(self, axes: &[usize]) -> Self {
         self.site.attempt(|| {
             let mut dims = self.known_dims()?;
             for &axis in axes {
@@ -74,28 +78,28 @@ impl<'a> Term<'a> {
                 dims[axis] = Some(1);
             }
             let checked = self.expect(dims.into_iter().collect());
-            Ok(self.site.term(checked.ask(|cx, x| cx.squeeze(x, axes))?))
+            Ok(self.site.term(checked.ask(|b, x| b.squeeze(x, axes))?))
         })
     }
 
-    pub(crate) fn broadcast(self, dims: &[Self]) -> Self {
+    pub fn broadcast(self, dims: &[Self]) -> Self {
         self.broadcast_as(self.site.vector(dims))
     }
 
-    pub(crate) fn broadcast_as(self, shape: Self) -> Self {
+    pub fn broadcast_as(self, shape: Self) -> Self {
         self.site.prim(Prim::Broadcast, &[self, shape])
     }
 
     /// Undoes the broadcasting of a tensor of this `shape`.
-    pub(crate) fn sum_to(self, shape: Self) -> Self {
+    pub fn sum_to(self, shape: Self) -> Self {
         self.site.prim(Prim::SumTo, &[self, shape])
     }
 
-    pub(crate) fn transpose(self, permutation: &[usize]) -> Self {
+    pub fn transpose(self, permutation: &[usize]) -> Self {
         self.ranked_prim(Prim::Transpose(permutation.into()), &[])
     }
 
-    pub(crate) fn move_axis(self, from: usize, to: usize) -> Self {
+    pub fn move_axis(self, from: usize, to: usize) -> Self {
         self.site.attempt(|| {
             let rank = self.rank()?;
             ensure!(from.max(to) < rank, "{} has too few axes", self.ty());
@@ -106,32 +110,32 @@ impl<'a> Term<'a> {
     }
 
     /// The conjugate transpose of each matrix.
-    pub(crate) fn adjoint(self) -> Self {
+    pub fn adjoint(self) -> Self {
         self.site.attempt(|| Ok(self.conj().move_axis(self.axis(-2)?, self.axis(-1)?)))
     }
 
-    pub(crate) fn slice(self, axis: usize, start: impl Operand<'a>, len: Self) -> Self {
+    pub fn slice(self, axis: usize, start: impl Operand<'a>, len: Self) -> Self {
         self.strided(axis, start.beside(len), len, 1)
     }
 
-    pub(crate) fn strided(self, axis: usize, start: Self, len: Self, stride: isize) -> Self {
+    pub fn strided(self, axis: usize, start: Self, len: Self, stride: isize) -> Self {
         if stride == 1 && start.as_int() == Some(0) && len.is(self.dim(axis)) {
             return self;
         }
         self.ranked_prim(Prim::Slice { axis, stride }, &[start, len])
     }
 
-    pub(crate) fn reverse(self, axis: usize) -> Self {
+    pub fn reverse(self, axis: usize) -> Self {
         self.strided(axis, self.dim(axis) - 1, self.dim(axis), -1)
     }
 
     /// The `N` equal parts along `axis`, whose size must divide.
-    pub(crate) fn parts<const N: usize>(self, axis: usize) -> [Self; N] {
+    pub fn parts<const N: usize>(self, axis: usize) -> [Self; N] {
         let len = self.dim(axis) / N as i64;
         std::array::from_fn(|part| self.slice(axis, len * part as i64, len))
     }
 
-    pub(crate) fn update_slice(
+    pub fn update_slice(
         self,
         axis: usize,
         start: Self,
@@ -143,7 +147,7 @@ impl<'a> Term<'a> {
     }
 
     /// What lies at one position of `axis`, without that axis.
-    pub(crate) fn at(self, axis: usize, position: Self) -> Self {
+    pub fn at(self, axis: usize, position: Self) -> Self {
         match (self.ty().fixed_dims().as_deref(), position.as_int()) {
             (Some(&[len]), Some(known)) if (0..len as i64).contains(&known) => {
                 self.element(known as usize)
@@ -152,20 +156,20 @@ impl<'a> Term<'a> {
         }
     }
 
-    pub(crate) fn gather(self, axis: usize, indices: Self) -> Self {
+    pub fn gather(self, axis: usize, indices: Self) -> Self {
         self.gather_by(Indexing { axis, ..Indexing::default() }, indices)
     }
 
-    pub(crate) fn gather_by(self, indexing: Indexing, indices: Self) -> Self {
+    pub fn gather_by(self, indexing: Indexing, indices: Self) -> Self {
         self.ranked_prim(Prim::Gather(indexing), &[indices.indices()])
     }
 
     /// Combines `updates` into the rows that `indices` name.
-    pub(crate) fn scatter(self, indices: Self, updates: Self, combine: Combine) -> Self {
+    pub fn scatter(self, indices: Self, updates: Self, combine: Combine) -> Self {
         self.scatter_by(Indexing::default(), indices, updates, combine)
     }
 
-    pub(crate) fn scatter_by(
+    pub fn scatter_by(
         self,
         indexing: Indexing,
         indices: Self,
@@ -181,12 +185,19 @@ impl<'a> Term<'a> {
     }
 
     /// The positions at which a bool vector is true.
-    pub(crate) fn nonzero(self) -> Self {
+    pub fn nonzero(self) -> Self {
         self.ranked_prim(Prim::NonZero, &[])
     }
 
+    /// Puts zeros before and after one axis.
+    pub fn pad_axis(self, axis: usize, widths: [Self; 2]) -> Result<Self> {
+        let mut all = vec![[self.site.int(0); 2]; self.rank()?];
+        all[axis] = widths;
+        self.pad(&all, self.site.zero(self.dtype()))
+    }
+
     /// Puts copies of the scalar `value` before and after each axis.
-    pub(crate) fn pad(self, widths: &[[Self; 2]], value: Self) -> Result<Self> {
+    pub fn pad(self, widths: &[[Self; 2]], value: Self) -> Result<Self> {
         ensure!(widths.len() == self.rank()?, "the paddings do not fit {}", self.ty());
         let fixed = |side: usize| -> Option<Dims> {
             widths.iter().map(|pair| usize::try_from(pair[side].as_int()?).ok()).collect()

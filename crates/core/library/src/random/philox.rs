@@ -6,10 +6,10 @@ use std::f64::consts::TAU;
 use anabranch_tensor::{DType, Element, Result, Tensor, bail, bf16, element_count, f16, memory};
 
 /// How many blocks TensorFlow sets aside for each output of an op.
-pub(super) const RESERVED: u128 = 256;
+pub const RESERVED: u128 = 256;
 
 #[derive(Clone, Copy)]
-pub(super) struct Philox {
+pub struct Philox {
     pub key: u64,
     pub counter: u128,
 }
@@ -53,7 +53,7 @@ fn join(low: u32, high: u32) -> u64 {
 }
 
 /// The generator's output, one word at a time.
-pub(super) struct Words {
+pub struct Words {
     next: Philox,
     block: [u32; 4],
     used: usize,
@@ -96,8 +96,8 @@ impl Words {
     }
 }
 
-#[derive(Clone, Copy)]
-pub(super) enum Distribution {
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Distribution {
     Uniform,
     Normal,
     /// Normal, drawn again until it is within two deviations.
@@ -106,7 +106,7 @@ pub(super) enum Distribution {
     Bits,
 }
 
-pub(super) fn filled<T: Element>(dims: &[usize], next: impl FnMut() -> T) -> Result<Tensor> {
+pub fn filled<T: Element>(dims: &[usize], next: impl FnMut() -> T) -> Result<Tensor> {
     let len = element_count(dims)?;
     let mut elements = memory::with_capacity(len)?;
     elements.extend(std::iter::repeat_with(next).take(len));

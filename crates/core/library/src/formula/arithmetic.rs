@@ -8,7 +8,7 @@ use anabranch_tensor::DType;
 use super::Term;
 
 /// A term, or a number that takes the dtype of the term that it meets.
-pub(crate) trait Operand<'a>: Copy {
+pub trait Operand<'a>: Copy {
     fn beside(self, other: Term<'a>) -> Term<'a>;
 }
 
@@ -93,27 +93,27 @@ impl ops::Not for Term<'_> {
 
 macro_rules! methods {
     (unary: $($method:ident $op:ident,)*) => {$(
-        pub(crate) fn $method(self) -> Self {
+        pub fn $method(self) -> Self {
             self.unary(Unary::$op)
         }
     )*};
     ($via:ident $kind:ident: $($method:ident $op:ident,)*) => {$(
-        pub(crate) fn $method(self, other: impl Operand<'a>) -> Self {
+        pub fn $method(self, other: impl Operand<'a>) -> Self {
             self.$via($kind::$op, other.beside(self))
         }
     )*};
 }
 
 impl<'a> Term<'a> {
-    pub(crate) fn unary(self, op: Unary) -> Self {
+    pub fn unary(self, op: Unary) -> Self {
         self.site.prim(Prim::Unary(op), &[self])
     }
 
-    pub(crate) fn binary(self, op: Binary, other: Self) -> Self {
+    pub fn binary(self, op: Binary, other: Self) -> Self {
         self.site.prim(Prim::Binary(op), &[self, other])
     }
 
-    fn compare(self, op: Compare, other: Self) -> Self {
+    pub fn compare(self, op: Compare, other: Self) -> Self {
         if self.is(other) && self.is_scalar() && self.dtype().is_integer() {
             return self.site.flag(matches!(op, Compare::Eq | Compare::Le | Compare::Ge));
         }
@@ -134,7 +134,7 @@ impl<'a> Term<'a> {
     }
 
     /// `if_true` where this is true. Zero stands for the empty string as well.
-    pub(crate) fn select(self, if_true: impl Operand<'a>, if_false: Self) -> Self {
+    pub fn select(self, if_true: impl Operand<'a>, if_false: Self) -> Self {
         let if_true = if_true.beside(if_false);
         if self.is_scalar() && if_true.is(if_false) {
             return if_true;
@@ -143,69 +143,63 @@ impl<'a> Term<'a> {
     }
 
     /// This where `condition` holds, and zero elsewhere.
-    pub(crate) fn only_where(self, condition: Self) -> Self {
+    pub fn only_where(self, condition: Self) -> Self {
         condition.select(self, self.site.zero(self.dtype()))
     }
 
     /// On a bound, the derivative goes to `self`.
-    pub(crate) fn clamp(self, low: impl Operand<'a>, high: impl Operand<'a>) -> Self {
+    pub fn clamp(self, low: impl Operand<'a>, high: impl Operand<'a>) -> Self {
         self.min(high).max(low)
     }
 
-    pub(crate) fn cast(self, dtype: DType) -> Self {
+    pub fn cast(self, dtype: DType) -> Self {
         if self.dtype() == dtype { self } else { self.site.prim(Prim::Cast(dtype), &[self]) }
     }
 
     /// As float32, if the dtype is a narrower float, whose sums would lose too much.
-    pub(crate) fn widened(self) -> Self {
+    pub fn widened(self) -> Self {
         if matches!(self.dtype(), DType::F16 | DType::BF16) { self.cast(DType::F32) } else { self }
     }
 
-    pub(crate) fn conj(self) -> Self {
+    pub fn conj(self) -> Self {
         if self.dtype().is_complex() { self.unary(Unary::Conj) } else { self }
     }
 
-    pub(crate) fn zeros_like(self) -> Self {
+    pub fn zeros_like(self) -> Self {
         self.site.prim(Prim::ZerosLike, &[self])
     }
 
     /// Removes `axes`, which are in increasing order.
-    pub(crate) fn reduce(self, op: Reduction, axes: &[usize]) -> Self {
+    pub fn reduce(self, op: Reduction, axes: &[usize]) -> Self {
         self.ranked_prim(Prim::Reduce { op, axes: axes.into() }, &[])
     }
 
-    pub(crate) fn reduce_all(self, op: Reduction) -> Self {
+    pub fn reduce_all(self, op: Reduction) -> Self {
         self.site.attempt(|| Ok(self.reduce(op, &Vec::from_iter(0..self.rank()?))))
     }
 
-    pub(crate) fn sum(self, axes: &[usize]) -> Self {
+    pub fn sum(self, axes: &[usize]) -> Self {
         self.reduce(Reduction::Sum, axes)
     }
 
     /// Whether every element is true.
-    pub(crate) fn all(self) -> Self {
+    pub fn all(self) -> Self {
         if self.is_scalar() { self } else { self.reduce_all(Reduction::Min) }
     }
 
-    pub(crate) fn cumulative(
-        self,
-        op: Reduction,
-        axis: usize,
-        exclusive: bool,
-        reverse: bool,
-    ) -> Self {
+    pub fn cumulative(self, op: Reduction, axis: usize, exclusive: bool, reverse: bool) -> Self {
         self.ranked_prim(Prim::Cumulative { op, axis, exclusive, reverse }, &[])
     }
 
-    pub(crate) fn softmax(self, log: bool) -> Self {
+    pub fn softmax(self, log: bool) -> Self {
         self.ranked_prim(Prim::Softmax { log }, &[])
     }
 
-    pub(crate) fn matmul(self, other: Self) -> Self {
+    pub fn matmul(self, other: Self) -> Self {
         self.matmul_transposed(false, other, false)
     }
 
-    pub(crate) fn matmul_transposed(self, transpose_a: bool, b: Self, transpose_b: bool) -> Self {
+    pub fn matmul_transposed(self, transpose_a: bool, b: Self, transpose_b: bool) -> Self {
         self.ranked_prim(Prim::MatMul { transpose_a, transpose_b }, &[b])
     }
 }

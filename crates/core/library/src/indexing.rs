@@ -1,0 +1,180 @@
+//! Reading and writing windows at computed places, and padding between elements, as XLA defines
+//! them. Each becomes a primitive along one axis, with transposes around it.
+
+use anabranch_ir::{Combine, Indexing};
+use anabranch_tensor::{DType, Result, ensure};
+
+use crate::formula::Term;
+
+/// How the axes of an operand, its indices and the windows correspond. The last axis of the indices
+/// holds the coordinates of a window's start, and their others are the batch.
+pub struct Layout {
+    /// The axes of the result, or of the updates, that run through a window.
+    pub window_axes: Vec<usize>,
+    /// The operand's axes along which a window has one element and no axis.
+    pub collapsed: Vec<usize>,
+    /// The operand's axis for each coordinate.
+    pub indexed: Vec<usize>,
+    /// Axes of the operand and of the indices that go along together.
+    pub batching: Vec<[usize; 2]>,
+}
+
+impl Layout {
+    fn has_window_axis(&self, axis: usize) -> bool {
+        !self.collapsed.contains(&axis) && self.batching.iter().all(|&[own, _]| own != axis)
+    }
+}
+
+/// The axes that a window does not span whole are `picked`. Moved to the front and merged, they are
+/// indexed by `positions`, whose axes are those of the batch and then the picked ones of a window.
+struct Windows<'a> {
+    picked: Vec<usize>,
+    whole: Vec<usize>,
+    positions: Term<'a>,
+    /// Whether a window lies within the operand without being moved.
+    inside: Term<'a>,
+    /// For each axis of what `positions` pick, its place in the result or the updates.
+    places: Vec<usize>,
+}
+
+/// Integers as a dtype that primitives index by. A uint64 past the greatest int64 stays great.
+fn as_index(x: Term) -> Term {
+    match x.dtype() {
+        DType::I32 => x,
+        DType::U64 => x.cast(DType::I64).lt(0).select(i64::MAX, x.cast(DType::I64)),
+        _ => x.cast(DType::I64),
+    }
+}
+
+/// `start`, moved as little as lets a window of `size` fit in `len`.
+pub fn clamped<'a>(start: Term<'a>, size: Term<'a>, len: Term<'a>) -> Term<'a> {
+    let start = as_index(start);
+    start.max(0).min((len - size).cast(start.dtype()))
+}
+
+impl<'a> Windows<'a> {
+    fn new(x: Term<'a>, indices: Term<'a>, sizes: &[Term<'a>], layout: &Layout) -> Result<Self> {
+        let (site, dims, last) = (x.site, x.dims()?, indices.axis(-1)?);
+        let kept = Vec::from_iter((0..dims.len()).filter(|&axis| layout.has_window_axis(axis)));
+        let fits = sizes.len() == dims.len() && kept.len() == layout.window_axes.len();
+        ensure!(fits, "the windows do not fit the axes of {}", x.ty());
+        let (whole, picked): (Vec<_>, Vec<_>) =
+            (0..dims.len()).partition(|axis| kept.contains(axis) && sizes[*axis].is(dims[*axis]));
+        let partial = Vec::from_iter(picked.iter().copied().filter(|axis| kept.contains(axis)));
+        let mut shape = indices.dims()?[..last].to_vec();
+        shape.extend(partial.iter().map(|&axis| sizes[axis]));
+
+        let rows = site.product(&Vec::from_iter(picked.iter().map(|&axis| dims[axis])));
+        let is_short = rows.as_int().is_some_and(|rows| rows <= i32::MAX.into());
+        let indices = if is_short { as_index(indices) } else { as_index(indices).cast(DType::I64) };
+        let (dtype, rank) = (indices.dtype(), shape.len());
+        let counting = |axis: usize| site.iota_of(dtype, shape[axis]).expand_to(rank - axis);
+        let (mut starts, mut inside) = (vec![None; dims.len()], site.flag(true));
+        for (coordinate, &axis) in layout.indexed.iter().enumerate() {
+            let start = indices.slice(last, coordinate as i64, site.int(1)).squeeze(&[last]);
+            let start = start.expand_to(rank);
+            let moved = clamped(start, sizes[axis], dims[axis]);
+            (starts[axis], inside) = (Some(moved), inside & moved.eq(start));
+        }
+        layout.batching.iter().for_each(|&[axis, own]| starts[axis] = Some(counting(own)));
+        let mut positions = None;
+        for &axis in &picked {
+            let offset = partial.iter().position(|&it| it == axis).map(|at| counting(last + at));
+            let outer = positions.map(|outer| outer * dims[axis].cast(dtype));
+            positions = [outer, starts[axis], offset].into_iter().flatten().reduce(|a, b| a + b);
+        }
+        let positions = positions.unwrap_or(site.zero(dtype)).broadcast(&shape);
+
+        let place = |axis: &usize| layout.window_axes[kept.partition_point(|it| it < axis)];
+        let batch = (0..last + kept.len()).filter(|axis| !layout.window_axes.contains(axis));
+        let places = batch.chain(partial.iter().chain(&whole).map(place)).collect();
+        Ok(Self { picked, whole, positions, inside, places })
+    }
+
+    fn order(&self) -> Vec<usize> {
+        [&self.picked[..], &self.whole].concat()
+    }
+
+    fn merged(&self, x: Term<'a>) -> Result<Term<'a>> {
+        let moved = x.transpose(&self.order());
+        let dims = moved.dims()?;
+        let (picked, whole) = dims.split_at(self.picked.len());
+        Ok(moved.reshape(&[&[x.site.product(picked)], whole].concat()))
+    }
+}
+
+/// `x` with axis `i` moved to `places[i]`.
+fn placed<'a>(x: Term<'a>, places: &[usize]) -> Term<'a> {
+    let mut order = Vec::from_iter(0..places.len());
+    order.sort_by_key(|&axis| places[axis]);
+    x.transpose(&order)
+}
+
+/// The windows of these `sizes`, each moved to fit if need be, and where none was.
+pub fn gather<'a>(
+    x: Term<'a>,
+    indices: Term<'a>,
+    sizes: &[Term<'a>],
+    layout: &Layout,
+) -> Result<[Term<'a>; 2]> {
+    let windows = Windows::new(x, indices, sizes, layout)?;
+    let (positions, mut places) = (windows.positions, windows.places.clone());
+    let picked = match windows.picked[..] {
+        // Gathering in place spares transposing the whole operand.
+        [axis] => {
+            places[..axis + positions.rank()?].rotate_right(axis);
+            x.gather(axis, positions)
+        }
+        _ => windows.merged(x)?.gather(0, positions),
+    };
+    let inside = windows.inside.expand_to(places.len());
+    Ok([placed(picked, &places), placed(inside, &windows.places)])
+}
+
+/// Combines `updates` into their windows. One that does not fit is moved if `clips`, else dropped.
+pub fn scatter<'a>(
+    [x, indices, updates]: [Term<'a>; 3],
+    layout: &Layout,
+    combine: Combine,
+    clips: bool,
+) -> Result<Term<'a>> {
+    let mut spans = layout.window_axes.iter().map(|&axis| updates.dim(axis));
+    let size = |axis| layout.has_window_axis(axis).then(|| spans.next()).flatten();
+    let sizes = Vec::from_iter((0..x.rank()?).map(size).map(|size| size.unwrap_or(x.site.int(1))));
+    let windows = Windows::new(x, indices, &sizes, layout)?;
+    let positions =
+        if clips { windows.positions } else { (!windows.inside).select(-1, windows.positions) };
+    let (updates, order) = (updates.transpose(&windows.places), windows.order());
+    let lenient = Indexing { lenient: true, ..Indexing::default() };
+    let merged = windows.merged(x)?.scatter_by(lenient, positions, updates, combine);
+    Ok(placed(merged.reshape(&Vec::from_iter(order.iter().map(|&axis| x.dim(axis)))), &order))
+}
+
+/// How much to put around and between the elements along an axis. A negative edge cuts.
+#[derive(Clone, Copy)]
+pub struct Margins {
+    pub edges: [i64; 2],
+    pub between: usize,
+}
+
+pub fn pad<'a>(mut x: Term<'a>, fill: Term<'a>, margins: &[Margins]) -> Result<Term<'a>> {
+    let site = x.site;
+    for (axis, &Margins { between, .. }) in margins.iter().enumerate().filter(|it| it.1.between > 0)
+    {
+        let mut dims = x.dims()?;
+        dims[axis] = (dims[axis] * site.size(between + 1) - site.size(between)).max(0);
+        x = fill.broadcast(&dims).update_slice(
+            axis,
+            site.int(0),
+            between as isize + 1,
+            x,
+            Combine::Set,
+        );
+    }
+    let widths = margins.iter().map(|it| it.edges.map(|edge| site.int(edge.max(0))));
+    let padded = x.pad(&Vec::from_iter(widths), fill)?;
+    Ok(margins.iter().enumerate().fold(padded, |x, (axis, Margins { edges, .. })| {
+        let [before, after] = edges.map(|edge| -edge.min(0));
+        x.slice(axis, before, x.dim(axis) - (before + after))
+    }))
+}
