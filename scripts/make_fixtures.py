@@ -63,6 +63,29 @@ def predator_prey() -> None:
     (ROOT / "examples" / "predator_prey.pb").write_bytes(encoded)
 
 
+def page_rank() -> None:
+    """A SavedModel with a variable, whose loop runs until the ranks of 64 pages settle."""
+
+    class Ranker(tf.Module):
+        def __init__(self) -> None:
+            pages = np.arange(64)
+            links = np.eye(64)[(pages + 1) % 64] + np.eye(64)[pages * pages % 61]
+            self.links = tf.Variable(links / 2, name="links")
+
+        @tf.function(input_signature=[tf.TensorSpec([], tf.float64, "damping")])
+        def rank(self, damping: tf.Tensor) -> dict[str, tf.Tensor]:
+            def step(ranks: tf.Tensor, _: tf.Tensor, steps: tf.Tensor) -> tuple[tf.Tensor, ...]:
+                new = damping * tf.linalg.matvec(self.links, ranks, True) + (1 - damping) / 64
+                return new, tf.reduce_max(tf.abs(new - ranks)), steps + 1
+
+            start = (tf.fill([64], np.float64(1 / 64)), np.float64(1), 0)
+            ranks, _, steps = tf.while_loop(lambda _, change, __: change > 1e-9, step, start)
+            return {"best": tf.math.top_k(ranks, 3).indices, "steps": steps}
+
+    module = Ranker()
+    tf.saved_model.save(module, str(ROOT / "examples" / "page_rank"), module.rank)
+
+
 def dtypes() -> None:
     """For each dtype: constants stored in each of three ways, and an input that is echoed."""
     names = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 bfloat16 float32"
@@ -158,6 +181,7 @@ def main() -> None:
     FIXTURES.mkdir(parents=True)
     collatz()
     predator_prey()
+    page_rank()
     dtypes()
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         session_model()

@@ -1,4 +1,4 @@
-"""What is public is kept for good, so the listings in `interface/` must match the product."""
+"""The listings in `interface/` match the product, so that a change to it shows in review."""
 
 import runpy
 from pathlib import Path
@@ -14,5 +14,5 @@ def test_the_interface_is_as_listed(name):
     listed = set((SCRIPT["FOLDER"] / f"{name}.txt").read_text().splitlines())
     actual = set(SCRIPT["LISTINGS"][name]())
     gone, new = ("\n".join(sorted(entries)) for entries in (listed - actual, actual - listed))
-    assert not gone, f"these have been removed or changed, which breaks their users:\n{gone}"
+    assert not gone, f"these have been removed or changed; see CONTRIBUTING.md:\n{gone}"
     assert not new, f"if these are meant to be public, run scripts/list_interface.py:\n{new}"
