@@ -193,11 +193,9 @@ def _shift_right(kind: str) -> Function:
     """The IR shifts by the signedness of the dtype, and JAX by the primitive."""
 
     def function(x: Any, count: Any) -> Any:
-        read_as = f"bitcast<{kind}{8 * x.dtype.itemsize}>"
-        return apply(
-            Prim.bitcast(x.dtype.name),
-            elementwise("shr", elementwise(read_as, x), elementwise(read_as, count)),
-        )
+        read_as = Prim.bitcast(f"{kind}{8 * x.dtype.itemsize}")
+        shifted = elementwise("shr", apply(read_as, x), apply(read_as, count))
+        return apply(Prim.bitcast(x.dtype.name), shifted)
 
     return function
 

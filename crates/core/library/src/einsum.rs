@@ -168,6 +168,8 @@ impl<'a> Labelled<'a> {
                 ours.eq(theirs)
                     .require("two axes that must match have the sizes", &[ours, theirs])?;
             } else if summed.contains(&label) && !ours.is(theirs) {
+                let fits = ours.eq(theirs) | ours.eq(1) | theirs.eq(1);
+                fits.require("cannot contract axes of the sizes", &[ours, theirs])?;
                 let size = ours.eq(1).select(theirs, ours);
                 self.stretch(label, size)?;
                 other.stretch(label, size)?;
