@@ -107,13 +107,16 @@ macro_rules! integers {
         #[allow(unused_comparisons)]
         impl Scalar for $T {
             fn unary(op: Unary) -> fn(Self) -> Self {
+                use Unary::*;
                 match op {
                     Unary::Neg => |x| x.wrapping_neg(),
                     Unary::Abs => |x| if x < 0 { x.wrapping_neg() } else { x },
                     Unary::Sign => |x| x.cmp(&0) as Self,
                     Unary::Relu => |x| x.max(0),
                     Unary::Not => |x| !x,
-                    _ => undefined(op.name()),
+                    Floor | Ceil | Round | Sqrt | Rsqrt | Exp | Expm1 | Log | Log1p | Log2 | Log10 | Cbrt
+                    | Sin | Cos | Tan | Asin | Acos | Atan | Sinh | Cosh | Tanh | Asinh | Acosh | Atanh
+                    | Sigmoid | Softplus | Erf | Erfc | Conj | Real | Imag => undefined(op.name()),
                 }
             }
 
@@ -165,6 +168,7 @@ macro_rules! complexes {
     ($($T:ident)*) => {$(
         impl Scalar for $T {
             fn unary(op: Unary) -> fn(Self) -> Self {
+                use Unary::*;
                 match op {
                     Unary::Neg => |x| -x,
                     Unary::Sign => |x| if x == Self::ZERO { x } else { x / x.norm() },
@@ -195,11 +199,13 @@ macro_rules! complexes {
                     Unary::Atanh => |x| x.atanh(),
                     Unary::Sigmoid => |x| ((-x).exp() + 1.0).finv(),
                     Unary::Conj => |x| x.conj(),
-                    _ => undefined(op.name()),
+                    Abs | Real | Imag | Relu | Not | Floor | Ceil | Round | Log2 | Log10 | Cbrt | Softplus
+                    | Erf | Erfc => undefined(op.name()),
                 }
             }
 
             fn binary(op: Binary) -> fn(Self, Self) -> Self {
+                use Binary::*;
                 match op {
                     Binary::Add => |x, y| x + y,
                     Binary::Sub => |x, y| x - y,
@@ -207,7 +213,9 @@ macro_rules! complexes {
                     // The plain quotient squares the divisor, which may overflow or vanish.
                     Binary::Div => |x, y| if y.norm_sqr().is_normal() { x / y } else { x.fdiv(y) },
                     Binary::Pow => |x, y| x.powc(y),
-                    _ => undefined(op.name()),
+                    Rem | FloorDiv | FloorMod | Max | Min | Atan2 | And | Or | Xor | Shl | Shr | Complex => {
+                        undefined(op.name())
+                    }
                 }
             }
 
