@@ -5,8 +5,9 @@ One op a line, sorted by name:
     Name|inputs|outputs|attrs|flags
 
 An argument is `name:[&][count*]type`, where `&` marks a reference and `type` is a dtype's number,
-the name of a type attr, or `*` and the name of a type-list attr. An attr is `name:kind[=default]`;
-a list's kind ends in `*`. Strings are percent-encoded. The only flag is `s`, for stateful.
+the name of a type attr, or `*` and the name of a type-list attr. An attr is
+`name:kind[~allowed,values][>minimum][=default]`; a list's kind ends in `*`. Strings are
+percent-encoded. The only flag is `s`, for stateful.
 """
 
 from pathlib import Path
@@ -49,9 +50,13 @@ def attr(definition: Any) -> str:
     is_list = definition.type.startswith("list(")
     kind = definition.type[5:-1] if is_list else definition.type
     text = f"{definition.name}:{kind}{'*' if is_list else ''}"
+    default, field = definition.default_value, FIELDS.get(kind, kind)
+    if allowed := getattr(definition.allowed_values.list, field):
+        text += "~" + ",".join(value(kind, item) for item in allowed)
+    if definition.has_minimum:
+        text += f">{definition.minimum}"
     if not definition.HasField("default_value"):
         return text
-    default, field = definition.default_value, FIELDS.get(kind, kind)
     items = getattr(default.list, field) if is_list else [getattr(default, field)]
     return text + "=" + ",".join(value(kind, item) for item in items)
 

@@ -19,7 +19,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 TABLES = calls.EXACT, calls.EXACT_BUT_FOR_THE_SIGN_OF_ZERO, calls.ROUNDED, calls.SUMMED
 CALLS = {name: (table, texts) for table in TABLES for name, texts in table.items()}
-WRONG_SIDE_OF_A_CUT = np.arcsin, np.arccos, np.arctan, np.arcsinh, np.arccosh, np.arctanh
+
 ERRORS = TypeError, ValueError, IndexError, OverflowError, ZeroDivisionError, ab.Error
 REFUSALS = re.compile(r"integer division by zero|complex(64|128)")
 """What NumPy answers and docs/tracing.md says is an error here."""
@@ -172,8 +172,6 @@ def compare(ours, theirs, table, texts, eager=DTYPES, compiled=DTYPES, is_lenien
         for (dtype, text), actual in results.items()
         for it in faults(actual, expected[dtype, text], table, dtype)
     ]
-    if found and all(" complex" in it for it in found) and theirs in WRONG_SIDE_OF_A_CUT:
-        pytest.xfail("the interpreter ignores the sign of zero on a branch cut")
     assert not found, "\n".join(found)
 
 

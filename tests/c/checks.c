@@ -223,6 +223,50 @@ static void a_bad_operation_is_refused(void) {
   EXPECT(!TF_NewServer("", 0, status) && TF_GetCode(status) == TF_UNIMPLEMENTED);
 }
 
+static void attrs_must_have_allowed_values(void) {
+  TF_OperationDescription *d = begin(graph, "BiasAddGrad");
+  TF_AddInput(d, x);
+  TF_SetAttrString(d, "data_format", "NWHC", 4);
+  finish(d);
+  FAILED(TF_INVALID_ARGUMENT, "one of 'NHWC', 'NCHW'");
+  binary(graph, "BitwiseAnd", x, x);
+  FAILED(TF_INVALID_ARGUMENT, "'T' cannot be float32");
+  d = begin(graph, "SpaceToDepth");
+  TF_AddInput(d, x);
+  TF_SetAttrInt(d, "block_size", 1);
+  finish(d);
+  FAILED(TF_INVALID_ARGUMENT, "must be at least 2");
+  d = begin(graph, "FIFOQueueV2");
+  TF_SetAttrTypeList(d, "component_types", NULL, 0);
+  finish(d);
+  FAILED(TF_INVALID_ARGUMENT, "at least 1 items");
+}
+
+static void a_quantized_tensor_keeps_its_type(void) {
+  const TF_DataType types[] = {TF_QINT8, TF_QUINT8, TF_QINT16, TF_QUINT16, TF_QINT32};
+  for (size_t i = 0; i < sizeof types / sizeof *types; i++) {
+    TF_Tensor *given = TF_AllocateTensor(types[i], NULL, 0, TF_DataTypeSize(types[i])), *got[4];
+    *(char *)TF_TensorData(given) = 7;
+    TF_OperationDescription *d = begin(graph, "Const");
+    TF_SetAttrType(d, "dtype", types[i]);
+    TF_SetAttrTensor(d, "value", given, status);
+    TF_Output constant = finish(d);
+    OK();
+    TF_Output copy = unary(graph, "Identity", constant);
+    TF_OperationGetAttrTensor(constant.oper, "value", &got[0], status);
+    EXPECT(TF_TryEvaluateConstant(graph, copy, &got[1], status));
+    TF_SessionRun(session, NULL, NULL, NULL, 0, &copy, &got[2], 1, NULL, 0, NULL, status);
+    OK();
+    TF_SessionRun(session, NULL, &constant, &given, 1, &copy, &got[3], 1, NULL, 0, NULL, status);
+    OK();
+    for (int j = 0; j < 4; j++) {
+      EXPECT(TF_TensorType(got[j]) == types[i] && *(char *)TF_TensorData(got[j]) == 7);
+      TF_DeleteTensor(got[j]);
+    }
+    TF_DeleteTensor(given);
+  }
+}
+
 static TF_Function *function(const char *name, int inputs, const char *op) {
   TF_Graph *body = TF_NewGraph();
   TF_Output in[2] = {input(body, NULL, -1)};
@@ -337,7 +381,8 @@ int main(int count, char **values) {
       shapes_and_attrs_are_inferred, a_bad_operation_is_refused, a_function_uses_its_own_gradient,
       an_import_is_rewired_and_atomic, a_tensor_gives_its_memory_back_once,
       a_saved_model_takes_and_gives_strings, threads_run_while_the_graph_grows,
-      a_feed_need_not_have_its_placeholders_shape};
+      a_feed_need_not_have_its_placeholders_shape, attrs_must_have_allowed_values,
+      a_quantized_tensor_keeps_its_type};
   arguments = values;
   status = TF_NewStatus();
   EXPECT(count == 3);

@@ -47,12 +47,6 @@ def png(channels, dtype=np.uint8):
     return text(tf.io.encode_png(ints(0, np.iinfo(dtype).max, 5, 4, channels, dtype=dtype)).numpy())
 
 
-def jpeg_is_close(file, channels, reference):
-    """Decoders round differently, so this says whether each sample is near TensorFlow's."""
-    decoded = tf.raw_ops.DecodeJpeg(contents=file, channels=channels)
-    return tf.abs(tf.cast(decoded, tf.int32) - tf.cast(reference, tf.int32)) <= 6
-
-
 def read_file(content):
     with tempfile.NamedTemporaryFile(dir=FOLDER.name, delete=False) as file:
         Path(file.name).write_bytes(content)
@@ -71,10 +65,7 @@ CASES += [
     case("DecodePng", png(1), dtype=tf.uint16),
     case("DecodeImage", png(3), dtype=tf.float32),
     case("DecodeGif", png(3)),
-    *(
-        case(jpeg_is_close, text(JPEG), channels=n, reference=tf.io.decode_jpeg(JPEG, n).numpy())
-        for n in (0, 1)
-    ),
+    case("DecodeJpeg", text(JPEG)),
     failing("DecodeJpeg", text(JPEG[:200])),
     failing("DecodePng", text(png(3).item()[:50])),
     failing("DecodeBmp", text(b"not a picture")),

@@ -118,6 +118,8 @@ CASES += [
     failing("AddV2", floats(2), floats(3)),
     failing("FloorDiv", i32([1]), i32([0])),
     failing("Pow", i32([2]), i32([-1])),
+    failing("Select", bools(3), floats(3, 2), floats(3, 1)),
+    failing("Select", bools(3, 1), floats(3, 2), floats(3, 2)),
     failing("AddN", (floats(2), floats(1))),
 ]
 

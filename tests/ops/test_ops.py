@@ -1,19 +1,11 @@
 """Every tensor op agrees with TensorFlow."""
 
-import re
-from pathlib import Path
-
-import array_cases
-import data_cases
-import dtype_cases
-import image_cases
-import math_cases
-import nn_cases
 import pytest
+from cases import CASES, FAMILIES
 from harness import Graph, assert_same, case, check, floats, ops_of, runs
+from pairs import opened
 
-MODULES = [math_cases, array_cases, nn_cases, image_cases, data_cases, dtype_cases]
-CASES = [case for module in MODULES for case in module.CASES]
+import anabranch as ab
 
 
 @pytest.mark.parametrize("case", CASES, ids=[case.name + "-fails" * case.fails for case in CASES])
@@ -31,7 +23,13 @@ def test_the_first_top_k_is_the_second(tmp_path):
 
 
 def test_every_tensor_op_has_a_case():
-    table = (Path(__file__).parents[2] / "docs" / "ops.md").read_text()
-    listed = set(re.findall(r"`(\w+)`", table.split("| Elementwise math |")[1]))
-    assert len(listed) > 300
-    assert listed - set().union(*map(ops_of, CASES)) == {"TopK"}
+    assert len(FAMILIES) > 300
+    assert set(FAMILIES) - set().union(*map(ops_of, CASES)) == {"TopK"}
+
+
+def test_an_unknown_word_in_an_attr_is_refused(tmp_path):
+    graph = Graph(case("BiasAddGrad", floats(2, 3, 4)))
+    definition = graph.graph.as_graph_def()
+    definition.node[-1].attr["data_format"].s = b"nchw"
+    with pytest.raises(ab.Error, match=r"'data_format' cannot be 'nchw'.*'NHWC', 'NCHW'"):
+        opened(definition).run("op:0", graph.arrays)

@@ -148,7 +148,7 @@ fn check_attrs(node: &mut Node, signature: &Signature) -> Result<()> {
         };
         ensure!(fits, "attr '{}' must be of type {}", def.name, def.kind);
     }
-    Ok(())
+    signature.check_values(&node.attrs)
 }
 
 /// Begins an operation. `op_type` is an op's name, or that of one of the graph's functions.

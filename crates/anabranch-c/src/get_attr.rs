@@ -5,7 +5,7 @@ use std::ffi::{c_char, c_int, c_uchar, c_void};
 use anabranch_formats::proto::{encode_attr, encode_shape};
 use anabranch_formats::wire::Writer;
 use anabranch_graph::{Attr, DataType, FromAttr};
-use anabranch_tensor::{Result, Shape, Tensor, ensure, err};
+use anabranch_tensor::{Result, Shape, ensure, err};
 
 use crate::buffer::TF_Buffer;
 use crate::description::kind_of;
@@ -246,6 +246,16 @@ pub unsafe extern "C" fn TF_OperationGetAttrTypeList(
     get_list(oper, name, (values, max_values), status, |value: DataType| Ok(value.0));
 }
 
+/// A tensor attr as C sees it.
+struct Copied(TF_Tensor);
+
+impl<'a> FromAttr<'a> for Copied {
+    fn from_attr(attr: &'a Attr) -> Result<Self> {
+        // SAFETY: the new tensor owns its memory.
+        unsafe { TF_Tensor::from_attr(FromAttr::from_attr(attr)?) }.map(Self)
+    }
+}
+
 /// Gives a copy, which the caller deletes.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn TF_OperationGetAttrTensor(
@@ -254,7 +264,7 @@ pub unsafe extern "C" fn TF_OperationGetAttrTensor(
     value: *mut *mut TF_Tensor,
     status: Option<&mut TF_Status>,
 ) {
-    get(oper, name, value, status, |value: Tensor| TF_Tensor::from_tensor(value).map(new));
+    get(oper, name, value, status, |Copied(tensor)| Ok(new(tensor)));
 }
 
 #[unsafe(no_mangle)]
@@ -265,9 +275,7 @@ pub unsafe extern "C" fn TF_OperationGetAttrTensorList(
     max_values: c_int,
     status: Option<&mut TF_Status>,
 ) {
-    get_list(oper, name, (values, max_values), status, |value: Tensor| {
-        TF_Tensor::from_tensor(value).map(new)
-    });
+    get_list(oper, name, (values, max_values), status, |Copied(tensor)| Ok(new(tensor)));
 }
 
 #[unsafe(no_mangle)]

@@ -108,10 +108,10 @@ impl<'a> Importer<'a> {
                 ..Node::default()
             };
             ensure!(!def.name.is_empty() && !node.op.is_empty(), "a node lacks its name or its op");
-            library
-                .signature(&node.op)
-                .into_iter()
-                .for_each(|signature| add_defaults(&mut node, signature));
+            if let Some(signature) = library.signature(&node.op) {
+                add_defaults(&mut node, signature);
+                signature.check_values(&node.attrs).map_err(|error| error.at(&def.name))?;
+            }
             let id = graph.add(node)?;
             ensure!(
                 self.ids.insert(def.name.clone(), id).is_none(),

@@ -227,7 +227,7 @@ pub unsafe extern "C" fn TF_SessionRun(
     status: Option<&mut TF_Status>,
 ) {
     let results = guard(status, || {
-        let (current, names) = {
+        let (current, names, types) = {
             let state = session.graph.lock();
             let graph = &state.module().graph;
             let tensors = |outputs| {
@@ -240,7 +240,10 @@ pub unsafe extern "C" fn TF_SessionRun(
             let tensors: [Result<Vec<String>>; 2] =
                 [items(outputs, num_outputs), items(inputs, num_inputs)].map(tensors);
             let [fetches, feeds] = tensors;
-            (session.up_to_date(&state)?, [fetches?, feeds?, targets.collect()])
+            let types = state.ports(items(outputs, num_outputs))?.into_iter();
+            let types: Vec<_> =
+                types.map(|it| graph.port_type(it, &state.module().library)).collect();
+            (session.up_to_date(&state)?, [fetches?, feeds?, targets.collect()], types)
         };
         let [fetches, feeds, targets] =
             names.each_ref().map(|it| it.iter().map(String::as_str).collect::<Vec<_>>());
@@ -254,7 +257,11 @@ pub unsafe extern "C" fn TF_SessionRun(
         let options = timeout.or(session.timeout).into_iter().fold(options, RunOptions::timeout);
         run_metadata.map_or(Ok(()), |metadata| metadata.write(|_| ()))?;
         let results = current.compile(&fetches, &feeds, &targets)?.run_with(&values, &options)?;
-        results.into_iter().map(|result| TF_Tensor::from_tensor(result)).collect::<Result<Vec<_>>>()
+        results
+            .into_iter()
+            .zip(types)
+            .map(|(result, ty)| TF_Tensor::from_tensor(result, ty))
+            .collect::<Result<Vec<_>>>()
     });
     fill(
         output_values,

@@ -32,7 +32,7 @@ fn shape_attr(proto: &[u8]) -> Result<Attr> {
 }
 
 unsafe fn tensor_attr(tensor: *const TF_Tensor) -> Result<Attr> {
-    Ok(tensor.as_ref().ok_or_else(|| err!("the tensor is null"))?.borrowed()?.detached()?.into())
+    Ok(tensor.as_ref().ok_or_else(|| err!("the tensor is null"))?.to_attr()?.into())
 }
 
 #[unsafe(no_mangle)]

@@ -247,8 +247,9 @@ pub unsafe extern "C" fn TF_TryEvaluateConstant(
         let port = state.port(output)?;
         let (module, shapes) = state.with_shapes();
         shapes.infer(module, port.node);
+        let ty = module.graph.port_type(port, &module.library);
         if let Some(value) = shapes.known(port).value {
-            return TF_Tensor::from_tensor(value).map(new);
+            return TF_Tensor::from_tensor(value, ty).map(new);
         }
         let is_fixed = |node: &Node| {
             let is_pure = anabranch_graph::op_signature(&node.op).is_some_and(|it| !it.is_stateful);
@@ -271,7 +272,7 @@ pub unsafe extern "C" fn TF_TryEvaluateConstant(
         let session =
             Session::with_options(&model, SessionOptions::default().engine(Engine::Interpreter))?;
         let value = session.run(&[&module.graph.port_name(port)], &[], &[])?.remove(0);
-        TF_Tensor::from_tensor(value).map(new)
+        TF_Tensor::from_tensor(value, ty).map(new)
     });
     (!result.is_null()).into()
 }

@@ -4,8 +4,8 @@ use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
 use std::sync::Arc;
 
-use anabranch_formats::proto::decode_tensor;
-use anabranch_graph::DataType;
+use anabranch_formats::proto::{decode_tensor, stored_elements, typed_tensor};
+use anabranch_graph::{DataType, TensorAttr};
 use anabranch_tensor::{Bytes, DType, Dims, Result, Tensor, element_count, ensure, err, memory};
 
 use crate::buffer::{TF_Buffer, unparsable};
@@ -101,8 +101,19 @@ impl TF_Tensor {
         Ok(Self { dtype, dims, memory })
     }
 
-    pub(crate) unsafe fn from_tensor(tensor: Tensor) -> Result<Self> {
-        let (dtype, dims) = (DataType::from(tensor.dtype()), Dims::from_slice(tensor.dims()));
+    pub(crate) unsafe fn from_attr(attr: &TensorAttr) -> Result<Self> {
+        Self::from_tensor(stored_elements(attr)?, Some(attr.data_type()))
+    }
+
+    pub(crate) unsafe fn to_attr(&self) -> Result<TensorAttr> {
+        typed_tensor(self.borrowed()?.detached()?, self.dtype)
+    }
+
+    /// Only the `declared` type can tell that a tensor's integers are quantized.
+    pub(crate) unsafe fn from_tensor(tensor: Tensor, declared: Option<DataType>) -> Result<Self> {
+        let declared = declared.filter(|ty| ty.dtype() == Some(tensor.dtype()));
+        let dtype = declared.map_or(tensor.dtype().into(), DataType::base);
+        let dims = Dims::from_slice(tensor.dims());
         let len = size_of_all(dtype, &dims)?;
         let memory = match tensor.bytes() {
             Ok(bytes) if tensor.is_exclusive() && len > 0 => {
@@ -291,8 +302,8 @@ pub unsafe extern "C" fn TF_TensorFromProto(
     status: Option<&mut TF_Status>,
 ) {
     guard(status, || {
-        let tensor = decode_tensor(from.bytes()).map_err(unparsable("TensorProto"))?.to_tensor()?;
-        *to = TF_Tensor::from_tensor(tensor)?;
+        let tensor = decode_tensor(from.bytes()).map_err(unparsable("TensorProto"))?;
+        *to = TF_Tensor::from_attr(&tensor)?;
         Ok(())
     })
 }

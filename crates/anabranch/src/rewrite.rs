@@ -139,7 +139,9 @@ impl Model {
         let stored = exported.stored();
         let value_of = |node: &Node| {
             let (name, value) = stored.variables.get_key_value(variable_name(node)?)?;
-            Some((name.as_str(), value))
+            // As a constant it would lose its type.
+            let is_quantized = node.get("dtype").is_ok_and(graph::DataType::is_quantized);
+            (!is_quantized).then_some((name.as_str(), value))
         };
         let frozen = graph::freeze(&stored.module, &self.keeping(keep), &value_of)?;
         Ok((self.rewritten(frozen.module, keep), frozen.spoilers))

@@ -9,7 +9,8 @@ const GROWER: &str = "tests/fixtures/object_model";
 #[test]
 fn the_readme_example_prints_what_the_readme_says() {
     for engine in ["native", "interpreter"] {
-        let output = printed(&["run", "examples/page_rank", "-i", "damping=0.85", "--engine", engine]);
+        let output =
+            printed(&["run", "examples/page_rank", "-i", "damping=0.85", "--engine", engine]);
         assert_eq!(output, "best: int32[3] = [13, 16, 47]\nsteps: int32[] = 38\n");
         assert!(include_str!("../../../../README.md").contains(&output));
     }

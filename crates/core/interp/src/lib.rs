@@ -4,6 +4,7 @@
 //! It shares no arithmetic with the back ends, which are tested against it.
 
 mod cast;
+mod complex;
 mod elementwise;
 mod eval;
 mod lists;

@@ -8,6 +8,8 @@ use anabranch_ir::{Binary, Unary};
 use anabranch_tensor::{Bytes, Complex32, Complex64, Element, bf16, f16};
 use libm::Libm;
 
+use crate::complex;
+
 pub(crate) trait Scalar: Element {
     /// Only for ops whose result has the operand's dtype.
     fn unary(op: Unary) -> fn(Self) -> Self;
@@ -24,13 +26,14 @@ macro_rules! floats {
                 Unary::Sign => |x| if x == 0.0 { x } else { x.signum() },
                 Unary::Relu => |x| if x < 0.0 { 0.0 } else { x },
                 Unary::Floor => |x| x.floor(),
-                Unary::Ceil => |x| x.ceil(),
+                // Where subnormals are flushed they equal zero, but these functions read the bits.
+                Unary::Ceil => |x| if x == 0.0 { x } else { x.ceil() },
+                Unary::Log => |x| if x == 0.0 { $T::NEG_INFINITY } else { x.ln() },
                 Unary::Round => |x| x.round_ties_even(),
                 Unary::Sqrt => |x| x.sqrt(),
                 Unary::Rsqrt => |x| 1.0 / x.sqrt(),
                 Unary::Exp => |x| x.exp(),
                 Unary::Expm1 => |x| x.exp_m1(),
-                Unary::Log => |x| x.ln(),
                 Unary::Log1p => |x| x.ln_1p(),
                 Unary::Log2 => |x| x.log2(),
                 Unary::Log10 => |x| x.log10(),
@@ -166,64 +169,51 @@ fn wrapping_power(base: u64, exponent: u64) -> u64 {
 
 macro_rules! complexes {
     ($($T:ident)*) => {$(
-        impl Scalar for $T {
-            fn unary(op: Unary) -> fn(Self) -> Self {
-                use Unary::*;
-                match op {
-                    Unary::Neg => |x| -x,
-                    Unary::Sign => |x| if x == Self::ZERO { x } else { x / x.norm() },
-                    Unary::Sqrt => |x| x.sqrt(),
-                    Unary::Rsqrt => |x| x.sqrt().finv(),
-                    Unary::Exp => |x| x.exp(),
-                    Unary::Expm1 => |x| {
-                        let re = x.re.exp_m1() * x.im.cos() - 2.0 * (x.im / 2.0).sin().powi(2);
-                        Self::new(re, x.re.exp() * x.im.sin())
-                    },
-                    Unary::Log => |x| x.ln(),
-                    Unary::Log1p => |x| match (x + 1.0).ln() {
-                        rough if x.norm() < 0.5 => Self::new((2.0 * x.re + x.norm_sqr()).ln_1p() / 2.0, rough.im),
-                        log => log,
-                    },
-                    Unary::Sin => |x| x.sin(),
-                    Unary::Cos => |x| x.cos(),
-                    Unary::Tan => |x| x.tan(),
-                    Unary::Asin => |x| x.asin(),
-                    Unary::Acos => |x| x.acos(),
-                    Unary::Atan => |x| x.atan(),
-                    Unary::Sinh => |x| x.sinh(),
-                    Unary::Cosh => |x| x.cosh(),
-                    // Far from the imaginary axis the usual formula is infinity over infinity.
-                    Unary::Tanh => |x| if x.re.abs() > 20.0 { x.re.signum().into() } else { x.tanh() },
-                    Unary::Asinh => |x| x.asinh(),
-                    Unary::Acosh => |x| x.acosh(),
-                    Unary::Atanh => |x| x.atanh(),
-                    Unary::Sigmoid => |x| ((-x).exp() + 1.0).finv(),
-                    Unary::Conj => |x| x.conj(),
-                    Abs | Real | Imag | Relu | Not | Floor | Ceil | Round | Log2 | Log10 | Cbrt | Softplus
-                    | Erf | Erfc => undefined(op.name()),
-                }
+        complexes! { $T: Sqrt Rsqrt Exp Expm1 Log Log1p Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Asinh Acosh Atanh Sigmoid }
+    )*};
+    ($T:ident: $($function:ident)*) => {
+        #[allow(clippy::unnecessary_cast, clippy::useless_conversion)]
+        const _: () = {
+            fn wide(z: $T) -> Complex64 {
+                Complex64::new(z.re.into(), z.im.into())
             }
 
-            fn binary(op: Binary) -> fn(Self, Self) -> Self {
-                use Binary::*;
-                match op {
-                    Binary::Add => |x, y| x + y,
-                    Binary::Sub => |x, y| x - y,
-                    Binary::Mul => |x, y| x * y,
-                    // The plain quotient squares the divisor, which may overflow or vanish.
-                    Binary::Div => |x, y| if y.norm_sqr().is_normal() { x / y } else { x.fdiv(y) },
-                    Binary::Pow => |x, y| x.powc(y),
-                    Rem | FloorDiv | FloorMod | Max | Min | Atan2 | And | Or | Xor | Shl | Shr | Complex => {
-                        undefined(op.name())
+            fn rounded(z: Complex64) -> $T {
+                $T::new(z.re as _, z.im as _)
+            }
+
+            impl Scalar for $T {
+                fn unary(op: Unary) -> fn(Self) -> Self {
+                    use Unary::*;
+                    match op {
+                        Unary::Neg => |x| -x,
+                        Unary::Sign => |x| if x == Self::ZERO { x } else { x / x.norm() },
+                        Unary::Conj => |x| x.conj(),
+                        $(Unary::$function => |x| rounded(complex::function(Unary::$function, wide(x))),)*
+                        Abs | Real | Imag | Relu | Not | Floor | Ceil | Round | Log2 | Log10 | Cbrt | Softplus
+                        | Erf | Erfc => undefined(op.name()),
                     }
                 }
-            }
 
-            fn order(&self, other: &Self) -> Option<Ordering> {
-                (self == other).then_some(Ordering::Equal)
+                fn binary(op: Binary) -> fn(Self, Self) -> Self {
+                    use Binary::*;
+                    match op {
+                        Binary::Add => |x, y| x + y,
+                        Binary::Sub => |x, y| x - y,
+                        Binary::Mul => |x, y| x * y,
+                        Binary::Div => |x, y| rounded(complex::divide(wide(x), wide(y))),
+                        Binary::Pow => |x, y| rounded(complex::power(wide(x), wide(y))),
+                        Rem | FloorDiv | FloorMod | Max | Min | Atan2 | And | Or | Xor | Shl | Shr
+                        | Complex => undefined(op.name()),
+                    }
+                }
+
+                fn order(&self, other: &Self) -> Option<Ordering> {
+                    (self == other).then_some(Ordering::Equal)
+                }
             }
-        }
-    )*};
+        };
+    };
 }
 
 complexes! { Complex32 Complex64 }
@@ -270,6 +260,6 @@ fn lesser<T: Scalar>(x: T, y: T) -> T {
     if x.order(&x).is_none() || x.order(&y).is_some_and(Ordering::is_le) { x } else { y }
 }
 
-fn undefined(op: &str) -> ! {
+pub(crate) fn undefined(op: &str) -> ! {
     unreachable!("{op} is not defined on this dtype")
 }

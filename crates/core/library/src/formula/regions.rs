@@ -1,7 +1,7 @@
 //! Loops and derivatives within a formula.
 
 use anabranch_ir::{CustomGradient, Derivative, Mode, Prim, Region, Type, While};
-use anabranch_tensor::Result;
+use anabranch_tensor::{DType, Result, ensure};
 
 use super::{Site, Term, values};
 
@@ -56,6 +56,13 @@ impl<'a> Site<'a> {
 impl<'a> Term<'a> {
     /// [`Site::pull_back`], for one input and one output.
     pub fn pull_back(self, seed: Self, forward: &dyn Fn(Self) -> Result<Self>) -> Result<Self> {
+        let dtype = self.dtype();
+        if dtype.is_integer() {
+            // Integers have no cotangents, so doubles stand in for those that they can hold.
+            ensure!(dtype.size() < 8, Unimplemented, "this gradient does not take {dtype}");
+            let wide = self.cast(DType::F64).pull_back(seed.cast(DType::F64), forward)?;
+            return Ok(wide.cast(DType::I64).cast(dtype));
+        }
         Ok(self.site.pull_back(&[self], &[seed], &|x| Ok(vec![forward(x[0])?]))?[0])
     }
 

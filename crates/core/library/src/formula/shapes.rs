@@ -93,7 +93,12 @@ impl<'a> Term<'a> {
     pub fn require_shape_of(self, other: Self) -> Result<()> {
         let (ours, theirs) = (self.known_shape(), other.known_shape());
         ensure!(ours.meet(&theirs).is_some(), "shapes {ours} and {theirs} must be the same");
-        Ok(())
+        if self.is(other) || (ours.to_fixed().is_some() && ours == theirs) {
+            return Ok(());
+        }
+        let pairs = self.dims()?.into_iter().zip(other.dims()?);
+        let same = pairs.fold(self.site.flag(true), |same, (a, b)| same & a.eq(b));
+        same.require("two shapes must be the same", &[self.shape(), other.shape()])
     }
 
     /// This integer tensor as int64, for use as sizes or indices.

@@ -82,7 +82,11 @@ impl StoredModel {
         }
         if must_restore {
             let prefix = folder.path().join("variables");
-            checkpoint::write(&prefix, &model.extras.checkpoint)?;
+            checkpoint::write(
+                &prefix,
+                &model.extras.checkpoint,
+                &crate::saved_model::stored_types(&model)?,
+            )?;
             model.extras.restore_from = Some(prefix);
         }
         model.access = Access::of_folder(folder.path())?;

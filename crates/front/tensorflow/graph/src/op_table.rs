@@ -73,6 +73,8 @@ fn parse_arg(text: &str) -> Option<ArgDef> {
 fn parse_attr(text: &str) -> Option<AttrDef> {
     let (name, rest) = text.split_once(':')?;
     let (kind, default) = rest.split_once('=').map_or((rest, None), |(k, d)| (k, Some(d)));
+    let (kind, minimum) = kind.split_once('>').map_or((kind, None), |(k, m)| (k, Some(m)));
+    let (kind, allowed) = kind.split_once('~').unwrap_or((kind, ""));
     let item_kind = kind.strip_suffix('*');
     let default = match (default, item_kind) {
         (None, _) => None,
@@ -82,8 +84,12 @@ fn parse_attr(text: &str) -> Option<AttrDef> {
             Some(Attr::List(items.collect::<Option<_>>()?))
         }
     };
+    let allowed =
+        allowed.split_terminator(',').map(|it| parse_value(item_kind.unwrap_or(kind), it));
+    let (allowed, minimum) =
+        (allowed.collect::<Option<_>>()?, minimum.map(str::parse).transpose().ok()?);
     let kind = item_kind.map_or(kind.into(), |kind| format!("list({kind})"));
-    Some(AttrDef { name: name.into(), kind, default, unknown: vec![] })
+    Some(AttrDef { name: name.into(), kind, default, allowed, minimum, unknown: vec![] })
 }
 
 fn parse_value(kind: &str, text: &str) -> Option<Attr> {

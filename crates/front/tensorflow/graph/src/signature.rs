@@ -1,6 +1,6 @@
 //! What an op or a function takes and gives.
 
-use anabranch_tensor::{Result, ensure, err};
+use anabranch_tensor::{Result, bail, ensure, err};
 
 use crate::{Attr, Attrs, DataType, FromAttr};
 
@@ -40,12 +40,16 @@ pub enum ArgType {
 }
 
 /// An attr that an op or function declares.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct AttrDef {
     pub name: String,
     /// TensorFlow's spelling, such as `int` or `list(type)`.
     pub kind: String,
     pub default: Option<Attr>,
+    /// The strings or types that the value, or each item of a list, must be among, if there are any.
+    pub allowed: Vec<Attr>,
+    /// The least value of an int, or the least length of a list.
+    pub minimum: Option<i64>,
     /// The encoded fields that are not modelled here.
     pub unknown: Vec<u8>,
 }
@@ -66,7 +70,47 @@ impl ArgDef {
     }
 }
 
+impl AttrDef {
+    /// Fails unless the allowed values and the minimum admit `value`.
+    fn check(&self, value: &Attr) -> Result<()> {
+        let (name, items) = (&self.name, value.items());
+        let shown = |value: &Attr| match value {
+            Attr::String(text) => format!("'{}'", text.escape_ascii()),
+            Attr::Type(ty) => ty.to_string(),
+            other => format!("{other:?}"),
+        };
+        let is_refused = |item: &&Attr| {
+            matches!(item, Attr::String(_) | Attr::Type(_)) && !self.allowed.contains(item)
+        };
+        if let Some(odd) = items.iter().find(is_refused)
+            && !self.allowed.is_empty()
+        {
+            let allowed = self.allowed.iter().map(shown).collect::<Vec<_>>().join(", ");
+            bail!("attr '{name}' cannot be {}: it must be one of {allowed}", shown(odd));
+        }
+        match (value, self.minimum) {
+            (&Attr::Int(n), Some(least)) if n < least => {
+                bail!("attr '{name}' must be at least {least}, but is {n}")
+            }
+            (Attr::List(items), Some(least)) if (items.len() as i64) < least => {
+                bail!("attr '{name}' must have at least {least} items, but has {}", items.len())
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
 impl Signature {
+    /// Fails if one of `attrs` is not among its allowed values, or is below its minimum.
+    pub fn check_values(&self, attrs: &Attrs) -> Result<()> {
+        check(self.attrs.iter(), attrs)
+    }
+
+    /// The same for the strings alone.
+    pub fn check_words(&self, attrs: &Attrs) -> Result<()> {
+        check(self.attrs.iter().filter(|def| def.kind == "string"), attrs)
+    }
+
     /// The value in `attrs`, or else the default.
     pub fn attr<'a>(&'a self, attrs: &'a Attrs, name: &str) -> Option<&'a Attr> {
         attrs.get(name).or_else(|| self.attrs.iter().find(|a| a.name == name)?.default.as_ref())
@@ -137,6 +181,10 @@ impl Signature {
         }
         Ok(types)
     }
+}
+
+fn check<'d>(mut defs: impl Iterator<Item = &'d AttrDef>, attrs: &Attrs) -> Result<()> {
+    defs.try_for_each(|def| attrs.get(&def.name).map_or(Ok(()), |value| def.check(value)))
 }
 
 /// Reads an attr as a `T`, with errors that name it.

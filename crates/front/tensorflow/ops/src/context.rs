@@ -103,7 +103,17 @@ impl<'a> Context<'a> {
 
     /// State that nodes share by their attrs `container` and `shared_name`, or else this node's.
     pub fn shared<T: Any + Send + Sync>(&self, make: impl FnOnce() -> T) -> Result<Arc<T>> {
-        Ok(self.resources.get_or_make(&resource_name(self.node)?, make))
+        Ok(self.resources.get_or_make(&self.shared_name()?, make))
+    }
+
+    /// The name of that state. A node's own name is unique only within its function.
+    pub(crate) fn shared_name(&self) -> Result<String> {
+        let given = self.node.get_opt::<&[u8]>("shared_name")?.unwrap_or_default();
+        let by_node = given.is_empty() && self.node.get_opt("use_node_name_sharing")? == Some(true);
+        match given {
+            b"" | ANONYMOUS if !by_node => Ok(format!("_private/{}{}", self.scope, self.node.name)),
+            _ => resource_name(self.node),
+        }
     }
 
     /// The only way for an op to reach a file.
@@ -172,6 +182,8 @@ impl<'a> Context<'a> {
         let Some(op) = registry::find(&self.node.op) else {
             bail!(NotFound, "op {} is not supported", self.node.op)
         };
+        // A dtype that TensorFlow lacks does no harm, but an unknown word would be read as another.
+        op_signature(op.name).map_or(Ok(()), |it| it.check_words(&self.node.attrs))?;
         let is_tensor = |&input: &Value| self.ty(input).dtype().is_some();
         if !self.inputs.iter().all(is_tensor)
             && let Some(results) = variants::moved(self)?

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anabranch_graph::DataType;
-use anabranch_tensor::{DType, Dims, Result, Shape, Tensor, ensure, err};
+use anabranch_tensor::{Dims, Result, Shape, Tensor, ensure, err};
 
 use super::slice::Slice;
 use super::table::{self, Table, mask};
@@ -18,51 +18,59 @@ use crate::wire::Writer;
 pub struct Draft {
     index: Table,
     shard: Writer,
-    partitioned: BTreeMap<String, (DType, Dims, Vec<Slice>)>,
+    partitioned: BTreeMap<String, (DataType, Dims, Vec<Slice>)>,
 }
 
 impl Draft {
     /// Adds a tensor, or a slice of one if `spec`, an element of SaveV2's `shape_and_slices`, says so.
-    pub fn add(&mut self, key: &str, spec: &str, tensor: &Tensor) -> Result<()> {
+    /// Only `ty` can tell that its integers are quantized.
+    pub fn add(&mut self, key: &str, spec: &str, tensor: &Tensor, ty: DataType) -> Result<()> {
         if spec.is_empty() {
-            return self.store(key, key.into(), tensor);
+            return self.store(key, key.into(), tensor, ty);
         }
         let dims = spec.rsplit_once(' ').map_or("", |(dims, _)| dims).split_whitespace();
         let dims = dims.map(|dim| dim.parse().ok()).collect::<Option<_>>();
         let dims = dims.ok_or_else(|| err!("'{spec}' does not start with a shape"))?;
-        self.add_slice(key, dims, Slice::parse(spec)?, tensor)
+        self.add_slice(key, dims, Slice::parse(spec)?, tensor, ty)
     }
 
     /// Adds all of another checkpoint, which may hold only some of a variable's slices.
     pub fn merge(&mut self, other: &Reader) -> Result<()> {
         for (key, entry) in other.entries() {
-            let parts = other.parts(key, entry)?;
+            let (parts, (ty, dims)) = (other.parts(key, entry)?, type_of(entry)?);
             if parts.is_empty() {
-                self.add(key, "", &other.get(key)?)?;
+                self.add(key, "", &other.get(key)?, ty)?;
             }
             for (slice, part) in parts {
-                self.add_slice(key, type_of(entry)?.1, slice, &part)?;
+                self.add_slice(key, dims.clone(), slice, &part, ty)?;
             }
         }
         Ok(())
     }
 
-    fn add_slice(&mut self, key: &str, dims: Dims, slice: Slice, part: &Tensor) -> Result<()> {
+    fn add_slice(
+        &mut self,
+        key: &str,
+        dims: Dims,
+        slice: Slice,
+        part: &Tensor,
+        ty: DataType,
+    ) -> Result<()> {
         let fits = slice.dims(&dims)?[..] == *part.dims();
         ensure!(fits, "a part of '{key}' of shape {} does not fit its slice", part.shape());
-        self.store(key, slice.key(key), part)?;
-        let first = || (part.dtype(), dims.clone(), vec![]);
+        self.store(key, slice.key(key), part, ty)?;
+        let first = || (ty, dims.clone(), vec![]);
         let (dtype, whole, slices) = self.partitioned.entry(key.into()).or_insert_with(first);
-        ensure!(*dtype == part.dtype() && *whole == dims, "the parts of '{key}' do not agree");
+        ensure!(*dtype == ty && *whole == dims, "the parts of '{key}' do not agree");
         slices.push(slice);
         Ok(())
     }
 
-    fn store(&mut self, name: &str, key: Vec<u8>, tensor: &Tensor) -> Result<()> {
+    fn store(&mut self, name: &str, key: Vec<u8>, tensor: &Tensor, ty: DataType) -> Result<()> {
         let offset = self.shard.0.len();
         let crc = append(tensor, &mut self.shard)?;
         let entry = Writer::build(|w| {
-            encode_type(tensor.dtype(), tensor.dims(), w);
+            encode_type(ty, tensor.dims(), w);
             w.int_unless_zero(4, offset as i64);
             w.int_unless_zero(5, (self.shard.0.len() - offset) as i64);
             w.fixed32(6, mask(crc));
@@ -94,7 +102,7 @@ impl Draft {
     }
 }
 
-fn encode_type(dtype: DType, dims: &[usize], w: &mut Writer) {
-    w.int(1, DataType::from(dtype).0.into());
+fn encode_type(ty: DataType, dims: &[usize], w: &mut Writer) {
+    w.int(1, ty.base().0.into());
     w.message(2, |w| encode_shape(&Shape::fixed(dims), w));
 }

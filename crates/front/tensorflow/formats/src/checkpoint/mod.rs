@@ -132,13 +132,14 @@ impl Reader {
         let (dtype, dims) = type_of(entry)?;
         let stored: usize = parts.iter().map(|(_, part)| part.len()).sum();
         ensure!(stored == element_count(&dims)?, DataLoss, "the slices do not cover the tensor");
-        let mut whole = Tensor::zeros(dtype, &dims)?;
+        let mut whole = Tensor::zeros(dtype.to_dtype()?, &dims)?;
         parts.iter().try_for_each(|(slice, part)| slice.paste(part, &mut whole))?;
         Ok(whole)
     }
 
     fn read(&self, entry: &[u8]) -> Result<Tensor> {
-        let (dtype, dims) = type_of(entry)?;
+        let (ty, dims) = type_of(entry)?;
+        let dtype = ty.to_dtype()?;
         let path = shard_path(&self.prefix, wire::int_at(entry, 3)?, self.shards);
         let bytes = read_range(
             &self.access,
@@ -163,8 +164,8 @@ impl Reader {
     }
 }
 
-fn type_of(entry: &[u8]) -> Result<(DType, Dims)> {
-    let dtype = DataType(wire::int_at(entry, 1)? as i32).to_dtype()?;
+fn type_of(entry: &[u8]) -> Result<(DataType, Dims)> {
+    let dtype = DataType(wire::int_at(entry, 1)? as i32);
     Ok((dtype, decode_shape(wire::bytes_at(entry, 2)?)?.to_fixed().ok_or_else(wire::truncated)?))
 }
 
@@ -238,9 +239,11 @@ pub fn remove(prefix: &Path, kept: &Path, with_folder: bool, access: &Access) {
     prefix.parent().filter(|_| with_folder).and_then(real).map(std::fs::remove_dir);
 }
 
-/// Writes a checkpoint of one shard.
-pub fn write(prefix: &Path, tensors: &Tensors) -> Result<()> {
+/// Writes a checkpoint of one shard. `types` need name only the tensors that are quantized.
+pub fn write(prefix: &Path, tensors: &Tensors, types: &BTreeMap<String, DataType>) -> Result<()> {
     let mut draft = Draft::default();
-    tensors.iter().try_for_each(|(key, tensor)| draft.add(key, "", tensor))?;
+    for (key, tensor) in tensors {
+        draft.add(key, "", tensor, types.get(key).copied().unwrap_or(tensor.dtype().into()))?;
+    }
     draft.write(prefix)
 }

@@ -64,8 +64,7 @@ fn encode_arg(arg: &ArgDef, w: &mut Writer) {
 }
 
 fn decode_attr_def(message: &[u8]) -> Result<AttrDef> {
-    let mut def =
-        AttrDef { name: String::new(), kind: String::new(), default: None, unknown: vec![] };
+    let mut def = AttrDef::default();
     for field in wire::fields(message) {
         let field = field?;
         match field.number {

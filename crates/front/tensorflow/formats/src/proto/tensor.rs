@@ -43,6 +43,26 @@ pub fn stored_elements(attr: &TensorAttr) -> Result<Tensor> {
     }
 }
 
+/// The inverse of [`stored_elements`], for `elements` whose type is `ty`.
+pub fn typed_tensor(elements: Tensor, ty: DataType) -> Result<TensorAttr> {
+    if !ty.is_quantized() {
+        return Ok(TensorAttr::Dense(elements));
+    }
+    decode_tensor(&serialize_tensor(&elements, ty))
+}
+
+/// The `TensorProto` that `SerializeTensor` gives, with the elements packed however few they are.
+pub fn serialize_tensor(elements: &Tensor, ty: DataType) -> Vec<u8> {
+    Writer::build(|w| {
+        w.int(1, ty.base().0.into());
+        w.message(2, |w| encode_shape(&elements.shape(), w));
+        match elements.bytes() {
+            Ok(content) => w.bytes_unless_empty(4, content),
+            Err(_) => encode_values(elements, w),
+        }
+    })
+}
+
 fn decode_elements(message: &[u8], dtype: DataType, shape: &Shape) -> Result<TensorAttr> {
     // It stays encoded, so that it keeps its type when it is written back.
     ensure!(!dtype.is_quantized(), Unimplemented, "tensors of type {dtype} are not supported here");

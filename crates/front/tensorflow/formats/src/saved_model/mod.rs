@@ -2,6 +2,7 @@
 
 mod gradients;
 mod meta_graph;
+mod objects;
 mod restore;
 mod saver;
 mod signature;
@@ -15,8 +16,8 @@ use std::path::{Component, Path, PathBuf};
 use anabranch_tensor::{Result, ensure, err};
 
 pub(crate) use self::meta_graph::{Extras, decode_meta_graph, encode_meta_graph};
-pub(crate) use self::restore::restore;
 pub use self::restore::variable_name;
+pub(crate) use self::restore::{restore, stored_types};
 pub use self::signature::{SignatureDef, TensorInfo};
 use crate::files::{self, io_error, read_message};
 use crate::replace::update_folder;
@@ -91,7 +92,7 @@ pub(crate) fn save(model: &StoredModel, folder: &Path) -> Result<()> {
 
     let model = match saver::is_intact(model) {
         true => Cow::Borrowed(model),
-        false => Cow::Owned(saver::rebuild(model)),
+        false => Cow::Owned(saver::rebuild(model)?),
     };
     let meta_graph = encode_meta_graph(&model).map_err(|error| error.about(&shown))?;
     let saved_model = Writer::build(|w| {
@@ -102,7 +103,11 @@ pub(crate) fn save(model: &StoredModel, folder: &Path) -> Result<()> {
     update_folder(folder, &own_files(folder), FILE_NAMES[0], |folder| {
         files::write_atomically(&folder.join(FILE_NAMES[0]), &saved_model)?;
         if model.extras.saver.is_some() {
-            checkpoint::write(&folder.join(CHECKPOINT), &model.extras.checkpoint)?;
+            checkpoint::write(
+                &folder.join(CHECKPOINT),
+                &model.extras.checkpoint,
+                &stored_types(&model)?,
+            )?;
         }
         if let (Some(bytes), Some(_)) = (&model.extras.keras_metadata, &model.extras.object_graph) {
             files::write_atomically(&folder.join(KERAS_METADATA), bytes)?;

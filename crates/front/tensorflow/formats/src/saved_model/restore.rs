@@ -7,6 +7,7 @@ use std::path::Path;
 use anabranch_graph::{DataType, FuncRef, Graph, Library, Node, NodeId, Port};
 use anabranch_tensor::{Bytes, Result, Tensor, ensure, err};
 
+use super::{objects, saver};
 use crate::StoredModel;
 use crate::checkpoint::{self, Reader, Tensors};
 
@@ -33,11 +34,20 @@ pub(super) fn expects_checkpoint(model: &StoredModel) -> bool {
 pub(crate) fn restore(model: &mut StoredModel, prefix: &Path) -> Result<()> {
     model.extras.checkpoint = Reader::open(prefix, &model.access)?.read_all()?;
     model.extras.files.extend(checkpoint::files(prefix));
+    if model.extras.saver.is_none() {
+        let kept = objects::kept(model).map_err(|error| error.about(prefix.display()))?;
+        model.extras.saver = saver::add_saver(&mut model.module.graph, &kept)?;
+    }
     let traced =
         trace(model).map_err(|error| error.about(checkpoint::index_path(prefix).display()))?;
     model.extras.restore_from = traced.must_run.then(|| prefix.into());
     model.variables = traced.variables;
     Ok(())
+}
+
+/// The type that the restore op expects under each key.
+pub(crate) fn stored_types(model: &StoredModel) -> Result<BTreeMap<String, DataType>> {
+    Ok(trace(model)?.types)
 }
 
 /// What restoring does.
@@ -46,6 +56,7 @@ pub(super) struct Restored {
     pub variables: BTreeMap<String, Tensor>,
     /// The variable that each key of the checkpoint goes to.
     pub names_by_key: BTreeMap<String, String>,
+    types: BTreeMap<String, DataType>,
     /// Some restored tensor goes elsewhere than straight into a variable, such as into a table.
     pub must_run: bool,
     /// Some tensor is of a type that we cannot hold, and is left out.
@@ -171,8 +182,8 @@ impl Tracer<'_> {
 
     fn read(&mut self, node: &Node, keys: &Tensor, slices: &Tensor) -> Result<Vec<Value>> {
         let requests = keys.data::<Bytes>()?.iter().zip(slices.data::<Bytes>()?);
-        let read = |((key, slice), dtype): ((&Bytes, &Bytes), DataType)| {
-            let Some(dtype) = dtype.dtype() else {
+        let read = |((key, slice), ty): ((&Bytes, &Bytes), DataType)| {
+            let Some(dtype) = ty.dtype() else {
                 self.found.is_partial = true;
                 return Ok(Value::Unsupported);
             };
@@ -181,6 +192,7 @@ impl Tracer<'_> {
             let stored =
                 stored.ok_or_else(|| err!(NotFound, "the checkpoint has no tensor '{key}'"))?;
             ensure!(stored.dtype() == dtype, "'{key}' must be {dtype}, but is {}", stored.dtype());
+            self.found.types.insert(key.to_string(), ty);
             let part = checkpoint::slice_of(stored, &String::from_utf8_lossy(slice))?;
             Ok(Value::Restored(part, key.into()))
         };

@@ -3,7 +3,7 @@
 
 use std::collections::HashSet;
 
-use anabranch_graph::{Attr, Graph, Node, NodeId, Port};
+use anabranch_graph::{Attr, DataType, Graph, Node, NodeId, Port};
 use anabranch_tensor::{Bytes, DType, Result, Tensor};
 
 use super::restore::{trace, variable_name};
@@ -57,7 +57,7 @@ pub(super) fn is_intact(model: &StoredModel) -> bool {
 }
 
 /// The model with a new saver, or with none if no variable has a value.
-pub(super) fn rebuild(model: &StoredModel) -> StoredModel {
+pub(super) fn rebuild(model: &StoredModel) -> Result<StoredModel> {
     let mut model = model.clone();
     let (graph, mut seen) = (&model.module.graph, HashSet::new());
     let variables = graph.iter().filter_map(|(id, node)| {
@@ -70,50 +70,102 @@ pub(super) fn rebuild(model: &StoredModel) -> StoredModel {
         variables.iter().map(|(id, value)| (graph[*id].name.clone(), value.clone())).collect();
     // The object graph's own record in the checkpoint is not rewritten.
     extras.object_graph = None;
-    extras.saver = (!variables.is_empty()).then(|| add_saver(&mut model.module.graph, &variables));
+    let kept =
+        variables.iter().map(|&(handle, _)| Kept { handle, key: graph[handle].name.clone() });
+    let kept: Vec<_> = kept.collect();
+    extras.saver = add_saver(&mut model.module.graph, &kept)?;
     if extras.saver.is_none() {
         // TensorFlow would look for a checkpoint with these.
         extras.collections.retain(|key, _| key != "variables" && key != "saveable_objects");
     }
-    model
+    Ok(model)
 }
 
-fn add_saver(graph: &mut Graph, variables: &[(NodeId, Tensor)]) -> Saver {
-    let keys = variables.iter().map(|(id, _)| Bytes::from(&*graph[*id].name)).collect();
+/// A variable or a table, and its key in a checkpoint.
+pub(super) struct Kept {
+    pub handle: NodeId,
+    pub key: String,
+}
+
+/// A table is kept as two tensors.
+pub(super) fn table_keys(key: &str) -> [String; 2] {
+    ["-keys", "-values"].map(|suffix| format!("{key}{suffix}"))
+}
+
+impl Kept {
+    /// The key and the type of each of its tensors.
+    fn tensors(&self, graph: &Graph) -> Result<Vec<(String, DataType)>> {
+        let node = &graph[self.handle];
+        if variable_name(node).is_some() {
+            return Ok(vec![(self.key.clone(), node.get("dtype")?)]);
+        }
+        let types = [node.get("key_dtype")?, node.get("value_dtype")?];
+        Ok(table_keys(&self.key).into_iter().zip(types).collect())
+    }
+
+    /// The node that sets it from the `restored` tensors, and the tensors to save.
+    fn connect(&self, graph: &mut Graph, restored: &[(Port, DataType)]) -> (Node, Vec<Port>) {
+        let (handle, ty) = (self.handle.out(0), restored[0].1);
+        let inputs: Vec<_> = [handle].into_iter().chain(restored.iter().map(|it| it.0)).collect();
+        let (assign, read) = match (restored, &*graph[self.handle].op) {
+            (&[_, (_, values)], _) => (
+                Node::new("save/Import", "LookupTableImportV2", inputs)
+                    .with("Tin", ty)
+                    .with("Tout", values),
+                Node::new("save/Export", "LookupTableExportV2", [handle])
+                    .with("Tkeys", ty)
+                    .with("Tvalues", values),
+            ),
+            (_, "VarHandleOp") => (
+                Node::new("save/Assign", "AssignVariableOp", inputs).with("dtype", ty),
+                Node::new("save/Read", "ReadVariableOp", [handle]).with("dtype", ty),
+            ),
+            _ => {
+                let assign = Node::new("save/Assign", "Assign", inputs).with("T", ty);
+                return (assign.with("validate_shape", false), vec![handle]);
+            }
+        };
+        let read = graph.add_unique(read);
+        (assign, (0..restored.len()).map(|index| read.out(index)).collect())
+    }
+}
+
+/// Adds nothing if there is nothing to keep.
+pub(super) fn add_saver(graph: &mut Graph, kept: &[Kept]) -> Result<Option<Saver>> {
+    if kept.is_empty() {
+        return Ok(None);
+    }
+    let tensors = kept.iter().map(|it| it.tensors(graph)).collect::<Result<Vec<_>>>()?;
+    let keys: Vec<_> = tensors.iter().flatten().map(|(key, _)| Bytes::from(&**key)).collect();
+    let slices = vec![Bytes::new(); keys.len()];
     let constants = [
         ("save/filename", Tensor::scalar(Bytes::from("model"))),
         ("save/tensor_names", Tensor::vector::<Bytes>(keys)),
-        ("save/shape_and_slices", Tensor::vector(vec![Bytes::new(); variables.len()])),
+        ("save/shape_and_slices", Tensor::vector(slices)),
     ];
     let request =
         constants.map(|(name, value)| graph.add_unique(Node::constant(name, value)).out(0));
-    let dtypes = Attr::list(variables.iter().map(|(_, value)| value.dtype()));
+    let dtypes = Attr::list(tensors.iter().flatten().map(|&(_, ty)| ty));
     let read = Node::new("save/RestoreV2", "RestoreV2", request).with("dtypes", dtypes.clone());
     let read = graph.add_unique(read);
 
     let mut restore = Node::new("save/restore_all", "NoOp", []);
     let mut save = Node::new("save/SaveV2", "SaveV2", request).with("dtypes", dtypes);
-    for (index, (id, value)) in variables.iter().enumerate() {
-        let (variable, dtype) = (id.out(0), value.dtype());
-        let inputs: [Port; 2] = [variable, read.out(index)];
-        let (assign, current) = if graph[*id].op == "VarHandleOp" {
-            let current = Node::new("save/Read", "ReadVariableOp", [variable]).with("dtype", dtype);
-            let assign = Node::new("save/Assign", "AssignVariableOp", inputs).with("dtype", dtype);
-            (assign, graph.add_unique(current).out(0))
-        } else {
-            let assign = Node::new("save/Assign", "Assign", inputs).with("T", dtype);
-            (assign.with("validate_shape", false), variable)
-        };
+    let mut outputs = (0..).map(|index| read.out(index));
+    for (kept, tensors) in kept.iter().zip(&tensors) {
+        let restored: Vec<_> =
+            tensors.iter().zip(&mut outputs).map(|(it, port)| (port, it.1)).collect();
+        let (assign, current) = kept.connect(graph, &restored);
         restore.controls.push(graph.add_unique(assign));
-        save.inputs.push(current);
+        save.inputs.extend(current);
     }
     let mut saved = Node::new("save/saved", "Identity", [request[0]]).with("T", DType::String);
     saved.controls.push(graph.add_unique(save));
     let (saved, restore) = (graph.add_unique(saved), graph.add_unique(restore));
-    Saver {
+    Ok(Some(Saver {
         filename: graph.port_name(request[0]),
         save: graph.port_name(saved.out(0)),
         restore: graph[restore].name.clone(),
         options: Writer::build(|w| w.int(7, 2)), // The checkpoint's format is version 2.
-    }
+    }))
 }

@@ -98,7 +98,7 @@ fn a_checkpoint_of_many_blocks_reads_back() {
     let mut tensors: checkpoint::Tensors =
         (0..1000).map(|n| (format!("v{n}"), Tensor::scalar(n))).collect();
     tensors.insert("empty".into(), Tensor::vector(Vec::<f32>::new()));
-    checkpoint::write(&folder.path().join("c"), &tensors).unwrap();
+    checkpoint::write(&folder.path().join("c"), &tensors, &[].into()).unwrap();
     let access = Access::default().reading(&[folder.path().into()]).unwrap();
     assert_eq!(
         Reader::open(&folder.path().join("c"), &access).unwrap().read_all().unwrap(),

@@ -153,8 +153,7 @@ fn a_function_that_stays_is_lowered_once_for_each_attr_value() {
     pick.signature.attrs.push(AttrDef {
         name: "f".into(),
         kind: "func".into(),
-        default: None,
-        unknown: vec![],
+        ..AttrDef::default()
     });
     pick.attrs.set("_noinline", true);
     library.add_def(pick);

@@ -217,8 +217,7 @@ fn a_function_called_with_two_attr_values_gives_two_instances() {
         def.signature.attrs.push(AttrDef {
             name: "limit".into(),
             kind: "tensor".into(),
-            default: None,
-            unknown: vec![],
+            ..AttrDef::default()
         });
         library.add_def(def);
     }

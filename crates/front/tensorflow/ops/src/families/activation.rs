@@ -4,7 +4,8 @@ use anabranch_ir::{Indexing, Unary};
 use anabranch_tensor::{Result, Shape, ensure};
 
 use super::indexing::hits;
-use crate::formula::{Site, Term, binary, several, single, unary};
+use super::math::alike;
+use crate::formula::{Site, Term, several, single, unary};
 use crate::registry::Op;
 
 const SELU_SCALE: f64 = 1.050_700_987_355_480_5;
@@ -15,27 +16,35 @@ pub(super) const OPS: &[Op] = &[
     single("BiasAddV1", |s| bias_add(s, s.input(0), s.input(1))),
     single("BiasAddGrad", |s| Ok(s.input(0).sum(&other_axes(s, s.input(0))?))),
     unary("Relu", |x| x.relu()),
-    binary("ReluGrad", |dy, x| dy.only_where(x.gt(0))),
+    single("ReluGrad", |s| alike(s, |dy, x| masked(dy, x.gt(0)))),
     // With the bound first, the derivative at 6 is zero.
     unary("Relu6", |x| x.site.number(x.dtype(), 6.0).min(x.relu())),
-    binary("Relu6Grad", |dy, x| dy.only_where(x.gt(0) & x.lt(6))),
+    single("Relu6Grad", |s| alike(s, |dy, x| masked(dy, x.gt(0) & x.lt(6)))),
     single("LeakyRelu", |s| Ok(leaky_relu(s.input(0), s.float("alpha")?))),
     single("LeakyReluGrad", |s| {
-        Ok(s.input(1).gt(0).select(s.input(0), s.input(0) * s.float("alpha")?))
+        let alpha = s.float("alpha")?;
+        alike(s, |dy, x| x.gt(0).select(dy, dy * alpha))
     }),
     unary("Elu", |x| x.lt(0).select(x.min(0).expm1(), x)),
-    binary("EluGrad", |dy, y| y.lt(0).select((y + 1) * dy, dy)),
+    single("EluGrad", |s| alike(s, |dy, y| y.lt(0).select((y + 1) * dy, dy))),
     unary("Selu", |x| x.lt(0).select(SELU_FLOOR * x.min(0).expm1(), SELU_SCALE * x)),
-    binary("SeluGrad", |dy, y| y.lt(0).select(dy * (y + SELU_FLOOR), dy * SELU_SCALE)),
+    single("SeluGrad", |s| {
+        alike(s, |dy, y| y.ge(0).select(dy * SELU_SCALE, dy * (y + SELU_FLOOR)))
+    }),
     unary("Softplus", |x| x.unary(Unary::Softplus)),
-    binary("SoftplusGrad", |dy, x| dy * x.sigmoid()),
+    single("SoftplusGrad", |s| alike(s, |dy, x| dy * x.sigmoid())),
     unary("Softsign", |x| x / (x.abs() + 1)),
-    binary("SoftsignGrad", |dy, x| dy / ((x.abs() + 1) * (x.abs() + 1))),
+    single("SoftsignGrad", |s| alike(s, |dy, x| dy / ((x.abs() + 1) * (x.abs() + 1)))),
     unary("Softmax", |x| x.softmax(false)),
     unary("LogSoftmax", |x| x.softmax(true)),
     several("SoftmaxCrossEntropyWithLogits", cross_entropy),
     several("SparseSoftmaxCrossEntropyWithLogits", sparse_cross_entropy),
 ];
+
+/// The product with a mask, which does not hide an infinity or a NaN.
+pub(super) fn masked<'a>(dy: Term<'a>, mask: Term<'a>) -> Term<'a> {
+    mask.select(dy, dy * 0)
+}
 
 pub(super) fn leaky_relu(x: Term, alpha: f64) -> Term {
     x.gt(0).select(x, x * alpha)
@@ -62,7 +71,13 @@ pub(super) fn per_channel<'a>(s: Site<'a>, vector: Term<'a>, x: Term<'a>) -> Res
 }
 
 pub(super) fn bias_add<'a>(s: Site<'a>, x: Term<'a>, bias: Term<'a>) -> Result<Term<'a>> {
-    Ok(x + per_channel(s, bias, x)?)
+    let shaped = per_channel(s, bias, x)?;
+    let axis = channel_axis(s, x)?;
+    if x.known_shape().dim(axis).is_none() {
+        let fits = bias.expect_rank(1).dim(0).eq(x.dim(axis));
+        fits.require("there must be a bias for each channel", &[bias.shape(), x.shape()])?;
+    }
+    Ok(x + shaped)
 }
 
 /// As in TensorFlow, the derivative takes each row of labels to sum to 1.

@@ -1,77 +1,23 @@
 //! WAV files, spectrograms and mel-frequency cepstral coefficients.
 
 use std::f64::consts::PI;
-use std::io::Cursor;
 
 use anabranch_library::fourier::Precision;
 use anabranch_team::Team;
-use anabranch_tensor::{Bytes, Complex64, Error, Result, Shape, Tensor, ensure, err, memory};
-use hound::{SampleFormat, WavReader, WavSpec, WavWriter};
+use anabranch_tensor::{Complex64, Result, Shape, Tensor, ensure, memory};
 
+use super::wav;
 use crate::Kernel;
 use crate::elements::{dims_of, size};
 use crate::formula::{Site, Term, several, single};
 use crate::registry::Op;
 
 pub(super) const OPS: &[Op] = &[
-    several("DecodeWav", decode_wav),
-    single("EncodeWav", |s| Ok(s.call(Kernel::pure(encode_wav).shapes([Shape::scalar()])))),
+    several("DecodeWav", wav::decode),
+    single("EncodeWav", |s| Ok(s.call(Kernel::pure(wav::encode).shapes([Shape::scalar()])))),
     single("AudioSpectrogram", spectrogram),
     single("Mfcc", mfcc),
 ];
-
-const FULL_SCALE: f32 = 32768.0;
-
-fn bad_wav(error: hound::Error) -> Error {
-    err!("not a usable WAV file: {error}")
-}
-
-/// Missing samples are zeros, and missing channels repeat the last.
-fn decode_wav(s: Site) -> Result<Vec<Term>> {
-    let desired = |name| s.attr::<i64>(name).map(|n| usize::try_from(n).ok());
-    let (samples, channels) = (desired("desired_samples")?, desired("desired_channels")?);
-    let kernel = Kernel::pure(move |args| {
-        let contents: Bytes = args[0].item()?;
-        let reader = WavReader::new(&contents[..]).map_err(bad_wav)?;
-        let spec = reader.spec();
-        ensure!(
-            spec.bits_per_sample == 16,
-            "only 16-bit WAV is supported, not {}-bit",
-            spec.bits_per_sample
-        );
-        // What follows the header is the samples, which are far quicker to read all at once.
-        let len = reader.len() as usize;
-        let given = reader.into_inner().as_chunks().0.get(..len);
-        let given = given.ok_or_else(|| err!("the WAV file ends before its {len} samples do"))?;
-        let stored = usize::from(spec.channels);
-        let dims = [samples.unwrap_or(given.len() / stored), channels.unwrap_or(stored)];
-        let mut audio = memory::filled(0f32, dims[0].saturating_mul(dims[1]))?;
-        for (frame, given) in audio.chunks_mut(dims[1].max(1)).zip(given.chunks_exact(stored)) {
-            for (channel, sample) in frame.iter_mut().enumerate() {
-                *sample =
-                    f32::from(i16::from_le_bytes(given[channel.min(stored - 1)])) / FULL_SCALE;
-            }
-        }
-        Ok(vec![Tensor::new(&dims, audio)?, Tensor::scalar(spec.sample_rate as i32)])
-    });
-    s.kernel(kernel.shapes([Shape::from_iter([samples, channels]), Shape::scalar()]))
-}
-
-fn encode_wav(args: &[Tensor]) -> Result<Vec<Tensor>> {
-    let ([_, channels], rate) = (dims_of(&args[0], "audio")?, size(&args[1], "sample_rate")?);
-    let valid = (1..1 << 15).contains(&channels) && (1..1 << 31).contains(&(rate * channels));
-    ensure!(valid, "a WAV file cannot have {channels} channels at {rate} Hz");
-    let (channels, sample_rate) = (channels as u16, rate as u32);
-    let spec =
-        WavSpec { channels, sample_rate, bits_per_sample: 16, sample_format: SampleFormat::Int };
-    let mut file = Cursor::new(vec![]);
-    let mut writer = WavWriter::new(&mut file, spec).map_err(bad_wav)?;
-    for sample in args[0].data::<f32>()? {
-        writer.write_sample((sample * FULL_SCALE).round() as i16).map_err(bad_wav)?;
-    }
-    writer.finalize().map_err(bad_wav)?;
-    Ok(vec![Tensor::scalar::<Bytes>(file.into_inner())])
-}
 
 /// Each frame has a Hann window, and is padded to a power of two.
 fn spectrogram(s: Site) -> Result<Term> {
@@ -172,7 +118,8 @@ fn mfcc(s: Site) -> Result<Term> {
                 energies[channel + 1] += magnitude - magnitude * weight;
             }
             let logs = &mut energies[1..=channels];
-            logs.iter_mut().for_each(|energy| *energy = energy.max(LOG_FLOOR).ln());
+            logs.iter_mut()
+                .for_each(|energy| *energy = energy.clamp(LOG_FLOOR, f64::INFINITY).ln());
             let project =
                 |basis: &[f64]| basis.iter().zip(&*logs).map(|(a, b)| a * b).sum::<f64>() as f32;
             coefficients.extend(cosines.chunks(channels).map(project));

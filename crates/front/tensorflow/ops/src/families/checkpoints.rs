@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anabranch_formats::checkpoint::{self, Draft, Reader};
+use anabranch_graph::DataType;
 use anabranch_ir::{Effects, Value, Values};
 use anabranch_tensor::{Bytes, DType, Result, Shape, Tensor, ensure, err};
 
@@ -37,12 +38,15 @@ fn entries(args: &[Tensor], count: usize) -> Result<impl Iterator<Item = (&str, 
 }
 
 fn save(cx: &mut Context) -> Result<Values> {
+    let types: Vec<DataType> = cx.attr("dtypes")?;
     let files = cx.files();
     let kernel = Kernel::pure(move |args| {
         checkpoint::check_write(&prefix(&args[0])?, &files)?;
         let mut draft = Draft::default();
-        for ((name, slice), tensor) in entries(args, args.len() - 3)?.zip(&args[3..]) {
-            draft.add(name, slice, tensor)?;
+        for (((name, slice), tensor), &ty) in
+            entries(args, types.len())?.zip(&args[3..]).zip(&types)
+        {
+            draft.add(name, slice, tensor, ty)?;
         }
         draft.write(&prefix(&args[0])?).map(|()| vec![])
     });

@@ -11,8 +11,9 @@ pub(super) const OPS: &[Op] = &[
     single("HSVToRGB", |s| recolor(s, to_rgb)),
     single("AdjustHue", |s| {
         recolor(s, |rgb| {
-            let [hue, saturation, value] = to_hsv(rgb);
-            to_rgb([(hue + s.input(1)).floor_mod(1), saturation, value])
+            // Not by way of the saturation, which is lost if no channel is positive.
+            let ([hue, _, high], low) = (to_hsv(rgb), rgb[0].min(rgb[1]).min(rgb[2]));
+            shares((hue + s.input(1)).floor_mod(1)).map(|share| low + (high - low) * share)
         })
     }),
     single("AdjustSaturation", |s| {
@@ -45,8 +46,12 @@ fn to_hsv([r, g, b]: [Term; 3]) -> [Term; 3] {
     [hue.lt(0).select(hue + 1, hue), saturation, value]
 }
 
-fn to_rgb([hue, saturation, value]: [Term; 3]) -> [Term; 3] {
+/// How far each channel of a hue lies from the lowest towards the highest.
+fn shares(hue: Term) -> [Term; 3] {
     let distance = |centre: i64| (hue * 6 - centre).abs();
-    [distance(3) - 1, 2 - distance(2), 2 - distance(4)]
-        .map(|share| (1 - saturation + saturation * share.clamp(0, 1)) * value)
+    [distance(3) - 1, 2 - distance(2), 2 - distance(4)].map(|share| share.clamp(0, 1))
+}
+
+fn to_rgb([hue, saturation, value]: [Term; 3]) -> [Term; 3] {
+    shares(hue).map(|share| (1 - saturation + saturation * share) * value)
 }

@@ -3,16 +3,13 @@
 use anabranch_tensor::{Bytes, DType, Result, Shape, Tensor, bail, ensure, err, memory};
 use siphasher::sip::SipHasher24;
 
-use super::text::parse_numbers;
 use crate::Kernel;
-use crate::elements::{
-    cells, dims_of, from_cells, row_splits, sparse_layout, sparse_shapes, split_ranges,
-};
+use crate::elements::{dims_of, row_splits, sparse_layout, sparse_shapes, split_ranges};
 use crate::formula::{Site, Term, several};
 use crate::registry::Op;
 
 pub(super) const OPS: &[Op] = &[
-    several("DecodeCSV", decode_csv),
+    several("DecodeCSV", super::csv::decode),
     several("SparseCross", |s| sparse_cross(s, Crossing::from_attrs(s)?)),
     several("SparseCrossV2", |s| {
         let separator = s.all_inputs().pop().ok_or_else(|| err!("the separator is missing"))?;
@@ -26,68 +23,6 @@ pub(super) const OPS: &[Op] = &[
     }),
     several("RaggedCross", ragged_cross),
 ];
-
-/// The fields of one record. In a quoted field, two quotes stand for one.
-fn fields(record: &[u8], delimiter: u8, quoting: bool) -> Vec<Bytes> {
-    let terminator = csv_core::Terminator::CRLF;
-    let mut reader = csv_core::ReaderBuilder::new()
-        .delimiter(delimiter)
-        .quoting(quoting)
-        .terminator(terminator)
-        .build();
-    let (mut text, mut ends) = (vec![0; record.len() + 1], vec![0; record.len() + 2]);
-    let (_, _, _, count) = reader.read_record(&[record, b"\n"].concat(), &mut text, &mut ends[1..]);
-    ends[..=count.max(1)].windows(2).map(|span| text[span[0]..span[1]].to_vec()).collect()
-}
-
-/// An empty field takes its column's default, if there is one.
-fn decode_csv(s: Site) -> Result<Vec<Term>> {
-    let &[delimiter] = s.attr::<&[u8]>("field_delim")? else {
-        bail!("a delimiter must be one byte")
-    };
-    let (quoting, missing) = (s.attr("use_quote_delim")?, s.attr::<&[u8]>("na_value")?.to_vec());
-    let selected: Vec<usize> = s.attr("select_cols")?;
-    let kernel = Kernel::pure(move |args| {
-        let records: Vec<_> = args[0]
-            .data::<Bytes>()?
-            .iter()
-            .map(|record| fields(record, delimiter, quoting))
-            .collect();
-        let needed = selected.last().map_or(args.len() - 1, |last| last + 1);
-        if let Some(odd) = records.iter().position(|fields| {
-            fields.len() < needed || (selected.is_empty() && fields.len() > needed)
-        }) {
-            bail!("record {odd} has {} fields instead of {needed}", records[odd].len());
-        }
-        let column = |(number, default): (usize, &Tensor)| {
-            let position = selected.get(number).copied().unwrap_or(number);
-            let texts: Vec<_> = records
-                .iter()
-                .map(|fields| {
-                    fields.get(position).filter(|text| !text.is_empty() && **text != missing)
-                })
-                .collect();
-            let given = Tensor::vector(texts.iter().flatten().map(|&text| text.clone()).collect());
-            let given = if default.dtype() == DType::String {
-                given
-            } else {
-                parse_numbers(&given, default.dtype())?
-            };
-            let (mut given, fallback) = (cells(&given)?.into_iter(), cells(default)?.pop());
-            let all: Option<Vec<_>> = texts
-                .iter()
-                .map(|text| if text.is_some() { given.next() } else { fallback })
-                .collect();
-            from_cells(
-                default.dtype(),
-                args[0].dims(),
-                &all.ok_or_else(|| err!("field {position} is required, but empty"))?,
-            )
-        };
-        args[1..].iter().enumerate().map(column).collect()
-    });
-    s.kernel(kernel.shapes(vec![s.input(0).known_shape(); s.all_inputs().len()]))
-}
 
 /// A feature's values, and the positions of those of each row.
 struct Column<'t> {
@@ -138,7 +73,7 @@ impl<'t> Column<'t> {
     fn fingerprints(&self, salt: Option<[u64; 2]>) -> Result<Vec<u64>> {
         let hash = |text: &Bytes| match salt {
             Some([first, second]) => SipHasher24::new_with_keys(first, second).hash(text),
-            None => farmhash::fingerprint64(text),
+            None => super::farmhash::fingerprint(text),
         };
         match self.values.data::<Bytes>() {
             Ok(texts) => Ok(texts.iter().map(hash).collect()),

@@ -38,10 +38,10 @@ pub(super) const OPS: &[Op] = &[
     }),
     single("Dilation2D", |s| dilate(s, s.input(0), s.input(1))),
     single("Dilation2DBackpropInput", |s| {
-        s.input(0).pull_back(s.input(2), &|x| dilate(s, x, s.input(1)))
+        s.input(0).pull_back(s.input(2), &|x| dilate(s, x, s.input(1).cast(x.dtype())))
     }),
     single("Dilation2DBackpropFilter", |s| {
-        s.input(1).pull_back(s.input(2), &|w| dilate(s, s.input(0), w))
+        s.input(1).pull_back(s.input(2), &|w| dilate(s, s.input(0).cast(w.dtype()), w))
     }),
     single("ExtractImagePatches", |s| patches(s, 4)),
     single("ExtractVolumePatches", |s| patches(s, 5)),

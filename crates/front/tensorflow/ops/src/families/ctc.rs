@@ -3,9 +3,12 @@
 use anabranch_tensor::{DType, Result, Shape, Tensor, ensure, err, memory};
 use rustc_hash::FxHashMap;
 
+use super::sorting::identities;
 use super::sparse::Sparse;
 use crate::Kernel;
-use crate::elements::{cast, cells, dims_of, doubles, integers, sparse_layout, sparse_shapes};
+use crate::elements::{
+    cast, cells, dims_of, doubles, from_cells, integers, sparse_layout, sparse_shapes,
+};
 use crate::formula::{Site, Term, several, single};
 use crate::registry::Op;
 
@@ -46,7 +49,13 @@ const NEVER: f64 = f64::NEG_INFINITY;
 type Path = (Vec<usize>, f64);
 
 fn log_add(a: f64, b: f64) -> f64 {
-    if a.min(b) == NEVER { a.max(b) } else { a.max(b) + (-(a - b).abs()).exp().ln_1p() }
+    if a == NEVER {
+        b
+    } else if b == NEVER {
+        a
+    } else {
+        a.max(b) + (-(a - b).abs()).exp().ln_1p()
+    }
 }
 
 fn log_softmax(logits: &[f64]) -> Vec<f64> {
@@ -271,13 +280,20 @@ fn alignment(steps: &[&[f64]], labels: &[usize], merge: bool) -> (f64, Vec<Vec<f
     let total = (0..states.len()).map(|state| through(0, state)).fold(NEVER, log_add);
     let gradient = |t: usize| {
         let mut slopes: Vec<_> = odds[t].iter().map(|odds| odds.exp()).collect();
-        if total > NEVER {
+        if total != NEVER {
             (0..states.len())
                 .for_each(|state| slopes[states[state]] -= (through(t, state) - total).exp());
         }
         slopes
     };
     (-total, (0..steps.len()).rev().map(gradient).collect())
+}
+
+/// The blank, and any label above it, pads the end of a sequence.
+fn unpadded(labels: &[usize], blank: usize) -> Result<&[usize]> {
+    let (real, padding) = labels.split_at(labels.iter().take_while(|&&it| it < blank).count());
+    ensure!(padding.iter().all(|&it| it >= blank), "a label follows a blank in {labels:?}");
+    Ok(real)
 }
 
 fn loss(s: Site) -> Result<Vec<Term>> {
@@ -291,10 +307,7 @@ fn loss(s: Site) -> Result<Vec<Term>> {
         for (&[sequence, _], label) in
             args[1].to_i64s()?.as_chunks().0.iter().zip(args[2].to_i64s()?)
         {
-            ensure!(
-                (0..classes as i64 - 1).contains(&label),
-                "label {label} is not below the blank"
-            );
+            ensure!(label >= 0, "label {label} is negative");
             labels
                 .get_mut(sequence as usize)
                 .ok_or_else(|| err!("there is no sequence {sequence}"))?
@@ -302,7 +315,7 @@ fn loss(s: Site) -> Result<Vec<Term>> {
         }
         let (mut losses, mut gradient) = (vec![0.0; batch], memory::filled(0.0, logits.len())?);
         for (sequence, (steps, labels)) in sequences.iter().zip(&mut labels).enumerate() {
-            labels.dedup_by(|a, b| collapse && a == b);
+            ensure!(!labels.is_empty(), "sequence {sequence} has no labels");
             if steps.is_empty() || (ignore_longer && labels.len() > steps.len()) {
                 continue;
             }
@@ -312,7 +325,8 @@ fn loss(s: Site) -> Result<Vec<Term>> {
                 steps.len(),
                 labels.len()
             );
-            let (loss, slopes) = alignment(steps, labels, merge);
+            labels.dedup_by(|a, b| collapse && a == b);
+            let (loss, slopes) = alignment(steps, unpadded(labels, classes - 1)?, merge);
             losses[sequence] = loss;
             for (t, slopes) in slopes.iter().enumerate() {
                 gradient[(t * batch + sequence) * classes..][..classes].copy_from_slice(slopes);
@@ -352,10 +366,13 @@ fn edit_distance(s: Site) -> Result<Term> {
         let sizes = args[2].to_i64s()?.into_iter().zip(args[5].to_i64s()?).take(rank - 1);
         let dims: Vec<_> = sizes.map(|(a, b)| a.max(b).max(0) as usize).collect();
         let mut pairs = memory::filled([vec![], vec![]], anabranch_tensor::element_count(&dims)?)?;
-        for side in 0..2 {
-            for (index, value) in
-                args[3 * side].to_i64s()?.chunks(rank).zip(cells(&args[3 * side + 1])?)
-            {
+        let both = [cells(&args[1])?, cells(&args[4])?].concat();
+        let both = identities(&from_cells(args[1].dtype(), &[both.len()], &both)?)?;
+        let both = cells(&both)?;
+        for (side, values) in
+            [&both[..args[1].len()], &both[args[1].len()..]].into_iter().enumerate()
+        {
+            for (index, &value) in args[3 * side].to_i64s()?.chunks(rank).zip(values) {
                 let inside =
                     index.iter().zip(&dims).all(|(&at, &dim)| (0..dim as i64).contains(&at));
                 ensure!(inside, "the index {index:?} is out of range");

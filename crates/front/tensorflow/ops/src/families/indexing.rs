@@ -15,12 +15,11 @@ pub(super) const OPS: &[Op] = &[
     }),
     single("ScatterNd", |s| {
         let [indices, updates, shape] = s.inputs();
-        let combine = if updates.dtype() == DType::String { Combine::Set } else { Combine::Add };
         if updates.dtype() == DType::Bool {
             let none = s.zero(DType::I32).broadcast_as(shape);
-            return Ok(scatter_nd(s, none, indices, updates.cast(DType::I32), combine)?.ne(0));
+            return Ok(scatter_nd(s, none, indices, updates.cast(DType::I32), Combine::Add)?.ne(0));
         }
-        scatter_nd(s, s.zero(updates.dtype()).broadcast_as(shape), indices, updates, combine)
+        scatter_nd(s, s.zero(updates.dtype()).broadcast_as(shape), indices, updates, Combine::Add)
     }),
     single("TensorScatterUpdate", |s| {
         scatter_nd(s, s.input(0), s.input(1), s.input(2), Combine::Set)
@@ -136,7 +135,7 @@ fn scatter_nd<'a>(
 
 fn update_rows<'a>(s: Site<'a>, rows: Term<'a>, combine: Combine) -> Term<'a> {
     let [x, indices] = s.inputs();
-    x.scatter(indices.index().floor_mod(x.dim(0)), rows, combine)
+    x.scatter(indices.index().floor_mod(x.dim(0).max(1)), rows, combine)
 }
 
 fn dynamic_stitch(s: Site) -> Result<Term> {

@@ -66,12 +66,13 @@ pub(super) const OPS: &[Op] = &[
     unary("Sigmoid", |x| x.sigmoid()),
     unary("Erf", |x| x.unary(Unary::Erf)),
     unary("Erfc", |x| x.unary(Unary::Erfc)),
-    binary("TanhGrad", |y, dy| dy * (1 - y * y).conj()),
-    binary("SigmoidGrad", |y, dy| dy * y.conj() * (1 - y.conj())),
-    binary("SqrtGrad", |y, dy| scale_cotangent(dy, 0.5 / y)),
-    binary("RsqrtGrad", |y, dy| scale_cotangent(dy, -0.5 * (y * y * y))),
-    binary("ReciprocalGrad", |y, dy| scale_cotangent(dy, -(y * y))),
-    binary("InvGrad", |y, dy| scale_cotangent(dy, -(y * y))),
+    // A gradient graph conjugates the result that it gives to these two.
+    single("TanhGrad", |s| alike(s, |y, dy| dy * (1 - y * y))),
+    single("SigmoidGrad", |s| alike(s, |y, dy| (1 - y) * y * dy)),
+    single("SqrtGrad", |s| alike(s, |y, dy| scale_cotangent(dy, 0.5 / y))),
+    single("RsqrtGrad", |s| alike(s, |y, dy| scale_cotangent(dy, -0.5 * (y * y * y)))),
+    single("ReciprocalGrad", |s| alike(s, |y, dy| scale_cotangent(dy, -(y * y)))),
+    single("InvGrad", |s| alike(s, |y, dy| scale_cotangent(dy, -(y * y)))),
     binary("Complex", |re, im| re.binary(Binary::Complex, im)),
     unary("ComplexAbs", |z| z.abs()),
     unary("Conj", |z| z.conj()),
@@ -109,6 +110,15 @@ pub(super) const OPS: &[Op] = &[
         Ok(ops.into_iter().fold(s.input(0), |x, op| s.apply(op, &[], &[x])))
     }),
 ];
+
+/// An op of two inputs that does not broadcast them.
+pub(super) fn alike<'a>(
+    s: Site<'a>,
+    f: impl Fn(Term<'a>, Term<'a>) -> Term<'a>,
+) -> Result<Term<'a>> {
+    let [x, y] = s.inputs();
+    x.require_shape_of(y).map(|()| f(x, y))
+}
 
 /// A zero cotangent stays zero whatever the derivative is. Only a derivative that is not finite is
 /// left out, so that the result is still linear in the cotangent.

@@ -2,10 +2,10 @@
 
 use anabranch_graph::Attr;
 use anabranch_ir::Combine;
-use anabranch_library::windows::Window;
+use anabranch_library::windows::{Slide, Window};
 use anabranch_tensor::{Result, Shape, ensure};
 
-use super::segment::identity;
+use super::segment::{finite_identity, identity};
 use super::window::slides;
 use crate::formula::{Site, Term, several, single};
 use crate::registry::Op;
@@ -18,12 +18,13 @@ pub(super) const OPS: &[Op] = &[
     single("MaxPoolGradV2", |s| with_window_inputs(s, "MaxPoolGrad", 3)),
     single("MaxPoolGradGradV2", |s| with_window_inputs(s, "MaxPoolGradGrad", 3)),
     single("MaxPool3D", |s| max_pool(s, 5, s.input(0))),
-    single("MaxPool3DGrad", |s| s.input(0).pull_back(s.input(2), &|x| max_pool(s, 5, x))),
+    single("MaxPool3DGrad", volume_max_grad),
     single("MaxPool3DGradGrad", |s| at_maxima(s, 5, s.input(2))),
     several("MaxPoolWithArgmax", |s| {
         let x = s.input(0).expect_rank(4);
         let positions = s.iota(x.element_count()).reshape_as(x.shape()) - skipped_images(s)?;
-        Ok(vec![max_pool(s, 4, x)?, at_maxima(s, 4, positions)?.cast(s.attr("Targmax")?)])
+        let maxima = window(s, 4)?.reduce(x, identity(x, Combine::Max)?, Term::max)?;
+        Ok(vec![maxima, at_maxima(s, 4, positions)?.cast(s.attr("Targmax")?)])
     }),
     single("MaxPoolGradWithArgmax", |s| {
         let [x, dy, argmax] = s.inputs();
@@ -44,13 +45,24 @@ fn window(s: Site, rank: usize) -> Result<Window> {
 }
 
 fn max_pool<'a>(s: Site<'a>, rank: usize, x: Term<'a>) -> Result<Term<'a>> {
-    window(s, rank)?.reduce(x, identity(x, Combine::Max)?, Term::max)
+    window(s, rank)?.reduce(x, finite_identity(x, Combine::Max)?, Term::max)
 }
 
 /// The element of `values` at the first maximum of each window of the first input.
 fn at_maxima<'a>(s: Site<'a>, rank: usize, values: Term<'a>) -> Result<Term<'a>> {
     let keys = [s.input(0), s.number(s.input(0).dtype(), f64::NEG_INFINITY)];
     window(s, rank)?.select(keys, values, Term::gt)
+}
+
+/// Unlike in a plane, every element that is about as great as its window's maximum gets all of the
+/// window's gradient.
+fn volume_max_grad(s: Site) -> Result<Term> {
+    const NEAR: f64 = 1e-5;
+    let ([x, y, dy], Window { sizes, slides }) = (s.inputs(), window(s, 5)?);
+    let taps = |x| Slide::all_taps(&slides, &sizes, x, s.zero(y.dtype()));
+    let seeds: Vec<_> =
+        taps(x)?.into_iter().map(|tap| dy.only_where((tap - y).abs().lt(NEAR))).collect();
+    Ok(s.pull_back(&[x], &seeds, &|x| taps(x[0]))?[0])
 }
 
 fn average_pool_grad(s: Site, rank: usize) -> Result<Term> {

@@ -79,7 +79,8 @@ impl<'a> Grid<'a> {
     fn gradients(&self, dy: Term<'a>, x: Term<'a>) -> Vec<Term<'a>> {
         let (below, above) = (x.lt(self.low), x.gt(self.high));
         let bound = |beyond| dy.only_where(beyond).sum_to(self.min.shape());
-        vec![dy.only_where(!(below | above)), bound(below), bound(above)]
+        let passes = (x.ge(self.low) & x.le(self.high)) | self.is_unset;
+        vec![dy.only_where(passes), bound(below), bound(above)]
     }
 }
 

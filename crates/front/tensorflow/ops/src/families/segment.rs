@@ -40,8 +40,18 @@ pub(super) const OPS: &[Op] = &[
     single("HistogramFixedWidth", histogram),
 ];
 
-/// What a segment without rows holds.
+/// What changes nothing that it is combined with.
 pub(super) fn identity(like: Term, combine: Combine) -> Result<Term> {
+    let (s, dtype) = (like.site, like.dtype());
+    match combine {
+        Combine::Max if dtype.is_float() => Ok(s.number(dtype, f64::NEG_INFINITY)),
+        Combine::Min if dtype.is_float() => Ok(s.number(dtype, f64::INFINITY)),
+        _ => finite_identity(like, combine),
+    }
+}
+
+/// The same among finite numbers, which is where some of TensorFlow's kernels start.
+pub(super) fn finite_identity(like: Term, combine: Combine) -> Result<Term> {
     let (s, dtype) = (like.site, like.dtype());
     macro_rules! bound {
         ($T:ty) => {
@@ -68,9 +78,18 @@ fn segments<'a>(
     count: Term<'a>,
     combine: Combine,
 ) -> Result<Term<'a>> {
+    segments_from(identity(data, combine)?, data, ids, count, combine)
+}
+
+fn segments_from<'a>(
+    empty: Term<'a>,
+    data: Term<'a>,
+    ids: Term<'a>,
+    count: Term<'a>,
+    combine: Combine,
+) -> Result<Term<'a>> {
     let (dims, leading) = (data.dims()?, ids.rank()?);
     ensure!(leading <= dims.len(), "segment ids {} do not fit {}", ids.ty(), data.ty());
-    let empty = identity(data, combine)?;
     Ok(empty
         .broadcast(&[&[count], &dims[leading..]].concat())
         .scatter_by(LENIENT, ids, data, combine))
@@ -79,7 +98,7 @@ fn segments<'a>(
 fn unsorted(s: Site, combine: Combine) -> Result<Term> {
     let (data, ids, count) = (s.input(0), s.input(1), s.input(2).scalar_index());
     ids.index().lt(count).require("a segment id is out of range", &[ids, count])?;
-    segments(data, ids, count, combine)
+    segments_from(finite_identity(data, combine)?, data, ids, count, combine)
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -2,11 +2,11 @@
 
 use anabranch_ir::Indexing;
 use anabranch_library::sorting;
-use anabranch_tensor::{DType, Result, Shape, Tensor, ensure, normalize_axis};
+use anabranch_tensor::{Complex64, DType, Result, Shape, Tensor, ensure, normalize_axis};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::Kernel;
-use crate::elements::{cells, dims_of, from_cells, integers, order_keys, picked};
+use crate::elements::{cast, cells, dims_of, from_cells, integers, order_keys, picked};
 use crate::formula::{Site, Term, several, single};
 use crate::registry::Op;
 
@@ -78,7 +78,14 @@ fn bucketize(s: Site) -> Result<Term> {
 }
 
 /// The bytes of each element, the same for those that are equal and different for each NaN.
-fn identities(tensor: &Tensor) -> Result<Tensor> {
+pub(super) fn identities(tensor: &Tensor) -> Result<Tensor> {
+    if tensor.dtype().is_complex() {
+        // Adding zero makes 0 of -0.
+        let wide = cast(tensor, DType::C128)?;
+        return Ok(Tensor::vector(
+            wide.data::<Complex64>()?.iter().map(|z| z + Complex64::ZERO).collect(),
+        ));
+    }
     if !tensor.dtype().is_float() {
         return Ok(tensor.clone());
     }

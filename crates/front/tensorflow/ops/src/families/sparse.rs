@@ -48,7 +48,13 @@ pub(super) const OPS: &[Op] = &[
     single("SparseSoftmax", softmax),
     single("SparseDenseCwiseAdd", |s| Ok(s.input(1) + dense_at_entries(s)?)),
     single("SparseDenseCwiseMul", |s| Ok(s.input(1) * dense_at_entries(s)?)),
-    single("SparseDenseCwiseDiv", |s| Ok(s.input(1) / dense_at_entries(s)?)),
+    single("SparseDenseCwiseDiv", |s| {
+        // TensorFlow does not look for one among halves.
+        if !matches!(s.input(3).dtype(), DType::F16 | DType::BF16) {
+            s.input(3).ne(0).require("the dense divisor holds a zero", &[])?;
+        }
+        Ok(s.input(1) / dense_at_entries(s)?)
+    }),
     single("SparseTensorDenseAdd", |s| {
         let (x, dense) = (Sparse::input(s, 0)?, s.input(3));
         let dense = dense.expect(s.shape_of_sizes(&x.dims));

@@ -14,10 +14,8 @@ use crate::formula::{Site, Term, several, single};
 use crate::registry::Op;
 
 pub(super) const OPS: &[Op] = &[
-    single("StringToHashBucketFast", |s| hash_bucket(s, farmhash::fingerprint64)),
-    single("StringToHashBucket", |s| {
-        hash_bucket(s, |text| murmur2::murmur64a(text, 0xDE_CAFC_AFFE))
-    }),
+    single("StringToHashBucketFast", |s| hash_bucket(s, super::farmhash::fingerprint)),
+    single("StringToHashBucket", |s| hash_bucket(s, murmur_hash)),
     single("StringToHashBucketStrong", |s| {
         let &[k0, k1] = &s.attr::<Vec<i64>>("key")?[..] else {
             bail!("a hash key has two numbers")
@@ -55,7 +53,7 @@ pub(super) const OPS: &[Op] = &[
         })
     }),
     several("StringSplitV2", |s| {
-        let cuts = usize::try_from(s.attr::<i64>("maxsplit")?).ok().filter(|&cuts| cuts > 0);
+        let cuts = usize::try_from(s.attr::<i64>("maxsplit")?).ok();
         split(s, move |text, separator| {
             split_like_python(text, separator, cuts.unwrap_or(usize::MAX))
         })
@@ -86,6 +84,11 @@ pub(super) fn each<'a, T: Element>(
         })
     }
     s.call(boxed(Box::new(f)).shapes([s.input(0).known_shape()]))
+}
+
+/// TensorFlow's plain hash of a string.
+pub(super) fn murmur_hash(text: &[u8]) -> u64 {
+    murmur2::murmur64a(text, 0xDE_CAFC_AFFE)
 }
 
 fn strong_hash(key: [i64; 2], text: &[u8]) -> u64 {
@@ -235,6 +238,9 @@ fn substr(s: Site) -> Result<Term> {
 
 /// Without a separator, runs of white space separate, and the end of the text counts as a cut.
 fn split_like_python<'t>(mut text: &'t [u8], separator: &[u8], cuts: usize) -> Vec<&'t [u8]> {
+    if cuts == 0 {
+        return vec![text];
+    }
     let mut parts = vec![];
     loop {
         let found = if separator.is_empty() {
@@ -305,6 +311,7 @@ fn ngrams(s: Site) -> Result<Vec<Term>> {
             }
             splits.push(grams.len());
         }
+        splits.truncate(args[1].len());
         Ok(vec![Tensor::vector(grams), integers(args[1].dtype(), args[1].dims(), &splits)?])
     });
     s.kernel(kernel.shapes([Shape::of_rank(1), s.input(1).expect_rank(1).known_shape()]))

@@ -8,6 +8,7 @@ use anabranch_tensor::{Bytes, DType, Dims, Result, Shape, Tensor, bail, ensure, 
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 
+use super::buckets::Buckets;
 use super::text::parse_numbers;
 use crate::elements::{cells, from_cells};
 use crate::registry::{Op, multi, op};
@@ -76,12 +77,12 @@ struct Schema {
     value: DType,
     value_dims: Dims,
     mutable: bool,
-    /// The keys that mark the unused rows of an open-addressed table's checkpoint.
-    markers: Vec<Bytes>,
 }
 
 struct Table {
     schema: Schema,
+    /// How a dense table is exported.
+    buckets: Option<Buckets>,
     /// `None` until a fixed table is filled.
     entries: RwLock<Option<Entries>>,
 }
@@ -91,17 +92,15 @@ impl Schema {
         let shape = cx.node().get_opt::<Shape>("value_shape")?.unwrap_or_else(Shape::scalar);
         let value_dims =
             shape.to_fixed().ok_or_else(|| err!("a table's values need a full shape"))?;
-        Ok(Self {
-            key: cx.attr("key_dtype")?,
-            value: cx.attr("value_dtype")?,
-            value_dims,
-            mutable,
-            markers: vec![],
-        })
+        Ok(Self { key: cx.attr("key_dtype")?, value: cx.attr("value_dtype")?, value_dims, mutable })
     }
 
     fn into_table(self) -> Table {
-        Table { entries: RwLock::new(self.mutable.then(Entries::default)), schema: self }
+        Table {
+            entries: RwLock::new(self.mutable.then(Entries::default)),
+            schema: self,
+            buckets: None,
+        }
     }
 
     fn width(&self) -> usize {
@@ -140,9 +139,6 @@ impl Schema {
         for (key, value) in
             self.keys(keys)?.into_iter().zip(self.values(values)?.chunks(self.width().max(1)))
         {
-            if self.markers.iter().any(|marker| marker == key) {
-                continue;
-            }
             let old = entries.insert(key.to_vec(), Row::new(key, value)?);
             let consistent = self.mutable || old.is_none_or(|old| old.cells == value);
             ensure!(consistent, FailedPrecondition, "a table is given two values for one key");
@@ -164,6 +160,15 @@ impl Table {
         self.entries.write().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// The keys to find or change, none of which may mark a dense table's unused buckets.
+    fn keys<'t>(&self, keys: &'t Tensor) -> Result<Vec<&'t [u8]>> {
+        let keys = self.schema.keys(keys)?;
+        let mut markers = self.buckets.iter().flat_map(|buckets| &buckets.markers);
+        let reserved = markers.any(|marker| keys.contains(&&marker[..]));
+        ensure!(!reserved, "the empty key and the deleted key cannot be used");
+        Ok(keys)
+    }
+
     /// The default is one value, or one for each key.
     fn find(&self, keys: &Tensor, default: &Tensor) -> Result<Tensor> {
         let (schema, entries) = (&self.schema, self.read());
@@ -174,7 +179,7 @@ impl Table {
         let fits = defaults.len() == width || defaults.len() == width * keys.len();
         ensure!(fits, "a default of shape {} does not fit the table", default.shape());
         let mut found = Vec::with_capacity(keys.len() * width);
-        for key in schema.keys(keys)? {
+        for key in self.keys(keys)? {
             match entries.get(key) {
                 Some(value) => found.extend(value.iter().map(Vec::as_slice)),
                 None => found.extend(&defaults[found.len() % defaults.len().max(1)..][..width]),
@@ -187,6 +192,10 @@ impl Table {
     fn import(&self, keys: &Tensor, values: &Tensor) -> Result<()> {
         let mut new = Entries::default();
         self.schema.extend(&mut new, keys, values)?;
+        if let Some(buckets) = &self.buckets {
+            new.retain(|key, _| !buckets.markers.contains(key));
+            buckets.resize(keys.len());
+        }
         let mut entries = self.write();
         let allowed = self.schema.mutable || entries.as_ref().is_none_or(|old| *old == new);
         ensure!(allowed, FailedPrecondition, "the table is already initialized with other data");
@@ -196,19 +205,16 @@ impl Table {
 
     fn insert(&self, keys: &Tensor, values: &Tensor) -> Result<()> {
         ensure!(self.schema.mutable, Unimplemented, "a fixed table cannot change");
-        let reserved = self
-            .schema
-            .keys(keys)?
-            .iter()
-            .any(|key| self.schema.markers.iter().any(|marker| marker == key));
-        ensure!(!reserved, "the empty key and the deleted key cannot be used");
-        self.schema.extend(self.write().get_or_insert_default(), keys, values)
+        let (added, mut entries) = (self.keys(keys)?.len(), self.write());
+        let entries = entries.get_or_insert_default();
+        self.buckets.iter().for_each(|buckets| buckets.reserve(entries.len() + added));
+        self.schema.extend(entries, keys, values)
     }
 
     fn remove(&self, keys: &Tensor) -> Result<()> {
         ensure!(self.schema.mutable, Unimplemented, "a fixed table cannot change");
         let mut entries = self.write();
-        for key in self.schema.keys(keys)? {
+        for key in self.keys(keys)? {
             entries.get_or_insert_default().swap_remove(key);
         }
         Ok(())
@@ -218,6 +224,19 @@ impl Table {
         let (schema, entries) = (&self.schema, self.read());
         let Some(entries) = &*entries else { bail!(Aborted, "the table is not initialized") };
         let keys: Vec<_> = entries.keys().map(Vec::as_slice).collect();
+        if let Some(buckets) = &self.buckets {
+            let rows = buckets.place(&keys, schema.key)?;
+            let zeros = Tensor::zeros(schema.value, &[schema.width()])?;
+            let zeros: Vec<_> = cells(&zeros)?.into_iter().map(Bytes::from).collect();
+            let keys: Vec<_> =
+                rows.iter().map(|row| row.map_or(&buckets.markers[0][..], |at| keys[at])).collect();
+            let values = rows.iter().flat_map(|row| row.map_or(&zeros, |at| &entries[at].cells));
+            let values: Vec<_> = values.map(Vec::as_slice).collect();
+            return Ok(vec![
+                from_cells(schema.key, &[rows.len(), 1], &keys)?.into(),
+                from_cells(schema.value, &[rows.len(), schema.width()], &values)?.into(),
+            ]);
+        }
         let values: Vec<_> =
             entries.values().flat_map(|row| row.iter()).map(Vec::as_slice).collect();
         let dims = [&[keys.len()], &schema.value_dims[..]].concat();
@@ -234,13 +253,17 @@ fn shared(cx: &mut Context, mutable: bool) -> Result<Value> {
 }
 
 fn dense(cx: &mut Context) -> Result<Value> {
-    let mut schema = Schema::new(cx, true)?;
-    for &marker in cx.all_inputs() {
-        let marker = cx.known_tensor(marker)?;
-        ensure!(marker.rank() == 0, Unimplemented, "a table's keys must be scalars");
-        schema.markers.push(cells(&marker)?[0].to_vec());
-    }
-    Kernel::handle(cx.shared(|| schema.into_table())?).single(cx)
+    let (schema, [empty, deleted]) = (Schema::new(cx, true)?, cx.inputs()?);
+    let marker = |key| {
+        let key = cx.known_tensor(key)?;
+        ensure!(key.rank() == 0, Unimplemented, "a table's keys must be scalars");
+        Ok(schema.keys(&key)?.concat())
+    };
+    let markers = [marker(empty)?, marker(deleted)?];
+    let buckets =
+        Buckets::new(markers, cx.attr("initial_num_buckets")?, cx.attr("max_load_factor")?)?;
+    Kernel::handle(cx.shared(|| Table { buckets: Some(buckets), ..schema.into_table() })?)
+        .single(cx)
 }
 
 /// Makes a new table each time it runs.
@@ -279,7 +302,7 @@ fn size(cx: &mut Context) -> Result<Value> {
 }
 
 fn export(cx: &mut Context) -> Result<Values> {
-    reader(|table, _| table.export()).shapes([Shape::of_rank(1)]).emit(cx)
+    reader(|table, _| table.export()).emit(cx)
 }
 
 /// An op that calls `apply` with its table and its other inputs.

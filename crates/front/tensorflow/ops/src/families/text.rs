@@ -1,9 +1,12 @@
 //! Conversions between strings and numbers: printing, parsing and raw bytes.
 
-use anabranch_formats::proto::{decode_tensor, encode_tensor};
-use anabranch_formats::wire::Writer;
-use anabranch_graph::TensorAttr;
-use anabranch_tensor::{Bytes, Complex64, DType, Result, Shape, Tensor, bail, ensure, err, memory};
+use std::str::FromStr;
+
+use anabranch_formats::proto::{decode_tensor, serialize_tensor, stored_elements};
+use anabranch_graph::DataType;
+use anabranch_tensor::{
+    Bytes, Complex64, DType, Element, Result, Shape, Tensor, bail, ensure, err, memory,
+};
 
 use super::strings::strip;
 use crate::Kernel;
@@ -22,7 +25,9 @@ pub(super) const OPS: &[Op] = &[
     single("DecodeRaw", decode_raw),
     single("DecodePaddedRaw", decode_raw),
     single("SerializeTensor", |s| {
-        let kernel = Kernel::pure(|args| Ok(vec![Tensor::scalar(serialize(&args[0]))]));
+        let ty: DataType = s.attr("T")?;
+        let kernel =
+            Kernel::pure(move |args| Ok(vec![Tensor::scalar(serialize_tensor(&args[0], ty))]));
         Ok(s.call(kernel.shapes([Shape::scalar()])))
     }),
     single("ParseTensor", |s| {
@@ -31,20 +36,25 @@ pub(super) const OPS: &[Op] = &[
 ];
 
 pub(super) fn serialize(tensor: &Tensor) -> Bytes {
-    Writer::build(|writer| encode_tensor(&TensorAttr::Dense(tensor.clone()), writer))
+    serialize_tensor(tensor, tensor.dtype().into())
 }
 
 pub(super) fn deserialize(bytes: &[u8]) -> Result<Tensor> {
     decode_tensor(bytes)
-        .and_then(|attr| attr.to_tensor())
+        .and_then(|attr| stored_elements(&attr))
         .map_err(|error| err!("not a tensor: {error}"))
 }
 
 /// The numbers that the strings of `texts` spell.
 pub(super) fn parse_numbers(texts: &Tensor, dtype: DType) -> Result<Tensor> {
-    fn parse<T: std::str::FromStr + anabranch_tensor::Element>(texts: &Tensor) -> Result<Tensor> {
+    fn parse<T: FromStr + Element>(
+        texts: &Tensor,
+        unusual: fn(&str) -> Option<T>,
+    ) -> Result<Tensor> {
         let number = |text: &Bytes| {
-            let parsed = str::from_utf8(strip(text)).ok().and_then(|text| text.parse::<T>().ok());
+            let parsed = str::from_utf8(strip(text))
+                .ok()
+                .and_then(|text| text.parse().ok().or_else(|| unusual(text)));
             parsed.ok_or_else(|| {
                 err!("'{}' is not a number of type {}", text.escape_ascii(), T::DTYPE)
             })
@@ -52,14 +62,29 @@ pub(super) fn parse_numbers(texts: &Tensor, dtype: DType) -> Result<Tensor> {
         Tensor::new(texts.dims(), texts.data()?.iter().map(number).collect::<Result<_>>()?)
     }
     match dtype {
-        DType::I32 => parse::<i32>(texts),
-        DType::I64 => parse::<i64>(texts),
-        DType::U32 => parse::<u32>(texts),
-        DType::U64 => parse::<u64>(texts),
-        DType::F32 => parse::<f32>(texts),
-        DType::F64 => parse::<f64>(texts),
+        DType::I32 => parse::<i32>(texts, |_| None),
+        DType::I64 => parse::<i64>(texts, |_| None),
+        DType::U32 => parse::<u32>(texts, |_| None),
+        DType::U64 => parse::<u64>(texts, |_| None),
+        DType::F32 => parse(texts, |text| parse_hexadecimal(text).map(|x| x as f32)),
+        DType::F64 => parse(texts, parse_hexadecimal),
         _ => bail!("strings cannot be read as {dtype}"),
     }
+}
+
+/// C's `-0x1.8p3`, where the point and the exponent are optional.
+fn parse_hexadecimal(text: &str) -> Option<f64> {
+    let (text, sign) = (text.to_ascii_lowercase(), if text.starts_with('-') { -1.0 } else { 1.0 });
+    let text = text.strip_prefix(['+', '-']).unwrap_or(&text).strip_prefix("0x")?;
+    let (digits, exponent) = text.split_once('p').unwrap_or((text, "0"));
+    let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
+    let digits = u128::from_str_radix(&[whole, fraction].concat(), 16)
+        .ok()
+        .filter(|_| !digits.contains('+'))?;
+    let exponent = f64::from(exponent.parse::<i32>().ok()?) - 4.0 * fraction.len() as f64;
+    // In two steps, since the power alone may be out of range.
+    let half = (exponent / 2.0).floor().min(1023.0);
+    Some(sign * digits as f64 * half.exp2() * (exponent - half).min(1023.0).exp2())
 }
 
 /// C's `%f`, `%e` and `%g`.

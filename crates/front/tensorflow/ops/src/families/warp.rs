@@ -116,8 +116,9 @@ fn warp<'a>(
         (image.reshape(&[batch * height * width, channels]), (s.iota(batch) * height).expand_to(3));
     let fill = fill.cast(image.dtype());
     let pixel = |y: Term<'a>, x: Term<'a>| {
-        let (y, x) = (y.index(), x.index());
-        let inside = y.ge(0) & y.lt(height) & x.ge(0) & x.lt(width);
+        // Before the cast, which would make zero of a NaN.
+        let (is_past_start, y, x) = (y.ge(0) & x.ge(0), y.index(), x.index());
+        let inside = is_past_start & y.lt(height) & x.lt(width);
         let position = ((first_row + y) * width + x).only_where(inside);
         inside.expand(&[3]).select(pixels.gather_by(super::segment::LENIENT, position), fill)
     };

@@ -7,7 +7,7 @@ use anabranch_tensor::{Bytes, Result, Shape, Tensor, bail, err};
 
 use super::functions::{Function, given_dataset};
 use super::{Cursor, Dataset, Element, consume};
-use crate::{Context, Kernel, resource_name};
+use crate::{Context, Kernel};
 
 #[derive(Default)]
 struct Iterator {
@@ -22,7 +22,7 @@ impl Iterator {
     }
 
     fn of_node(cx: &Context) -> Result<Arc<Self>> {
-        let (iterator, name) = (cx.shared(Self::default)?, resource_name(cx.node())?);
+        let (iterator, name) = (cx.shared(Self::default)?, cx.shared_name()?);
         iterator.name.get_or_init(|| name);
         Ok(iterator)
     }
