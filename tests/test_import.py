@@ -370,8 +370,11 @@ def test_agrees_with_tensorflow(name, tmp_path):
 def test_the_dataflow_executor_is_reported(tmp_path):
     with tf.Graph().as_default() as graph:
         count = unstructured_loop(tf.constant(5))
-    [reason] = ab.Session(load(graph, tmp_path)).compile([count.name]).fallbacks
+    call = ab.Session(load(graph, tmp_path)).compile([count.name])
+    [reason] = call.fallbacks
     assert "dataflow executor" in reason
+    call()
+    assert call.explain() == [reason]
 
 
 def test_every_unsupported_op_is_named_at_once(tmp_path):

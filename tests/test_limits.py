@@ -165,8 +165,8 @@ with warnings.catch_warnings(record=True) as caught:
     assert ab.jit(lambda x: x * 2)(3.0) == 6
     call = ab.Session(ab.load(sys.argv[1]), strict=True).compile("steps", "n")
     assert call(27) == [111] and call(6) == [8]
-told = [str(it.message) for it in caught] + call.fallbacks
-assert ["interpreter" in it and "executable memory" in it for it in told] == [True] * 3, told
+told = [str(it.message) for it in caught] + call.fallbacks + call.explain()
+assert ["interpreter" in it and "executable memory" in it for it in told] == [True] * 4, told
 """
 
 

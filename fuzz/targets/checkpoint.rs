@@ -3,7 +3,7 @@
 
 use std::path::Path;
 
-use anabranch_formats::Access;
+use anabranch_files::Access;
 use anabranch_formats::checkpoint::Reader;
 
 const PREFIX: &str =

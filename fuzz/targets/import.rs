@@ -2,8 +2,9 @@
 #![no_main]
 
 use anabranch_formats::StoredModel;
+use anabranch_front::Resources;
 use anabranch_ir::{Program, Type};
-use anabranch_ops::{Resources, Source};
+use anabranch_ops::Source;
 use anabranch_tensor::{Code, Result};
 
 /// The program that runs the last node, with every placeholder fed.

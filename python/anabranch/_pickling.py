@@ -7,6 +7,8 @@ from collections.abc import Callable
 from types import MethodType
 from typing import Any
 
+from anabranch._native import Compiled
+
 Function = Callable[..., Any]
 
 MAX_RECEIVED = 64
@@ -17,15 +19,29 @@ class Jitted(functools.partial[Any]):
     """Calls `compiled`, which `remake` makes from the function that it wraps."""
 
     # Out of its dict, which `functools.wraps` copies to `grad`'s function and others.
-    __slots__ = ("_identity", "_remake", "_source", "placement")
+    __slots__ = ("_identity", "_remake", "_source", "_versions")
 
     __wrapped__: Function
 
-    def made_by(self, remake: Function, fun: Function, placement: Function) -> "Jitted":
+    def made_by(
+        self, remake: Function, fun: Function, versions: Callable[[], list[Compiled]]
+    ) -> "Jitted":
         functools.update_wrapper(self, fun, updated=())
-        self._remake, self._identity, self.placement = remake, uuid.uuid4(), placement
+        self._remake, self._identity, self._versions = remake, uuid.uuid4(), versions
         self._source: Function = functools.partial(_same, fun)
         return self
+
+    def explain(self) -> list[str]:
+        """What is off the fast path in the calls so far, where and why."""
+        return Compiled.explain(self._versions())
+
+    def profile(self) -> str:
+        """Where the calls so far spent their time, if it was made with `profile=True`."""
+        return Compiled.profile(self._versions())
+
+    def placement(self) -> Any:
+        """Each operation's device, and every transfer, in the calls so far."""
+        return Compiled.placement(self._versions())
 
     def __get__(self, instance: Any, owner: Any = None) -> Function:
         return self if instance is None else MethodType(self, instance)

@@ -1,14 +1,36 @@
 """Where in the user's source an operation comes from."""
 
+import contextlib
 import os
 import sys
+import threading
+from collections.abc import Iterable, Iterator
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
 
+_replayed = threading.local()
+
 
 def user_line() -> str:
-    """The innermost line that is running outside this package."""
+    """The line that is being replayed, or else the innermost that runs outside this package."""
+    if line := getattr(_replayed, "line", None):
+        return str(line)
     frame = sys._getframe()
     while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
         frame = frame.f_back
-    return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
+    return _spelled(frame.f_code.co_filename, frame.f_lineno)
+
+
+@contextlib.contextmanager
+def replaying(stack: Iterable[tuple[str, int]]) -> Iterator[None]:
+    """Credits operations to the first of these files and lines that is the user's, if one is."""
+    outer = getattr(_replayed, "line", None)
+    _replayed.line = next((_spelled(*it) for it in stack if not it[0].startswith(_PACKAGE)), outer)
+    try:
+        yield
+    finally:
+        _replayed.line = outer
+
+
+def _spelled(file: str, line: int) -> str:
+    return f"{os.path.basename(file)}:{line}"

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import math
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -26,15 +27,20 @@ def _remember(latest: dict[Any, Any], key: Any, value: Any) -> None:
     latest[key] = value
 
 
-class Specializations(dict[Any, tuple[Compiled, Any]]):
-    """A function's latest compiled forms by argument types, with what rebuilds their results."""
+class Versions(dict[Any, tuple[Compiled, Any]]):
+    """A function's latest compiled traces by what they depend on, with what rebuilds results."""
 
     def add(self, key: Any, code: Compiled, form: Any) -> tuple[Compiled, Any]:
         _remember(self, key, (code, form))
         return code, form
 
-    def placement(self) -> Any:
-        return Compiled.placement([code for code, _ in self.values()])
+    def all(self) -> list[Compiled]:
+        return [code for code, _ in list(self.values())]
+
+
+def check_timeout(timeout: float | None) -> None:
+    if timeout is not None and not 0 <= timeout < math.inf:
+        raise ValueError(f"timeout must be a number of seconds or None, not {timeout}")
 
 
 def jit(
@@ -46,13 +52,18 @@ def jit(
     threads: int | None = None,
     device: str = "",
     strict: bool = False,
+    timeout: float | None = None,
+    profile: bool = False,
 ) -> Function:
     """Compiles `fun` when it is first called with each combination of dtypes and shapes.
 
     What `fun` reads from outside, except variables, is fixed then, for its derivatives too.
     Static arguments reach it as they are, and each value of theirs is compiled for separately.
     It runs as if inside `with device(...)`. If `strict`, it is an error that a device is missing or
-    has no kernel for an operation. The result's `placement()` reports devices and transfers.
+    has no kernel for an operation. A call that takes over `timeout` seconds fails.
+
+    The result's `explain()` lists what is off the fast path, its `placement()` reports devices and
+    transfers, and with `profile` its `profile()` says where the time went.
     """
     remake = functools.partial(
         jit,
@@ -62,6 +73,8 @@ def jit(
         threads=threads,
         device=device,
         strict=strict,
+        timeout=timeout,
+        profile=profile,
     )
     if fun is None:
         return remake
@@ -69,8 +82,9 @@ def jit(
         raise ValueError(f"threads must be at least 1, not {threads}")
     if engine not in ("native", "interpreter"):
         raise ValueError(f"unknown engine '{engine}'; choose 'native' or 'interpreter'")
+    check_timeout(timeout)
     statics = static_keys(fun, static_argnums, static_argnames)
-    known = Specializations()
+    known = Versions()
 
     first_traces: dict[Any, tuple[Traced, Form]] = {}
 
@@ -110,11 +124,18 @@ def jit(
         traced, results = trace(key, given, structure)
         if is_nested:
             return results.take(traced(items(given)))
-        code = traced.compile(engine == "interpreter", strict, threads, flushes_subnormals=False)
+        code = Compiled(
+            traced,
+            interpreted=engine == "interpreter",
+            strict=strict,
+            threads=threads,
+            timeout=timeout,
+            profile=profile,
+        )
         known.add(key, code, results)
         return results.take(code(items(given)))
 
-    return Jitted(compiled).made_by(remake, fun, known.placement)
+    return Jitted(compiled).made_by(remake, fun, known.all)
 
 
 def static_keys(fun: Function, numbers: Argnums, names: str | Sequence[str]) -> set[int | str]:

@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-use anabranch_formats::wire::Writer;
+use anabranch_files::wire::Writer;
 use anabranch_tensor::{Error, Result, ensure, err};
 
 use crate::pointers::{delete, items, new};

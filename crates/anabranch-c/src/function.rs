@@ -3,8 +3,8 @@
 use std::ffi::{CString, c_char, c_int, c_uchar, c_void};
 use std::hash::BuildHasher;
 
+use anabranch_files::wire::Writer;
 use anabranch_formats::proto::{decode_attr, decode_function, encode_attr, encode_function};
-use anabranch_formats::wire::Writer;
 use anabranch_graph::{Attr, AttrDef, Function, FunctionDef, Library, Module, Node, NodeId, Port};
 use anabranch_tensor::{Result, ensure, err};
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};

@@ -2,8 +2,8 @@
 
 use std::ffi::{c_char, c_int, c_uchar, c_void};
 
+use anabranch_files::wire::Writer;
 use anabranch_formats::proto::{encode_attr, encode_shape};
-use anabranch_formats::wire::Writer;
 use anabranch_graph::{Attr, DataType, FromAttr};
 use anabranch_tensor::{Result, Shape, ensure, err};
 

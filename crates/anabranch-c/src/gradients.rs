@@ -3,6 +3,7 @@
 use std::ffi::{c_char, c_int};
 
 use anabranch::internal::ModelInternals;
+use anabranch::internal::tensorflow::TensorFlow;
 use anabranch::{GradientOptions, Model};
 use anabranch_graph::{DataType, Module, Node, Port};
 use anabranch_tensor::{Result, ensure};
@@ -24,9 +25,9 @@ fn add(
         .map(|it| it.iter().map(|&port| module.graph.port_name(port)).collect::<Vec<_>>());
     let [ys, xs, seeds] =
         names.each_ref().map(|it| it.iter().map(String::as_str).collect::<Vec<_>>());
-    let mut model = Model::from_stored(module.clone().into());
+    let mut model = Model::of(TensorFlow(module.clone().into()));
     model.add_gradients_with(&ys, &xs, &GradientOptions::default().seeds(&seeds))?;
-    let request = model.stored().module.graph.nodes()[module.graph.len()].clone();
+    let request = model.tensorflow("read")?.0.module.graph.nodes()[module.graph.len()].clone();
     let dtypes: Vec<DataType> = request.get("Tout")?;
     let request = module.graph.add_unique(Node { name: format!("{scope}/all"), ..request });
     // Clients expect each gradient to be the first output of an operation.

@@ -4,8 +4,8 @@ use std::ffi::{CString, c_char, c_int};
 use std::ptr::null_mut;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use anabranch_files::wire::{self, Writer};
 use anabranch_formats::proto::{encode_graph, encode_signature};
-use anabranch_formats::wire::{self, Writer};
 use anabranch_graph::{Module, Node, NodeId, Port, op_names, op_signature};
 use anabranch_tensor::{Result, ensure, err};
 use rustc_hash::FxHashSet;

@@ -6,10 +6,12 @@ use std::ptr::null_mut;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+use anabranch::internal::tensorflow::TensorFlow;
 use anabranch::internal::{ModelInternals, SessionInternals};
 use anabranch::{Interrupt, Model, RunOptions, Session, SessionOptions};
+use anabranch_files::wire;
+use anabranch_formats::StoredModel;
 use anabranch_formats::proto::GraphDef;
-use anabranch_formats::{StoredModel, wire};
 use anabranch_graph::Module;
 use anabranch_tensor::{Result, Shape, ensure, err, memory};
 
@@ -78,7 +80,7 @@ impl TF_Session {
         stored.module = snapshot(state)?;
         let opening = options.timeout.into_iter().fold(RunOptions::default(), RunOptions::timeout);
         let settings = options.options.clone().opening(opening);
-        let session = Session::with_options(&Model::from_stored(stored), settings)?;
+        let session = Session::with_options(&Model::of(TensorFlow(stored)), settings)?;
         let current = Mutex::new((Arc::new(session), state.revision()));
         Ok(new(Self {
             graph: TF_Graph::share(graph),
@@ -93,8 +95,10 @@ impl TF_Session {
         let mut current = self.current.lock().unwrap_or_else(PoisonError::into_inner);
         if current.1 != state.revision() {
             let module = snapshot(state)?;
-            *current =
-                (current.0.with_model(&Model::from_stored(module.into())).into(), state.revision());
+            *current = (
+                current.0.with_model(&Model::of(TensorFlow(module.into()))).into(),
+                state.revision(),
+            );
         }
         Ok(current.0.clone())
     }

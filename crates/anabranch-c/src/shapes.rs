@@ -4,11 +4,13 @@
 use std::ffi::{c_int, c_uchar};
 
 use anabranch::internal::ModelInternals;
+use anabranch::internal::tensorflow::TensorFlow;
 use anabranch::{Engine, Model, Session, SessionOptions};
 use anabranch_formats::variable_name;
+use anabranch_front::Resources;
 use anabranch_graph::{DataType, Function, Module, Node, NodeId, Port};
 use anabranch_ir::{Op, Prim, Type};
-use anabranch_ops::{Resources, Source};
+use anabranch_ops::Source;
 use anabranch_tensor::{Code, Result, Shape, Tensor, ensure, err};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -268,7 +270,7 @@ pub unsafe extern "C" fn TF_TryEvaluateConstant(
         {
             return Ok(std::ptr::null_mut());
         }
-        let model = Model::from_stored(module.clone().into());
+        let model = Model::of(TensorFlow(module.clone().into()));
         let session =
             Session::with_options(&model, SessionOptions::default().engine(Engine::Interpreter))?;
         let value = session.run(&[&module.graph.port_name(port)], &[], &[])?.remove(0);

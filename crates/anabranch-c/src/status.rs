@@ -77,7 +77,7 @@ pub unsafe extern "C" fn TF_SetStatusFromIOError(
     let error = std::io::Error::from_raw_os_error(error_code);
     *status = match error_code {
         0 => TF_Status::default(),
-        _ => anabranch_formats::files::io_error((*text(context)).as_ref(), error).into(),
+        _ => anabranch_files::io_error((*text(context)).as_ref(), error).into(),
     };
 }
 

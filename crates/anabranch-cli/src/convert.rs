@@ -4,13 +4,16 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anabranch::internal::ModelInternals;
+use anabranch::internal::front::Whole;
+use anabranch::internal::tensor::{bail, ensure, err};
+use anabranch::internal::tensorflow::formats::SignatureDef;
+use anabranch::internal::tensorflow::graph::{
+    Module, Node, NodeId, Port, functionalize, split_tensor_name,
+};
+use anabranch::internal::tensorflow::{TensorFlow, is_placeholder, stated_shape};
 use anabranch::{Model, Result, Shape};
-use anabranch_formats::SignatureDef;
-use anabranch_graph::{Module, Node, NodeId, Port, split_tensor_name};
-use anabranch_tensor::{bail, ensure, err};
 
 use crate::inputs::Input;
-use crate::interface::{is_placeholder, stated_shape};
 use crate::{Source, progress, protect_inputs, strs, verify};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -72,18 +75,19 @@ fn named_shape(text: &str) -> Result<(String, Shape), String> {
 }
 
 pub fn convert(options: &Options) -> Result<String> {
-    let mut original = options.source.load()?;
+    let loaded = options.source.load()?;
     let (given, constants) =
         (Input::read_all(&options.input)?, Input::read_all(&options.constant)?);
-    protect_inputs(&options.out, &original, given.iter().chain(&constants))?;
+    protect_inputs(&options.out, &loaded, given.iter().chain(&constants))?;
+    let mut original = as_tensorflow(loaded)?;
     let mut lines = specialize(&mut original, options, &constants)?;
     let names = kept_names(&original, options)?;
     let keep = strs(&names);
     let keep = (!keep.is_empty()).then_some(&keep[..]);
 
     let mut model = original.clone();
-    let mut step = |name: &str, model: &mut Model, next: Model| {
-        lines.push(describe_change(name, &model.stored().module, &next.stored().module));
+    let mut step = |name: &str, model: &mut TensorFlow, next: TensorFlow| {
+        lines.push(describe_change(name, &model.0.module, &next.0.module));
         *model = next;
     };
     if let (Some(_), None, false, false) = (keep, options.to, options.freeze, options.optimize) {
@@ -94,7 +98,7 @@ pub fn convert(options: &Options) -> Result<String> {
     let mut remarks = vec![];
     if options.freeze {
         progress::begin("Freezing");
-        let (frozen, spoilers) = model.freeze_with_reasons(keep)?;
+        let (frozen, spoilers) = model.freeze(keep)?;
         let remark =
             |(variable, node)| format!("variable '{variable}' is not frozen, because of '{node}'");
         remarks.extend(spoilers.into_iter().map(remark));
@@ -107,7 +111,7 @@ pub fn convert(options: &Options) -> Result<String> {
     }
     if options.optimize {
         progress::begin("Optimising");
-        let optimized = model.optimize(keep)?;
+        let optimized = as_tensorflow(Model::of(model.clone()).optimize(keep)?)?;
         step("optimize", &mut model, optimized);
     }
     if options.to == Some(Form::Dataflow) {
@@ -128,8 +132,13 @@ pub fn convert(options: &Options) -> Result<String> {
     Ok(lines.join("\n") + "\n")
 }
 
-fn kept_names(model: &Model, options: &Options) -> Result<Vec<String>> {
-    let (signatures, mut names) = (&model.stored().signatures, options.keep.clone());
+/// Any model can be converted, but only as TensorFlow's.
+fn as_tensorflow(model: Model) -> Result<TensorFlow> {
+    model.tensorflow("convert").cloned().or_else(|_| TensorFlow::write(&Whole::of(model.front())?))
+}
+
+fn kept_names(model: &TensorFlow, options: &Options) -> Result<Vec<String>> {
+    let (signatures, mut names) = (&model.0.signatures, options.keep.clone());
     for name in &options.signature {
         let missing =
             || err!(NotFound, "there is no signature '{name}'; there are {:?}", signatures.keys());
@@ -139,8 +148,8 @@ fn kept_names(model: &Model, options: &Options) -> Result<Vec<String>> {
 }
 
 /// The tensor that goes by this key among a signature's inputs, or else by this name.
-pub fn find_input(model: &Model, name: &str) -> Result<Port> {
-    let (stored, graph) = (model.stored(), &model.stored().module.graph);
+pub fn find_input(model: &TensorFlow, name: &str) -> Result<Port> {
+    let (stored, graph) = (&model.0, &model.0.module.graph);
     let by_key = stored.signatures.values().find_map(|signature| signature.inputs().get(name));
     graph.find_port(by_key.map_or(name, |input| &input.name)).ok_or_else(|| {
         let inputs: Vec<_> = graph.ids().filter(|&id| is_placeholder(&graph[id])).collect();
@@ -150,21 +159,21 @@ pub fn find_input(model: &Model, name: &str) -> Result<Port> {
 
 /// The placeholder for this tensor, which is made if the tensor is computed. A constant becomes the
 /// placeholder's default.
-fn make_input(model: &mut Model, name: &str) -> Result<NodeId> {
+fn make_input(model: &mut TensorFlow, name: &str) -> Result<NodeId> {
     let port = find_input(model, name)?;
-    let shape = stated_shape(&model.stored().module, port);
-    let (module, graph) = (&model.stored().module, &model.stored().module.graph);
+    let shape = stated_shape(&model.0.module, port);
+    let (module, graph) = (&model.0.module, &model.0.module.graph);
     if graph[port.node].predecessors().next().is_some()
         && graph.nodes().iter().any(Node::is_dataflow)
     {
         // Just the names outside control flow survive this.
-        let outside = anabranch_graph::functionalize(module, None)?.graph;
+        let outside = functionalize(module, None)?.graph;
         ensure!(
             outside.find(&graph[port.node].name).is_some(),
             "'{name}' cannot be an input: it is inside a branch or loop"
         );
     }
-    let Module { graph, library, .. } = &mut model.stored_mut().module;
+    let Module { graph, library, .. } = &mut model.0.module;
     let node = graph[port.node].clone();
     let outputs = library.signature(&node.op).and_then(|op| op.output_types(&node.attrs).ok());
     let (Some(&[dtype]), 0) = (outputs.as_deref(), port.index) else {
@@ -186,23 +195,27 @@ fn make_input(model: &mut Model, name: &str) -> Result<NodeId> {
 }
 
 /// Applies `--input-shape` and `--constant`, and says what they did.
-fn specialize(model: &mut Model, options: &Options, constants: &[Input]) -> Result<Vec<String>> {
+fn specialize(
+    model: &mut TensorFlow,
+    options: &Options,
+    constants: &[Input],
+) -> Result<Vec<String>> {
     let mut lines = vec![];
     for (name, wanted) in &options.input_shape {
         let id = make_input(model, name)?;
-        let stated = stated_shape(&model.stored().module, id.out(0));
+        let stated = stated_shape(&model.0.module, id.out(0));
         let shape = stated.meet(wanted).ok_or_else(|| {
             err!("input '{name}' has shape {stated}, which {wanted} does not fit")
         })?;
         lines.push(format!("input '{name}': shape {stated} is now {shape}"));
-        let attrs = &mut model.stored_mut().module.graph[id].attrs;
+        let attrs = &mut model.0.module.graph[id].attrs;
         attrs.set("shape", shape);
         attrs.remove("_output_shapes");
     }
     for input in constants {
         let (id, name) = (make_input(model, &input.name)?, &input.name);
-        let stated = stated_shape(&model.stored().module, id.out(0));
-        let node = &mut model.stored_mut().module.graph[id];
+        let stated = stated_shape(&model.0.module, id.out(0));
+        let node = &mut model.0.module.graph[id];
         let value = input.to_tensor(node.get("dtype")?)?;
         ensure!(
             stated.admits(value.dims()),
@@ -211,7 +224,7 @@ fn specialize(model: &mut Model, options: &Options, constants: &[Input]) -> Resu
         );
         let old_name = node.name.clone();
         *node = Node { device: node.device.clone(), ..Node::constant(&old_name, value) };
-        for signature in model.stored_mut().signatures.values_mut() {
+        for signature in model.0.signatures.values_mut() {
             let mut inputs = signature.inputs().clone();
             inputs.retain(|_, info| split_tensor_name(&info.name).0 != old_name);
             if inputs.len() < signature.inputs().len() {

@@ -2,10 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
+use anabranch::internal::files::{has_extension, npy};
+use anabranch::internal::tensor::{bail, ensure};
 use anabranch::{DType, Result, Tensor};
-use anabranch_formats::files::has_extension;
-use anabranch_formats::npy;
-use anabranch_tensor::{bail, ensure};
 
 use crate::literal;
 

@@ -5,9 +5,7 @@ mod convert;
 mod draw;
 mod inputs;
 mod inspect;
-mod interface;
 mod literal;
-mod outline;
 mod progress;
 mod run;
 mod show;
@@ -18,9 +16,9 @@ use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use anabranch::internal::ModelInternals;
+use anabranch::internal::files::{io_error, resolve};
+use anabranch::internal::tensor::ensure;
 use anabranch::{LoadOptions, Model, Result, SessionOptions};
-use anabranch_formats::files::{io_error, resolve};
-use anabranch_tensor::ensure;
 use clap::Parser;
 
 use crate::inputs::Input;
@@ -70,14 +68,15 @@ impl Source {
 /// Fails if writing the file or folder `out` could destroy something that the command reads.
 fn protect_inputs<'a>(
     out: &Path,
-    model: &'a Model,
+    model: &Model,
     inputs: impl IntoIterator<Item = &'a Input>,
 ) -> Result<()> {
     let real_out = resolve(out).map_err(|error| io_error(out, error))?;
-    for input in model.stored().files().chain(inputs.into_iter().flat_map(|input| &input.file)) {
+    let given = inputs.into_iter().flat_map(|input| input.file.clone());
+    for input in model.front().files().into_iter().chain(given) {
         let overlaps = |real: PathBuf| real.starts_with(&real_out) || real_out.starts_with(&real);
         ensure!(
-            !(out.exists() && resolve(input).is_ok_and(overlaps)),
+            !(out.exists() && resolve(&input).is_ok_and(overlaps)),
             "{}: writing this would replace {}, which the command reads; choose another path",
             out.display(),
             input.display()

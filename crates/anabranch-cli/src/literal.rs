@@ -1,8 +1,8 @@
 //! Tensors typed on the command line, and arrays converted to the type that an input wants.
 //! Floats may be rounded; no other value may change.
 
-use anabranch_tensor::{Bytes, Complex32, Complex64, DType, Result, Tensor, bf16, f16};
-use anabranch_tensor::{bail, dispatch, ensure, err};
+use anabranch::internal::tensor::{Bytes, Complex32, Complex64, DType, Result, Tensor, bf16, f16};
+use anabranch::internal::tensor::{bail, dispatch, ensure, err};
 use serde_json::Value;
 
 /// A number, before it has its dtype.

@@ -5,12 +5,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anabranch::internal::ModelInternals;
+use anabranch::internal::files::npy;
+use anabranch::internal::front::{Endpoint, Signature};
+use anabranch::internal::tensor::{bail, ensure, err};
 use anabranch::{
     DType, Device, Engine, GradientOptions, Model, Result, RunOptions, Session, SessionOptions,
     Tensor,
 };
-use anabranch_formats::{SignatureDef, TensorInfo, npy};
-use anabranch_tensor::{bail, ensure, err};
 
 use crate::inputs::Input;
 use crate::{Source, progress, protect_inputs, show, strs};
@@ -49,6 +50,9 @@ pub struct Options {
     /// Prints time by loop and node, trip counts, devices, transfers and fallbacks to standard error
     #[arg(long)]
     profile: bool,
+    /// Prints to standard error what is off the fast path, where and why
+    #[arg(long)]
+    explain: bool,
     /// What runs the model: compiled code, or the slow interpreter that defines its meaning
     #[arg(long, value_parser = ["native", "interpreter"], default_value = "native")]
     engine: String,
@@ -74,14 +78,15 @@ pub fn run(options: &Options) -> Result<String> {
     let model = options.source.load()?;
     let inputs = Input::read_all(&options.input)?;
     options.output.iter().try_for_each(|out| protect_inputs(out, &model, &inputs))?;
-    let signature = choose_signature(&model, options)?;
+    let signatures = model.front().signatures();
+    let signature = choose_signature(&signatures, options)?;
     let mut fetches = fetches(&model, signature, options)?;
 
     // A name is the signature's key if there is such a key, and otherwise a tensor's.
-    let tensor = |keys: Option<&BTreeMap<String, TensorInfo>>, name: &String| {
+    let tensor = |keys: Option<&BTreeMap<String, Endpoint>>, name: &String| {
         keys.and_then(|keys| keys.get(name)).map_or(name, |info| &info.name).clone()
     };
-    let (input_keys, output_keys) = signature.map(|it| (it.inputs(), it.outputs())).unzip();
+    let (input_keys, output_keys) = signature.map(|it| (&it.inputs, &it.outputs)).unzip();
     let mut feeds: Vec<_> = inputs.iter().map(|input| tensor(input_keys, &input.name)).collect();
     let defaults =
         signature.map_or(Ok(vec![]), |it| add_defaults(&model, it, &mut feeds, options))?;
@@ -109,6 +114,9 @@ pub fn run(options: &Options) -> Result<String> {
     if options.profile {
         progress::remark(call.profile().trim_end());
     }
+    if options.explain {
+        call.explain().iter().for_each(|miss| progress::remark(miss));
+    }
     report(&results, options)
 }
 
@@ -119,9 +127,7 @@ fn add_gradients(
     xs: &[String],
     options: &Options,
 ) -> Result<Vec<String>> {
-    let module = &model.stored().module;
-    let dtype =
-        |name| module.graph.port_type(module.graph.find_port(name)?, &module.library)?.dtype();
+    let dtype = |name| model.front().tensor(name)?.dtype;
     let mut ys = strs(results);
     ys.retain(|name| dtype(name).is_none_or(DType::is_inexact));
     let limit = options.checkpoints.map(usize::from);
@@ -144,8 +150,10 @@ fn session_options(options: &Options) -> SessionOptions {
     threads.into_iter().fold(session, SessionOptions::threads)
 }
 
-fn choose_signature<'a>(model: &'a Model, options: &Options) -> Result<Option<&'a SignatureDef>> {
-    let signatures = &model.stored().signatures;
+fn choose_signature<'a>(
+    signatures: &'a BTreeMap<String, Signature>,
+    options: &Options,
+) -> Result<Option<&'a Signature>> {
     let (names, file) = (signatures.keys(), options.source.model.display());
     if let Some(name) = &options.signature {
         let missing = || err!(NotFound, "{file} has no signature '{name}'; it has {names:?}");
@@ -159,17 +167,10 @@ fn choose_signature<'a>(model: &'a Model, options: &Options) -> Result<Option<&'
 }
 
 /// The names of the results, each once.
-fn fetches(
-    model: &Model,
-    signature: Option<&SignatureDef>,
-    options: &Options,
-) -> Result<Vec<String>> {
-    let module = &model.stored().module;
+fn fetches(model: &Model, signature: Option<&Signature>, options: &Options) -> Result<Vec<String>> {
     let mut names: Vec<_> = match (&options.fetch[..], signature) {
-        ([], Some(signature)) => signature.outputs().keys().cloned().collect(),
-        ([], None) => {
-            module.default_outputs().into_iter().map(|it| module.graph.port_name(it)).collect()
-        }
+        ([], Some(signature)) => signature.outputs.keys().cloned().collect(),
+        ([], None) => model.front().outputs().into_iter().map(|output| output.name).collect(),
         (names, _) => names.into(),
     };
     ensure!(!names.is_empty(), "nothing in the graph looks like a result; name one with --fetch");
@@ -182,31 +183,30 @@ fn fetches(
 /// other inputs are all required, unless the user chooses the fetches.
 fn add_defaults(
     model: &Model,
-    signature: &SignatureDef,
+    signature: &Signature,
     feeds: &mut Vec<String>,
     options: &Options,
 ) -> Result<Vec<Tensor>> {
-    let (graph, keys) = (&model.stored().module.graph, signature.inputs().keys());
-    if let Some(unknown) = feeds.iter().find(|name| graph.find_port(name).is_none()) {
+    let keys = signature.inputs.keys();
+    let spelling = |name: &str| model.front().tensor(name).map(|tensor| tensor.name);
+    if let Some(unknown) = feeds.iter().find(|name| spelling(name).is_none()) {
         bail!(
             NotFound,
             "'{unknown}' is neither a tensor nor one of the signature's inputs {keys:?}"
         );
     }
     let mut defaults = vec![];
-    for (key, info) in signature.inputs() {
-        let port = graph.find_port(&info.name);
-        let is_required = port.is_some_and(|port| graph[port.node].op == "Placeholder");
-        match signature.defaults().get(key) {
-            _ if feeds.iter().any(|name| graph.find_port(name) == port) => {}
+    for (key, info) in &signature.inputs {
+        match signature.defaults.get(key) {
+            _ if feeds.iter().any(|name| spelling(name) == spelling(&info.name)) => {}
             Some(default) => {
                 feeds.push(info.name.clone());
                 defaults.push(default.clone());
             }
             None => ensure!(
-                !is_required || !options.fetch.is_empty(),
+                info.is_optional || !options.fetch.is_empty(),
                 "the signature needs '{key}' ({}{}); give it with --input {key}=...",
-                info.dtype,
+                info.type_name.as_deref().unwrap_or("?"),
                 info.shape
             ),
         }

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use anabranch_tensor::{Bytes, DType, Result, Tensor, dispatch, ensure};
+use anabranch::internal::tensor::{Bytes, DType, Result, Tensor, dispatch, ensure};
 use serde_json::{Value, json};
 
 /// A tensor with more elements than this is abridged.

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anabranch::internal::ModelInternals;
+use anabranch::internal::tensor::{bail, dispatch, element_count, ensure, err, memory};
+use anabranch::internal::tensorflow::graph::{Node, Port};
+use anabranch::internal::tensorflow::{TensorFlow, is_placeholder, stated_shape};
 use anabranch::{DType, Error, Model, Result, RunOptions, Session, SessionOptions, Tensor};
-use anabranch_graph::{Node, Port};
-use anabranch_tensor::{bail, dispatch, element_count, ensure, err, memory};
 
 use crate::convert::find_input;
 use crate::inputs::Input;
-use crate::interface::{is_placeholder, stated_shape};
 use crate::{literal, progress, strs};
 
 /// A generated input may send a loop round for ever.
@@ -18,8 +18,8 @@ const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Says how far apart the results are. It is an error that they differ, or cannot be compared.
 pub fn compare(
-    before: &Model,
-    after: &Model,
+    before: &TensorFlow,
+    after: &TensorFlow,
     kept: &[String],
     given: &[Input],
     settings: &SessionOptions,
@@ -82,8 +82,8 @@ fn is_informative(result: &Tensor) -> bool {
     !result.is_empty() && !numbers.is_some_and(|numbers| numbers.is_ok_and(is_all_nan))
 }
 
-fn given_feeds(model: &Model, given: &[Input]) -> Result<BTreeMap<String, Tensor>> {
-    let module = &model.stored().module;
+fn given_feeds(model: &TensorFlow, given: &[Input]) -> Result<BTreeMap<String, Tensor>> {
+    let module = &model.0.module;
     let feed = |input: &Input| {
         let port = find_input(model, &input.name)?;
         let ty = module.graph.port_type(port, &module.library);
@@ -96,12 +96,12 @@ fn given_feeds(model: &Model, given: &[Input]) -> Result<BTreeMap<String, Tensor
 
 /// The kept tensors, or else the signatures' outputs, or else what looks like a result.
 fn fetches(
-    before: &Model,
-    after: &Model,
+    before: &TensorFlow,
+    after: &TensorFlow,
     kept: &[String],
     feeds: &BTreeMap<String, Tensor>,
 ) -> Vec<String> {
-    let (stored, module) = (before.stored(), &before.stored().module);
+    let (stored, module) = (&before.0, &before.0.module);
     let outputs = stored.signatures.values().flat_map(|signature| signature.outputs().values());
     let mut ports: Vec<Port> = match kept {
         [] if stored.signatures.is_empty() => module.default_outputs(),
@@ -117,7 +117,7 @@ fn fetches(
         let is_unknown = module.library.signature(&node.op).is_none();
         (is_tensor || is_unknown)
             && !is_placeholder(node)
-            && after.stored().module.graph.find(&node.name).is_some()
+            && after.0.module.graph.find(&node.name).is_some()
     });
     ports
         .into_iter()
@@ -128,11 +128,11 @@ fn fetches(
 
 /// Adds a value for each placeholder that the fetches need and that has none.
 fn generate_feeds(
-    model: &Model,
+    model: &TensorFlow,
     fetches: &[String],
     feeds: &mut BTreeMap<String, Tensor>,
 ) -> Result<()> {
-    let (module, graph) = (&model.stored().module, &model.stored().module.graph);
+    let (module, graph) = (&model.0.module, &model.0.module.graph);
     let mut random = fastrand::Rng::with_seed(0);
     let mut seen = vec![false; graph.len()];
     let mut pending: Vec<_> = fetches.iter().filter_map(|name| graph.find_port(name)).collect();
@@ -165,18 +165,18 @@ fn generate(dtype: DType, dims: &[usize], random: &mut fastrand::Rng) -> Result<
 }
 
 fn run(
-    model: &Model,
+    model: &TensorFlow,
     fetches: &[String],
     feeds: &BTreeMap<String, Tensor>,
     settings: &SessionOptions,
 ) -> Result<Vec<Tensor>> {
     // Conversion may have found an input to be needless.
-    let feeds =
-        feeds.iter().filter(|(name, _)| model.stored().module.graph.find_port(name).is_some());
+    let feeds = feeds.iter().filter(|(name, _)| model.0.module.graph.find_port(name).is_some());
     let (names, values): (Vec<_>, Vec<_>) =
         feeds.map(|(name, value)| (name.as_str(), value.clone())).unzip();
     let limits = RunOptions::default().timeout(PATIENCE);
-    let session = Session::with_options(model, settings.clone().opening(limits.clone()))?;
+    let session =
+        Session::with_options(&Model::of(model.clone()), settings.clone().opening(limits.clone()))?;
     session.compile(&strs(fetches), &names, &[])?.run_with(&values, &limits)
 }
 

@@ -1,6 +1,7 @@
 //! `anabranch._native`: Python classes over the `anabranch` crate, and NumPy arrays as tensors.
 
 mod arrays;
+mod compiled;
 mod error;
 mod interrupt;
 mod model;

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use anabranch::internal::{ModelInternals, StoredModel};
+use anabranch::internal::ModelInternals;
+use anabranch::internal::tensorflow::TensorFlow;
+use anabranch::internal::tensorflow::formats::StoredModel;
 use anabranch::{GradientOptions, LoadOptions, TensorInfo};
 use pyo3::prelude::*;
 
@@ -163,14 +165,14 @@ impl Model {
     }
 
     fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<(Bound<'py, PyAny>, (Vec<u8>,))> {
-        let archive = detached(py, || self.snapshot().stored().to_archive())?;
+        let archive = detached(py, || self.snapshot().tensorflow("pickle")?.0.to_archive())?;
         Ok((py.get_type::<Self>().getattr("_from_archive")?, (archive,)))
     }
 
     #[staticmethod]
     fn _from_archive(py: Python<'_>, archive: &[u8]) -> PyResult<Self> {
         let stored = detached(py, || StoredModel::from_archive(archive))?;
-        Ok(anabranch::Model::from_stored(stored).into())
+        Ok(anabranch::Model::of(TensorFlow(stored)).into())
     }
 
     fn __repr__(&self) -> String {

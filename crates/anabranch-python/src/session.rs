@@ -152,6 +152,22 @@ impl Session {
     }
 }
 
+/// Does `run` while other Python threads run, until Ctrl-C or for at most `timeout` seconds.
+pub fn limited<T: Send>(
+    py: Python<'_>,
+    timeout: Option<f64>,
+    run: impl FnOnce(&RunOptions) -> anabranch::Result<T> + Send,
+) -> PyResult<T> {
+    let timeout = timeout.map(Duration::try_from_secs_f64).transpose();
+    let timeout = timeout.map_err(|error| invalid(py, format!("timeout: {error}")))?;
+    with_ctrl_c(py, |options| {
+        detached(py, || match timeout {
+            Some(timeout) => run(&options.clone().timeout(timeout)),
+            None => run(options),
+        })
+    })
+}
+
 /// A compiled function from the values of its feeds to those of its fetches.
 #[pyclass(frozen, module = "anabranch")]
 pub struct Call {
@@ -185,14 +201,7 @@ impl Call {
         timeout: Option<f64>,
     ) -> PyResult<Bound<'py, PyList>> {
         let (py, inputs) = (values.py(), self.inputs(values)?);
-        let timeout = timeout.map(Duration::try_from_secs_f64).transpose();
-        let timeout = timeout.map_err(|error| invalid(py, format!("timeout: {error}")))?;
-        let outputs = with_ctrl_c(py, |options| {
-            detached(py, || match timeout {
-                Some(timeout) => self.call.run_with(&inputs, &options.clone().timeout(timeout)),
-                None => self.call.run_with(&inputs, options),
-            })
-        })?;
+        let outputs = limited(py, timeout, |options| self.call.run_with(&inputs, options))?;
         let arrays = PyList::empty(py);
         outputs.into_iter().try_for_each(|output| arrays.append(to_array(py, output)?))?;
         Ok(arrays)
@@ -206,6 +215,11 @@ impl Call {
     /// Each node's device, and every transfer, in the runs so far.
     fn placement<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
         to_dict(py, detached(py, || Ok(self.call.placement()))?)
+    }
+
+    /// What is off the fast path, where and why. The list is empty if nothing is.
+    fn explain(&self, py: Python<'_>) -> PyResult<Vec<String>> {
+        detached(py, || Ok(self.call.explain()))
     }
 
     /// Each region that does not run as native code, and why.
@@ -224,6 +238,11 @@ impl Signature {
     /// Each node's device, and every transfer, in the runs so far.
     fn placement<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
         to_dict(py, detached(py, || Ok(self.0.placement()))?)
+    }
+
+    /// What is off the fast path, where and why. The list is empty if nothing is.
+    fn explain(&self, py: Python<'_>) -> PyResult<Vec<String>> {
+        detached(py, || Ok(self.0.explain()))
     }
 
     #[pyo3(signature = (**inputs))]

@@ -3,17 +3,16 @@
 use std::cell::Cell;
 
 use anabranch::internal::raw::{self, Datum, Items, Mode, Type};
-use anabranch::{Code, Engine, Error, Result, SessionOptions, Tensor};
+use anabranch::{Code, Error, Result, Tensor};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::PyDict;
 
 use crate::arrays::{to_array, to_tensor};
 use crate::error::{detached, raise};
 use crate::interrupt::with_ctrl_c;
 use crate::model::Model;
 use crate::ops::{Op, dtype_named};
-use crate::placement::{issue_warnings, to_dict, warn_later};
+use crate::placement::{issue_warnings, warn_later};
 
 thread_local! {
     /// The exception that is passing through Rust as an error.
@@ -39,11 +38,11 @@ fn call(function: Function, args: Items) -> Result<Items> {
     function.call1((wrap(args),)).and_then(|results| results.extract()).map(unwrap).map_err(pass)
 }
 
-fn wrap(items: Items) -> Vec<Item> {
+pub fn wrap(items: Items) -> Vec<Item> {
     items.into_iter().map(Item).collect()
 }
 
-fn unwrap(items: Vec<Item>) -> Items {
+pub fn unwrap(items: Vec<Item>) -> Items {
     items.into_iter().map(|item| item.0).collect()
 }
 
@@ -113,13 +112,20 @@ fn types(items: &[Item]) -> Vec<Type> {
 
 /// A `jit` function, traced for `args`.
 #[pyclass(frozen, module = "anabranch._native")]
-pub struct Traced(raw::Traced);
+pub struct Traced(pub raw::Traced);
 
 #[pymethods]
 impl Traced {
     #[new]
     fn new(f: Function, args: Vec<Item>) -> PyResult<Self> {
         traced(f.py(), || raw::Traced::new(&unwrap(args), &mut |args| call(f, args))).map(Self)
+    }
+
+    /// For any arguments like `examples`, even if those are constants of an open trace.
+    #[staticmethod]
+    fn general(f: Function, examples: Vec<Item>) -> PyResult<Self> {
+        traced(f.py(), || raw::Traced::general(types(&examples), &mut |args| call(f, args)))
+            .map(Self)
     }
 
     #[getter]
@@ -129,58 +135,6 @@ impl Traced {
 
     fn replaces(&self, later: &Self, f: Function) -> PyResult<bool> {
         traced(f.py(), || self.0.replaces(&later.0, &mut |args| call(f, args)))
-    }
-
-    fn compile(
-        &self,
-        py: Python<'_>,
-        interpreted: bool,
-        strict: bool,
-        threads: Option<usize>,
-        flushes_subnormals: bool,
-    ) -> PyResult<Compiled> {
-        let engine = if interpreted { Engine::Interpreter } else { Engine::Native };
-        let options = SessionOptions::default().engine(engine).strict(strict);
-        let options = threads.into_iter().fold(options, SessionOptions::threads);
-        let subnormals =
-            if flushes_subnormals { raw::Subnormals::Flushed } else { raw::Subnormals::Kept };
-        traced(py, || raw::Compiled::new(&self.0, options, subnormals)).map(Compiled)
-    }
-
-    fn __call__(&self, py: Python<'_>, args: Vec<Item>) -> PyResult<Vec<Item>> {
-        traced(py, || self.0.call(&unwrap(args))).map(wrap)
-    }
-}
-
-/// A function, compiled for arguments like `examples`.
-#[pyclass(frozen, module = "anabranch._native")]
-pub struct Compiled(raw::Compiled);
-
-#[pymethods]
-impl Compiled {
-    #[new]
-    fn new(
-        f: Function,
-        examples: Vec<Item>,
-        interpreted: bool,
-        strict: bool,
-        threads: Option<usize>,
-        flushes_subnormals: bool,
-    ) -> PyResult<Self> {
-        let general = || raw::Traced::general(types(&examples), &mut |args| call(f, args));
-        Traced(traced(f.py(), general)?).compile(
-            f.py(),
-            interpreted,
-            strict,
-            threads,
-            flushes_subnormals,
-        )
-    }
-
-    /// The report on all these versions of a function.
-    #[staticmethod]
-    fn placement<'py>(py: Python<'py>, all: Vec<PyRef<'py, Self>>) -> PyResult<Bound<'py, PyDict>> {
-        to_dict(py, raw::Compiled::placement(all.iter().map(|it| &it.0)))
     }
 
     fn __call__(&self, py: Python<'_>, args: Vec<Item>) -> PyResult<Vec<Item>> {
@@ -366,7 +320,7 @@ pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
     });
     module.add_class::<Item>()?;
     module.add_class::<Traced>()?;
-    module.add_class::<Compiled>()?;
+    module.add_class::<crate::compiled::Compiled>()?;
     module.add_class::<Pullback>()?;
     module.add_class::<Tracer>()
 }

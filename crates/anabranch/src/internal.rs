@@ -2,14 +2,17 @@
 //! Any of it may change in any release.
 #![allow(missing_docs)]
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub use anabranch_formats::StoredModel;
+pub use anabranch_files as files;
+pub use anabranch_front as front;
+use anabranch_front::Frontend;
+pub use anabranch_tensor as tensor;
 use anabranch_tensor::{Result, Tensor};
+pub use anabranch_tensorflow as tensorflow;
+use anabranch_tensorflow::TensorFlow;
 
-pub use crate::evaluator::OpEvaluator;
-pub use crate::session::Peers;
+pub use crate::session::{Peers, Report};
 use crate::{Call, Model, RunOptions, Session, SessionOptions};
 
 pub use anabranch_library as library;
@@ -21,38 +24,22 @@ pub mod raw {
 
 /// Each method is documented where [`Model`] has it.
 pub trait ModelInternals: Sized {
-    fn from_stored(stored: StoredModel) -> Self;
-    fn stored(&self) -> &StoredModel;
-    fn stored_mut(&mut self) -> &mut StoredModel;
-    fn prune(&self, keep: Option<&[&str]>) -> Result<Self>;
-    fn freeze_with_reasons(
-        &self,
-        keep: Option<&[&str]>,
-    ) -> Result<(Self, BTreeMap<String, String>)>;
+    fn of(front: impl Frontend) -> Self;
+    fn front(&self) -> &dyn Frontend;
+    fn tensorflow(&self, verb: &str) -> Result<&TensorFlow>;
 }
 
 impl ModelInternals for Model {
-    fn from_stored(stored: StoredModel) -> Self {
-        Model::from_stored(stored)
+    fn of(front: impl Frontend) -> Self {
+        Model::of(front)
     }
 
-    fn stored(&self) -> &StoredModel {
-        Model::stored(self)
+    fn front(&self) -> &dyn Frontend {
+        Model::front(self)
     }
 
-    fn stored_mut(&mut self) -> &mut StoredModel {
-        Model::stored_mut(self)
-    }
-
-    fn prune(&self, keep: Option<&[&str]>) -> Result<Self> {
-        Model::prune(self, keep)
-    }
-
-    fn freeze_with_reasons(
-        &self,
-        keep: Option<&[&str]>,
-    ) -> Result<(Self, BTreeMap<String, String>)> {
-        Model::freeze_with_reasons(self, keep)
+    fn tensorflow(&self, verb: &str) -> Result<&TensorFlow> {
+        Model::tensorflow(self, verb)
     }
 }
 

@@ -36,7 +36,6 @@
 //! own crates, and may change at any time.
 #![warn(missing_docs)]
 
-mod evaluator;
 mod gradients;
 #[doc(hidden)]
 pub mod internal;

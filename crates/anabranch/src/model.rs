@@ -1,18 +1,21 @@
 //! A model as a value: read from files, described, and written back.
 
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anabranch_formats::{self as formats, StoredModel};
-use anabranch_tensor::{DType, Result, Shape};
+use anabranch_front::{Endpoint, Frontend, Whole};
+use anabranch_tensor::{DType, Result, Shape, err};
+use anabranch_tensorflow::TensorFlow;
+use anabranch_tensorflow::formats::StoredModel;
 
 /// A graph with its functions, signatures, assets and the values that its variables start with.
 ///
 /// Cloning is cheap. A session keeps the model as it was when the session was opened.
 #[derive(Clone)]
-pub struct Model(Arc<StoredModel>);
+pub struct Model(Arc<dyn Frontend>);
 
 /// The inputs and outputs that a SavedModel offers under one name.
 #[derive(Clone, Debug, PartialEq)]
@@ -63,12 +66,12 @@ impl Model {
     /// Reads a GraphDef (binary or text, whatever its extension), a `.meta` file with the checkpoint
     /// beside it, or a SavedModel. Of a SavedModel's several graphs, this takes the one tagged `serve`.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        StoredModel::load(path.as_ref(), None).map(Self::from_stored)
+        StoredModel::load(path.as_ref(), None).map(TensorFlow).map(Self::of)
     }
 
     /// Like [`load`](Self::load), taking the SavedModel's graph that has exactly these tags.
     pub fn load_with_tags(path: impl AsRef<Path>, tags: &[&str]) -> Result<Self> {
-        StoredModel::load(path.as_ref(), Some(tags)).map(Self::from_stored)
+        StoredModel::load(path.as_ref(), Some(tags)).map(TensorFlow).map(Self::of)
     }
 
     /// Like [`load`](Self::load), with options.
@@ -76,64 +79,74 @@ impl Model {
         let tags: Option<Vec<_>> =
             options.tags.as_ref().map(|it| it.iter().map(|tag| &**tag).collect());
         StoredModel::load_allowing(path.as_ref(), tags.as_deref(), &options.allowed_files)
-            .map(Self::from_stored)
+            .map(TensorFlow)
+            .map(Self::of)
     }
 
     /// Reads the contents of a GraphDef file, binary or text.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        StoredModel::decode(bytes).map(Self::from_stored)
+        StoredModel::decode(bytes).map(TensorFlow).map(Self::of)
     }
 
     /// Writes a binary GraphDef if `path` ends in `.pb`, a text one if it ends in `.pbtxt`, and
     /// otherwise a SavedModel folder. The same model always gives the same bytes, and a failure
     /// leaves what was at `path` as it was.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        self.with_gradients_exported()?.0.save(path.as_ref())
+        match self.tensorflow("save") {
+            Ok(model) => model.save(path.as_ref()),
+            Err(_) => TensorFlow::write(&Whole::of(self.front())?)?.save(path.as_ref()),
+        }
     }
 
     /// The tags of the SavedModel's graph that this is.
     pub fn tags(&self) -> &[String] {
-        &self.0.tags
+        self.tensorflow("tag").map_or(&[], |model| &model.0.tags)
     }
 
     /// The signatures by name.
     pub fn signatures(&self) -> BTreeMap<String, SignatureInfo> {
-        let describe = |tensors: &BTreeMap<String, formats::TensorInfo>| {
-            let describe = |info: &formats::TensorInfo| TensorInfo {
-                name: info.name.clone(),
-                dtype: info.dtype.dtype(),
-                shape: info.shape.clone(),
-            };
-            tensors.iter().map(|(key, info)| (key.clone(), describe(info))).collect()
+        let describe = |tensors: BTreeMap<String, Endpoint>| {
+            let describe = |Endpoint { name, dtype, shape, .. }| TensorInfo { name, dtype, shape };
+            tensors.into_iter().map(|(key, tensor)| (key, describe(tensor))).collect()
         };
-        let signatures = self.0.signatures.iter().map(|(name, def)| {
-            let (inputs, outputs) = (describe(def.inputs()), describe(def.outputs()));
-            (name.clone(), SignatureInfo { inputs, outputs })
+        let signatures = self.0.signatures().into_iter().map(|(name, it)| {
+            (name, SignatureInfo { inputs: describe(it.inputs), outputs: describe(it.outputs) })
         });
         signatures.collect()
     }
 
-    pub(crate) fn from_stored(stored: StoredModel) -> Self {
-        Self(Arc::new(stored))
+    pub(crate) fn of(front: impl Frontend) -> Self {
+        Self(Arc::new(front))
     }
 
-    pub(crate) fn stored(&self) -> &StoredModel {
-        &self.0
+    pub(crate) fn front(&self) -> &dyn Frontend {
+        &*self.0
     }
 
-    /// The contents for editing, which are copied first if a clone or a session shares them.
-    pub(crate) fn stored_mut(&mut self) -> &mut StoredModel {
-        Arc::make_mut(&mut self.0)
+    /// The model as TensorFlow's, for what only that can do. `verb` names that: "lower".
+    pub(crate) fn tensorflow(&self, verb: &str) -> Result<&TensorFlow> {
+        (self.front() as &dyn Any).downcast_ref().ok_or_else(|| {
+            let kind = self.0.kind();
+            err!(
+                Unimplemented,
+                "cannot {verb} {kind}; save it as a TensorFlow model, and load that"
+            )
+        })
+    }
+
+    /// The same for editing. It is copied first if a clone or a session shares it.
+    pub(crate) fn tensorflow_mut(&mut self, verb: &str) -> Result<&mut TensorFlow> {
+        self.tensorflow(verb)?;
+        if Arc::get_mut(&mut self.0).is_none() {
+            *self = Self::of(self.tensorflow(verb)?.clone());
+        }
+        let own = Arc::get_mut(&mut self.0).and_then(|it| (it as &mut dyn Any).downcast_mut());
+        Ok(own.expect("it is TensorFlow's, and not shared"))
     }
 }
 
 impl fmt::Debug for Model {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Model")
-            .field("nodes", &self.0.module.graph.len())
-            .field("functions", &self.0.module.library.len())
-            .field("variables", &self.0.variables.len())
-            .field("signatures", &self.0.signatures.keys())
-            .finish()
+        self.0.fmt(f)
     }
 }

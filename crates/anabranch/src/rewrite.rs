@@ -1,16 +1,13 @@
-//! Rewrites of a model's graph, each of which gives a new model. Added gradients are first written
-//! as ordinary ops, since merging or moving a tensor would change what they are taken by.
+//! Rewrites of a TensorFlow model's graph, each of which gives a new model.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use anabranch_formats::variable_name;
-use anabranch_graph::{self as graph, Keep, Module, Node};
 use anabranch_tensor::Result;
+use anabranch_tensorflow::OpEvaluator;
+use anabranch_tensorflow::graph::{Node, Optimizations};
 
 use crate::Model;
-use crate::evaluator::OpEvaluator;
 
 /// A node, as a filter of [`OptimizeOptions`] sees it.
 #[derive(Clone, Copy, Debug)]
@@ -80,9 +77,7 @@ impl Model {
     /// `keep`, every name outside control flow survives. A kept tensor that is inside a branch can
     /// be fetched, but not fed. A part with no structured form is an error that names a node and why.
     pub fn functionalize(&self, keep: Option<&[&str]>) -> Result<Self> {
-        let exported = self.with_gradients_exported()?;
-        let module = &exported.stored().module;
-        Ok(self.rewritten(graph::functionalize(module, self.kept_names(keep).as_deref())?, keep))
+        self.tensorflow("functionalize")?.functionalize(keep).map(Self::of)
     }
 
     /// The model with Switch, Merge and frames in place of If, While and Case. Each new node takes
@@ -90,8 +85,7 @@ impl Model {
     ///
     /// `keep` is as for [`functionalize`](Self::functionalize).
     pub fn lower(&self, keep: Option<&[&str]>) -> Result<Self> {
-        let exported = self.with_gradients_exported()?;
-        Ok(self.rewritten(graph::lower(&exported.stored().module, &self.keeping(keep))?, keep))
+        self.tensorflow("lower")?.lower(keep).map(Self::of)
     }
 
     /// The model with calls inlined, constants folded, equal nodes merged, and dead branches, unused
@@ -108,18 +102,13 @@ impl Model {
         let passes = |filter: &Filter, node: &Node| {
             filter(NodeInfo { name: &node.name, op: &node.op, device: &node.device })
         };
-        let optimizations = graph::Optimizations {
+        let optimizations = Optimizations {
             evaluator: &OpEvaluator,
             max_constant_bytes: options.max_constant_bytes,
             may_fold: &|node| passes(&options.may_fold, node),
             may_merge: &|node| passes(&options.may_merge, node),
         };
-        graph::optimize(
-            &self.with_gradients_exported()?.stored().module,
-            &self.keeping(keep),
-            optimizations,
-        )
-        .map(|module| self.rewritten(module, keep))
+        self.tensorflow("optimize")?.optimize(keep, optimizations).map(Self::of)
     }
 
     /// The model with constants in place of the variables that nothing kept writes.
@@ -127,53 +116,6 @@ impl Model {
     /// `keep` is as for [`functionalize`](Self::functionalize), except that the initializers and
     /// restore ops of frozen variables are dropped, unless they are named.
     pub fn freeze(&self, keep: Option<&[&str]>) -> Result<Self> {
-        Ok(self.freeze_with_reasons(keep)?.0)
-    }
-
-    /// Also gives, for each variable that stays one, a node that is the reason.
-    pub(crate) fn freeze_with_reasons(
-        &self,
-        keep: Option<&[&str]>,
-    ) -> Result<(Self, BTreeMap<String, String>)> {
-        let exported = self.with_gradients_exported()?;
-        let stored = exported.stored();
-        let value_of = |node: &Node| {
-            let (name, value) = stored.variables.get_key_value(variable_name(node)?)?;
-            // As a constant it would lose its type.
-            let is_quantized = node.get("dtype").is_ok_and(graph::DataType::is_quantized);
-            (!is_quantized).then_some((name.as_str(), value))
-        };
-        let frozen = graph::freeze(&stored.module, &self.keeping(keep), &value_of)?;
-        Ok((self.rewritten(frozen.module, keep), frozen.spoilers))
-    }
-
-    /// The model without what `keep` does not need.
-    pub(crate) fn prune(&self, keep: Option<&[&str]>) -> Result<Self> {
-        graph::keep_only(&self.stored().module, &self.keeping(keep))
-            .map(|module| self.rewritten(module, keep))
-    }
-
-    /// This model around a new graph. Without `keep`, its default outputs stay what they were.
-    pub(crate) fn rewritten(&self, mut module: Module, keep: Option<&[&str]>) -> Self {
-        if keep.is_none() {
-            module.keep_default_outputs(&self.stored().module);
-        }
-        Self::from_stored(self.stored().with_module(module))
-    }
-
-    fn keeping(&self, keep: Option<&[&str]>) -> Keep {
-        let inputs =
-            self.stored().signatures.values().flat_map(|signature| signature.inputs().values());
-        Keep {
-            names: self.kept_names(keep).unwrap_or_else(|| self.stored().initializer_names()),
-            inputs: inputs.map(|input| input.name.clone()).collect(),
-            everything: keep.is_none(),
-        }
-    }
-
-    /// The names that the caller wants, and those that opening a session needs.
-    fn kept_names(&self, keep: Option<&[&str]>) -> Option<Vec<String>> {
-        let wanted = keep?.iter().map(|&name| name.to_owned());
-        Some(wanted.chain(self.stored().initializer_names()).collect())
+        Ok(Self::of(self.tensorflow("freeze")?.freeze(keep)?.0))
     }
 }

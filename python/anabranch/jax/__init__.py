@@ -16,10 +16,10 @@ from jax._src.config import trace_context
 
 import anabranch as ab
 from anabranch._core import from_host
-from anabranch._native import Compiled, Item, Tracer
+from anabranch._native import Compiled, Item, Traced, Tracer
 from anabranch._pickling import Jitted
 from anabranch._state import items
-from anabranch._transforms import Specializations, static_keys
+from anabranch._transforms import Versions, check_timeout, static_keys
 from anabranch._tree import Static
 
 # Importing them adds their rules.
@@ -51,9 +51,9 @@ class _Fixed(Static):
 class _Function:
     """Compiles `fun`, whose arguments are all trees of arrays."""
 
-    def __init__(self, fun: Callable[..., Any], device: str = "", strict: bool = False) -> None:
-        self._fun, self._device, self._strict = fun, device, strict
-        self.known = Specializations()
+    def __init__(self, fun: Callable[..., Any], device: str = "", **options: Any) -> None:
+        self._fun, self._device, self._options = fun, device, options
+        self.known = Versions()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         leaves, tree = jax.tree.flatten((args, kwargs))
@@ -87,7 +87,7 @@ class _Function:
             jaxpr, shapes = jax.make_jaxpr(call, return_shape=True)(*tree.unflatten(examples))
         finally:
             _tracing.active = False
-        code = Compiled(body, inputs, False, self._strict, None, flushes_subnormals=True)
+        code = Compiled(Traced.general(body, inputs), flushes_subnormals=True, **self._options)
         return code, (jax.tree.structure(shapes), jaxpr.out_avals)
 
 
@@ -124,10 +124,12 @@ def jit(
     static_argnames: str | Sequence[str] = (),
     device: str = "",
     strict: bool = False,
+    timeout: float | None = None,
+    profile: bool = False,
 ) -> Callable[..., Any]:
     """Compiles a JAX function for each type of its arguments, and each value of the static ones.
 
-    `device` and `strict` are those of `anabranch.jit`.
+    The other options, and the result's reports, are those of `anabranch.jit`.
     """
     remake = functools.partial(
         jit,
@@ -135,15 +137,18 @@ def jit(
         static_argnames=static_argnames,
         device=device,
         strict=strict,
+        timeout=timeout,
+        profile=profile,
     )
     if fun is None:
         return remake
+    check_timeout(timeout)
     statics = static_keys(fun, static_argnums, static_argnames)
     # JAX keeps the traces, so a call inside another function sees the closure that one outside saw.
     traced = jax.jit(_on_statics(lambda fixed: fixed.value, statics, fun))
-    compiled = _Function(traced, device, strict)
+    compiled = _Function(traced, device, strict=strict, timeout=timeout, profile=profile)
     hiding = _on_statics(_Fixed, statics, compiled)
-    return Jitted(hiding if statics else compiled).made_by(remake, fun, compiled.known.placement)
+    return Jitted(hiding if statics else compiled).made_by(remake, fun, compiled.known.all)
 
 
 def value_and_grad(
@@ -152,7 +157,7 @@ def value_and_grad(
     """Like `jax.value_and_grad`, and compiled."""
     remake = functools.partial(value_and_grad, argnums=argnums, has_aux=has_aux)
     compiled = _Function(staged_value_and_grad(fun, argnums, has_aux))
-    return Jitted(compiled).made_by(remake, fun, compiled.known.placement)
+    return Jitted(compiled).made_by(remake, fun, compiled.known.all)
 
 
 def grad(
@@ -167,4 +172,4 @@ def grad(
 
     remake = functools.partial(grad, argnums=argnums, has_aux=has_aux)
     compiled = _Function(gradient)
-    return Jitted(compiled).made_by(remake, fun, compiled.known.placement)
+    return Jitted(compiled).made_by(remake, fun, compiled.known.all)

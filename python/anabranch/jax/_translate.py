@@ -7,10 +7,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+from jax._src.source_info_util import user_frames
 from jax.extend import core
 
 import anabranch as ab
 from anabranch import numpy as anp
+from anabranch._source import replaying
 from anabranch.jax._activity import hold_constant, varies
 from anabranch.jax._parameters import check_parameters
 from anabranch.jax._types import from_jax, held_dtype, unsupported
@@ -91,7 +93,9 @@ def evaluate(jaxpr: Any, args: Sequence[Any], wanted: slice = slice(None)) -> li
         if name not in RULES:
             raise unsupported(f"the JAX primitive '{name}'")
         operands = [read(var) for var in eqn.invars]
-        results = RULES[name].apply(eqn, operands)
+        frames = user_frames(eqn.source_info.traceback)
+        with replaying((frame.file_name, frame.start_line) for frame in frames):
+            results = RULES[name].apply(eqn, operands)
         if name == "stop_gradient" or not any(map(varies, operands)):
             hold_constant(results)
         values.update(zip(eqn.outvars, results, strict=True))

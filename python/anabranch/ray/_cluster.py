@@ -193,6 +193,9 @@ class Call:
     def fallbacks(self) -> list[str]:
         return list(dict.fromkeys(itertools.chain(*self._tasks.ask(self._request, "fallbacks"))))
 
+    def explain(self) -> list[str]:
+        return list(dict.fromkeys(itertools.chain(*self._tasks.ask(self._request, "explain"))))
+
     def profile(self) -> str:
         tables = self._tasks.ask(self._request, "profile")
         return "\n".join(f"{JOB}{index}\n{table}" for index, table in enumerate(tables))
@@ -226,6 +229,9 @@ class Signature:
         }
         arrays = Call(self._call._tasks, (fetches, list(feeds), []))(*feeds.values())
         return dict(zip(self._outputs, arrays, strict=True))
+
+    def explain(self) -> list[str]:
+        return self._call.explain()
 
     def placement(self) -> dict[str, Any]:
         return self._call.placement()

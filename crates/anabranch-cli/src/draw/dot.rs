@@ -1,6 +1,6 @@
 //! A picture in Graphviz's language. A box is a cluster, headed by the node that its edges reach.
 
-use super::picture::{Item, Picture};
+use anabranch::internal::front::picture::{Item, Picture};
 
 /// A quoted string that Graphviz shows as it is: it would read `\N` and `&lt;` as escapes.
 fn quoted(text: &str) -> String {

@@ -1,11 +1,10 @@
 //! A picture as one page. Each panel is laid out here with its boxes folded; the page's script
 //! stretches that layout around the boxes that are open.
 
+use anabranch::internal::front::picture::{Item, Panel, Picture};
 use dagre::graph::Graph;
 use dagre::{Acyclicer, EdgeLabel, LayoutOptions, NodeLabel};
 use serde_json::{Value, json};
-
-use super::picture::{Item, Panel, Picture};
 
 const PAGE: &str = include_str!("page.html");
 /// These match the page's style sheet.

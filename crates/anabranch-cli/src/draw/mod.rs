@@ -2,19 +2,16 @@
 
 mod dot;
 mod html;
-mod picture;
-mod scopes;
-mod shapes;
 
 use std::path::PathBuf;
 
-use anabranch::Result;
 use anabranch::internal::ModelInternals;
-use anabranch_formats::files::{has_extension, write_atomically};
-use anabranch_tensor::ensure;
+use anabranch::internal::files::{has_extension, write_atomically};
+use anabranch::internal::front::picture::Style;
+use anabranch::internal::tensor::ensure;
+use anabranch::{Result, Tensor};
 
 use crate::Source;
-use picture::Picture;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -37,18 +34,15 @@ pub fn draw(options: &Options) -> Result<String> {
     let model = options.source.load()?;
     crate::protect_inputs(out, &model, [])?;
     crate::progress::begin(format!("Drawing {shown}"));
-    let original = &model.stored().module;
-    let (functional, remark) =
-        match (!options.raw).then(|| anabranch_graph::functionalize(original, None)) {
-            Some(Err(error)) => {
-                (None, format!("Switch and Merge nodes are drawn as they are: {error}\n"))
-            }
-            functional => (functional.transpose()?, String::new()),
-        };
-    let picture = Picture::new(functional.as_ref().unwrap_or(original));
+    let picture = model.front().picture(&Style { is_raw: options.raw, show: constant })?;
+    let remark = picture.remark.as_ref().map(|remark| format!("{remark}\n")).unwrap_or_default();
     let path = &options.source.model;
     let title = path.file_name().unwrap_or(path.as_os_str()).to_string_lossy();
     let text = if is_dot { dot::write(&picture, &title) } else { html::write(&picture, &title) };
     write_atomically(out, text.as_bytes())?;
     Ok(format!("{remark}wrote {shown}\n"))
+}
+
+fn constant(value: &Tensor) -> Option<String> {
+    crate::show::text(value).ok().filter(|text| text.len() <= 60).map(|text| text.replace('\n', ""))
 }

@@ -1,5 +1,5 @@
 use anabranch::Tensor;
-use anabranch_formats::npy;
+use anabranch::internal::files::npy;
 use serde_json::json;
 
 use crate::{COLLATZ, fails, json, launch, printed};
@@ -53,6 +53,15 @@ fn a_profile_goes_beside_the_results() {
     let output = launch(&["run", COLLATZ, "--input", "n=27", "--fetch", "peak", "--profile"]);
     assert_eq!(output.stdout, b"peak: int64[] = 9232\n");
     assert!(String::from_utf8(output.stderr).unwrap().contains("111"));
+}
+
+#[test]
+fn an_explanation_goes_beside_the_results() {
+    let run = ["run", COLLATZ, "--input", "n=27", "--fetch", "peak", "--explain"];
+    assert_eq!(launch(&run).stderr, b"");
+    let output = launch(&[&run[..], &["--engine", "interpreter"]].concat());
+    assert_eq!(output.stdout, b"peak: int64[] = 9232\n");
+    assert!(String::from_utf8(output.stderr).unwrap().contains("slow interpreter"));
 }
 
 #[test]

@@ -7,11 +7,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use anabranch_formats::proto::{decode_shape, decode_tensor, encode_shape, encode_tensor};
-use anabranch_formats::wire::{self, Writer};
-use anabranch_graph::TensorAttr;
+use anabranch_files::wire::{self, Writer};
 use anabranch_ir::{Datum, Env, List};
-use anabranch_tensor::{Result, Shape, bail, ensure};
+use anabranch_tensor::{Bytes, DType, Result, Shape, Tensor, bail, ensure, err};
 use anabranch_transform::partition::Channel;
 
 /// How one task reaches the others during one run. Several threads may use it at once.
@@ -102,9 +100,7 @@ impl Remote {
 /// A tensor is field 1. A list has its items as field 2, empty if unwritten, and its promises.
 fn encode(datum: &Datum, w: &mut Writer) -> Result<()> {
     match datum {
-        Datum::Tensor(tensor) => {
-            w.message(1, |w| encode_tensor(&TensorAttr::Dense(tensor.clone()), w));
-        }
+        Datum::Tensor(tensor) => w.message(1, |w| encode_tensor(tensor, w)),
         Datum::List(list) => {
             for item in &list.items {
                 let mut inner = Writer::default();
@@ -123,7 +119,7 @@ fn encode(datum: &Datum, w: &mut Writer) -> Result<()> {
 
 fn decode(message: &[u8]) -> Result<Datum> {
     if let Some(tensor) = wire::find(message, 1)? {
-        return Ok(decode_tensor(tensor.bytes()?)?.to_tensor()?.into());
+        return Ok(decode_tensor(tensor.bytes()?)?.into());
     }
     let item = |item: &[u8]| (!item.is_empty()).then(|| decode(item)).transpose();
     Ok(Datum::from(List {
@@ -131,4 +127,38 @@ fn decode(message: &[u8]) -> Result<Datum> {
         element_shape: decode_shape(wire::bytes_at(message, 3)?)?,
         max_len: wire::int_at(message, 4)?.try_into().ok(),
     }))
+}
+
+/// Its dtype's name, its shape, and its elements: all in one field, or each string in its own.
+fn encode_tensor(tensor: &Tensor, w: &mut Writer) {
+    w.bytes(1, tensor.dtype().name());
+    w.message(2, |w| encode_shape(&tensor.shape(), w));
+    match tensor.bytes() {
+        Ok(elements) => w.bytes(3, elements),
+        Err(_) => tensor.data::<Bytes>().into_iter().flatten().for_each(|it| w.bytes(3, it)),
+    }
+}
+
+fn decode_tensor(message: &[u8]) -> Result<Tensor> {
+    let dtype = DType::from_name(wire::str_at(message, 1)?);
+    let dims = decode_shape(wire::bytes_at(message, 2)?)?.to_fixed();
+    match dtype.zip(dims).ok_or_else(|| err!(DataLoss, "a task sent a tensor with no type"))? {
+        (DType::String, dims) => {
+            Tensor::new(&dims, wire::all_at(message, 3)?.into_iter().map(Bytes::from).collect())
+        }
+        (dtype, dims) => Tensor::from_bytes(dtype, &dims, wire::bytes_at(message, 3)?),
+    }
+}
+
+/// Whether the rank is known, and then each size, or -1.
+fn encode_shape(shape: &Shape, w: &mut Writer) {
+    w.int(1, shape.rank().is_some().into());
+    shape.dims().into_iter().flatten().for_each(|dim| w.int(2, dim.map_or(-1, |it| it as i64)));
+}
+
+fn decode_shape(message: &[u8]) -> Result<Shape> {
+    if wire::int_at(message, 1)? == 0 {
+        return Ok(Shape::UNKNOWN);
+    }
+    wire::fields(message).skip(1).map(|size| Ok(usize::try_from(size?.int()?).ok())).collect()
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anabranch_cpu::{Executable, Timing};
-use anabranch_ir::{Datum, Env, Op, Origin, Prim, Program, stage};
+use anabranch_ir::{Datum, Env, Miss, Op, Origin, Prim, Program, Reason, stage};
 use anabranch_team::{Subnormals, Team};
 use anabranch_tensor::{Code as Status, DType, Result, ensure};
 use anabranch_transform::partition::partition;
@@ -15,7 +15,7 @@ use super::{Device, Engine, SessionOptions, gpu};
 
 #[derive(Clone)]
 pub(crate) struct Backend {
-    pub(super) options: SessionOptions,
+    pub(crate) options: SessionOptions,
     team: Arc<Team>,
     subnormals: Subnormals,
 }
@@ -32,6 +32,7 @@ pub(crate) struct Unit {
     subnormals: Subnormals,
     /// What it computes, unless a GPU's code keeps track of that.
     operations: Vec<(Origin, Prim, Option<DType>)>,
+    misses: Vec<Miss>,
 }
 
 enum Code {
@@ -73,50 +74,53 @@ impl Backend {
         self.options.notices.warnings()
     }
 
-    /// Why programs that should be native code are not, if that is so.
-    pub fn fallback(&self) -> Option<String> {
-        self.options.notices.interpreted()
-    }
-
-    /// `variables` is as for [`Choice::of`].
-    pub fn compile(&self, program: Program, variables: &[Option<Origin>]) -> Result<Runnable> {
+    /// Also gives what is off the fast path. `variables` is as for [`Choice::of`].
+    pub fn compile(
+        &self,
+        program: Program,
+        variables: &[Option<Origin>],
+    ) -> Result<(Runnable, Vec<Miss>)> {
         stage("imported", &program)?;
-        let mut program = anabranch_ops::without_derivatives(program)?;
+        let mut program = anabranch_transform::without_derivatives(program)?;
         if self.options.engine == Engine::Native {
             program = anabranch_transform::optimize(&program)?;
             stage("optimized", &program)?;
         }
         let mut choice = Choice::of(&program, variables, &self.options)?;
-        let mut place = choice.places[0];
+        let (mut place, mut misses) = (choice.places[0], moved_to_cpu(&choice.missing));
+        let mut parts = None;
         if choice.places.len() > 1 || self.options.task.is_some() {
             let split = partition(&program, &mut choice)?;
-            if split.parts.len() > 1 || self.options.task.is_some() {
-                return Split::compile(self, split, choice.places).map(Runnable::Split);
+            match &split.parts[..] {
+                [only] if self.options.task.is_none() => place = choice.places[only.device],
+                _ => parts = Some(Split::compile(self, split, choice.places)?),
             }
-            place = choice.places[split.parts[0].device];
         }
-        self.unit(program, place).map(Runnable::Whole)
+        let runnable = match parts {
+            Some(parts) => Runnable::Split(parts),
+            None => Runnable::Whole(self.unit(program, place)?),
+        };
+        misses.extend(runnable.units().flat_map(|unit| unit.misses.iter().cloned()));
+        Ok((runnable, misses))
     }
 
     pub(super) fn unit(&self, program: Program, mut place: Place) -> Result<Unit> {
         let SessionOptions { engine, task, profile, notices, .. } = &self.options;
-        let subnormals = self.subnormals;
+        let (subnormals, mut misses) = (self.subnormals, vec![]);
         let is_here = place.task == task.map(|task| task.index);
         if place.kind == Device::Gpu && is_here {
             match gpu::open(place.index) {
                 Ok(gpu) => {
                     let code = gpu::Code::compile(&program, gpu)?;
                     notices.tell(code.on_host(), "the CPU")?;
-                    return Ok(Unit {
-                        place,
-                        code: Code::Gpu(code),
-                        subnormals,
-                        operations: vec![],
-                    });
+                    let (misses, code) = (moved_to_cpu(code.on_host()), Code::Gpu(code));
+                    return Ok(Unit { place, code, subnormals, operations: vec![], misses });
                 }
                 Err(why) => {
                     let cause = format!("there is no device '{place}', as {}", why.message());
-                    notices.tell(&[(Origin::default(), cause)], "the CPU")?;
+                    let moved = [(Origin::default(), cause)];
+                    notices.tell(&moved, "the CPU")?;
+                    misses = moved_to_cpu(&moved);
                     place = place.host();
                 }
             }
@@ -125,17 +129,29 @@ impl Backend {
         let compile = if *profile { Executable::compile_profiled } else { Executable::compile };
         let code = match engine {
             _ if !is_here => Code::Remote,
-            Engine::Interpreter => Code::Interpreted(program),
+            Engine::Interpreter => {
+                misses.push(Reason::InterpreterChosen.everywhere());
+                Code::Interpreted(program)
+            }
             Engine::Native => match compile(&program, self.team.clone()) {
                 Err(refusal) if refusal.code() == Status::PermissionDenied => {
-                    notices.tell_interpreted(refusal.message());
+                    let reason = Reason::NoExecutableMemory { why: refusal.message().into() };
+                    notices.tell_once(reason.to_string());
+                    misses.push(reason.everywhere());
                     Code::Interpreted(program)
                 }
                 executable => Code::Native(executable?.into()),
             },
         };
-        Ok(Unit { place, code, subnormals, operations })
+        if let Code::Native(executable) = &code {
+            misses.extend_from_slice(executable.misses());
+        }
+        Ok(Unit { place, code, subnormals, operations, misses })
     }
+}
+
+fn moved_to_cpu(moved: &[(Origin, String)]) -> Vec<Miss> {
+    moved.iter().map(|(origin, why)| Reason::MovedToCpu { why: why.clone() }.at(origin)).collect()
 }
 
 fn operations(program: &Program) -> Vec<(Origin, Prim, Option<DType>)> {

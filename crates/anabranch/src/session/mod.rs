@@ -5,11 +5,11 @@ mod cluster;
 mod devices;
 pub(crate) mod engine;
 mod gpu;
-pub(crate) mod names;
 mod options;
 mod parts;
-pub(crate) mod placement;
+mod placement;
 mod profile;
+mod report;
 mod specialize;
 pub(crate) mod turn;
 
@@ -19,17 +19,19 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use anabranch_formats::variable_name;
-use anabranch_ops::{Resources, resource_name};
+use anabranch_front::{Request, Resources};
 use anabranch_tensor::{Error, Result, Tensor};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+pub(crate) use call::Args;
 pub use call::Call;
 pub use cluster::Peers;
 pub use options::{Device, Engine, Interrupt, RunOptions, SessionOptions};
 pub use placement::{PlacedNode, Placement, Transfer};
+pub use report::Report;
 
 use self::engine::Backend;
+use self::turn::Updates;
 use crate::Model;
 
 /// How many different requests a session keeps compiled.
@@ -53,18 +55,25 @@ struct State {
     /// Counts the runs that may have changed a variable. While it stands still, what a program
     /// assumes of the variables need not be checked.
     epoch: Arc<AtomicU64>,
-    /// Held by a run that reads variables and writes them, so that no update is lost.
-    updating: Arc<turn::Turns>,
+    updates: Updates,
+}
+
+impl State {
+    fn new(model: Model, options: &SessionOptions, updates: Updates) -> Result<Arc<Self>> {
+        let resources = Resources::new(model.front().access().writing(&options.allowed_files)?);
+        let (max_call_depth, epoch) = (options.max_call_depth, Arc::default());
+        Ok(Arc::new(Self { model, resources, max_call_depth, epoch, updates }))
+    }
 }
 
 /// Requests by the hash of their names.
 #[derive(Default)]
 struct Calls {
-    entries: FxHashMap<u64, Request>,
+    entries: FxHashMap<u64, Entry>,
     clock: u64,
 }
 
-struct Request {
+struct Entry {
     names: [Vec<String>; 3],
     call: Call,
     last_used: u64,
@@ -78,24 +87,9 @@ impl Session {
 
     /// Opens a session: gives the variables their saved values, and runs the model's init op.
     pub fn with_options(model: &Model, options: SessionOptions) -> Result<Self> {
-        let backend = Backend::new(&options)?.with_subnormals(anabranch_ops::SUBNORMALS);
-        let state = Arc::new(State {
-            model: model.clone(),
-            resources: Resources::new(
-                model.stored().access.clone().writing(&options.allowed_files)?,
-            ),
-            max_call_depth: options.max_call_depth,
-            epoch: Arc::default(),
-            updating: Arc::default(),
-        });
-        for node in model.stored().module.graph.nodes() {
-            if let Some(value) =
-                variable_name(node).and_then(|name| model.stored().variables.get(name))
-            {
-                state.resources.variable(&resource_name(node)?).write(value.clone().into())?;
-            }
-        }
-        for initializer in model.stored().initializers() {
+        let backend = Backend::new(&options)?.with_subnormals(model.front().subnormals());
+        let state = State::new(model.clone(), &options, Updates::of_one_session())?;
+        for initializer in model.front().initialize(&state.resources)? {
             let (names, values): (Vec<_>, Vec<_>) = initializer
                 .feeds
                 .iter()
@@ -104,7 +98,11 @@ impl Session {
             // It runs once, so compiling it would cost more than it saves.
             let plain = SessionOptions::default().engine(Engine::Interpreter).ignore_devices(true);
             let plain = backend.sharing_threads(&plain)?;
-            let call = Call::new(&state, plain, &[], &names, &[&initializer.target]);
+            let call = Call::new(
+                &state,
+                plain,
+                Request { feeds: &names, targets: &[&initializer.target], ..Request::default() },
+            );
             call.and_then(|call| call.run_with(&values, &options.opening))
                 .map_err(|e| e.note("while opening the session"))?;
         }
@@ -142,7 +140,8 @@ impl Session {
         if let Some(call) = lock(&self.calls).find(hash, names) {
             return Ok(call);
         }
-        let call = Call::new(&self.state, self.backend.clone(), fetches, feeds, targets)?;
+        let request = Request { feeds, fetches, targets, ..Request::default() };
+        let call = Call::new(&self.state, self.backend.clone(), request)?;
         lock(&self.calls).insert(hash, names, call.clone());
         Ok(call)
     }
@@ -168,7 +167,7 @@ impl Calls {
         }
         self.clock += 1;
         let names = names.map(|names| names.iter().map(|&name| name.into()).collect());
-        self.entries.insert(hash, Request { names, call, last_used: self.clock });
+        self.entries.insert(hash, Entry { names, call, last_used: self.clock });
     }
 }
 

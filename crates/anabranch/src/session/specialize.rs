@@ -9,14 +9,14 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
-use anabranch_ir::{Datum, Effects, Op, Origin, Prim, Program, Type};
-use anabranch_ops::{Binding, Guard, Imported, Source};
-use anabranch_tensor::{Result, Shape, Tensor};
+use anabranch_front::{Guard, Imported, Source, Variables};
+use anabranch_ir::{Datum, Miss, Type};
+use anabranch_tensor::{Result, Shape};
 use rustc_hash::FxHasher;
 
 use super::engine::{Backend, Runnable};
-use super::placement::Survey;
-use super::{Engine, Placement, State, lock};
+use super::turn::Conduct;
+use super::{Engine, State, guarded, lock};
 
 /// How many programs of the same ranks there are before dimensions become dynamic.
 const STATIC_SHAPES: usize = 3;
@@ -30,18 +30,17 @@ pub(super) struct Specialization {
     is_dynamic: bool,
     pub runnable: Runnable,
     /// The arguments that follow the feeds.
-    pub handles: Vec<Datum>,
-    pub writes: bool,
-    /// Whether it may write what it has read, and never waits for another run.
-    pub updates: bool,
-    guards: Vec<Guard>,
+    pub bindings: Vec<Datum>,
+    pub conduct: Conduct,
+    misses: Vec<Miss>,
+    guards: Vec<Box<dyn Guard>>,
     /// The session's epoch when the guards last held.
     checked: AtomicU64,
 }
 
 impl Specialization {
-    fn admits(&self, inputs: &[Tensor]) -> bool {
-        self.shapes.iter().zip(inputs).all(|(shape, input)| shape.admits(input.dims()))
+    fn admits(&self, inputs: &[Datum]) -> bool {
+        self.shapes.iter().zip(inputs).all(|(shape, input)| shape.admits(dims(input)))
     }
 
     fn is_current(&self, state: &State) -> bool {
@@ -59,7 +58,7 @@ impl Specialization {
 }
 
 pub(super) struct Specializations {
-    pub source: Source,
+    pub source: Box<dyn Source>,
     pub backend: Backend,
     /// Those for fixed shapes come first.
     programs: RwLock<Vec<Arc<Specialization>>>,
@@ -69,13 +68,13 @@ pub(super) struct Specializations {
 }
 
 impl Specializations {
-    pub fn new(source: Source, backend: Backend) -> Self {
+    pub fn new(source: Box<dyn Source>, backend: Backend) -> Self {
         let (programs, compiling, streak) = Default::default();
         Self { source, backend, programs, compiling, streak }
     }
 
     /// A program that takes these inputs, compiled now if there is none.
-    pub fn get(&self, state: &State, inputs: &[Tensor]) -> Result<Arc<Specialization>> {
+    pub fn get(&self, state: &State, inputs: &[Datum]) -> Result<Arc<Specialization>> {
         let seen = self.find(inputs);
         if let Some(found) = seen.filter(|found| found.is_current(state)) {
             let earned = found.is_dynamic && self.completes_streak(inputs);
@@ -93,34 +92,42 @@ impl Specializations {
     pub fn exactly(
         &self,
         state: &State,
-        inputs: &[Tensor],
+        inputs: &[Datum],
         shapes: Vec<Shape>,
     ) -> Result<Arc<Specialization>> {
         let found = self.programs().iter().find(|program| program.shapes == shapes).cloned();
         found.filter(|it| it.is_current(state)).map_or_else(|| self.add(state, inputs, shapes), Ok)
     }
 
-    pub fn placement(&self) -> Placement {
-        let mut survey = Survey::default();
-        self.programs().iter().for_each(|program| program.runnable.survey(&mut survey));
-        survey.finish(self.backend.warnings())
+    /// What is off the fast path in the programs so far.
+    pub fn misses(&self) -> Vec<Miss> {
+        let programs = self.programs();
+        let compiled = programs.iter().flat_map(|program| program.misses.iter().cloned());
+        self.source.fallbacks().into_iter().chain(compiled).collect()
     }
 
-    pub fn timings(&self) -> Vec<anabranch_cpu::Timing> {
-        self.programs().iter().flat_map(|program| program.runnable.timings()).collect()
+    /// If nothing has run, what would be off the fast path with feeds of the declared shapes.
+    pub fn foreseen_misses(&self, state: &State) -> Vec<Miss> {
+        let feeds = self.source.feeds();
+        if !self.programs().is_empty() || feeds.iter().any(|feed| feed.shape.rank().is_none()) {
+            return vec![];
+        }
+        let types = Vec::from_iter(feeds.iter().map(|it| Type::Tensor(it.dtype, it.shape.clone())));
+        // What cannot be compiled is for a run to report.
+        guarded(|| self.compile(state, &types, vec![])).map_or(vec![], |program| program.misses)
     }
 
-    fn programs(&self) -> std::sync::RwLockReadGuard<'_, Vec<Arc<Specialization>>> {
+    pub fn programs(&self) -> std::sync::RwLockReadGuard<'_, Vec<Arc<Specialization>>> {
         self.programs.read().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn find(&self, inputs: &[Tensor]) -> Option<Arc<Specialization>> {
+    fn find(&self, inputs: &[Datum]) -> Option<Arc<Specialization>> {
         self.programs().iter().find(|program| program.admits(inputs)).cloned()
     }
 
-    fn completes_streak(&self, inputs: &[Tensor]) -> bool {
+    fn completes_streak(&self, inputs: &[Datum]) -> bool {
         let mut hasher = FxHasher::default();
-        inputs.iter().for_each(|input| input.dims().hash(&mut hasher));
+        inputs.iter().for_each(|input| dims(input).hash(&mut hasher));
         let ((last, length), hash) = (&self.streak, hasher.finish());
         if last.swap(hash, Relaxed) != hash {
             length.store(0, Relaxed);
@@ -128,14 +135,14 @@ impl Specializations {
         length.fetch_add(1, Relaxed) == STREAK && self.programs().len() < MAX_PROGRAMS
     }
 
-    fn widened(&self, inputs: &[Tensor]) -> Vec<Shape> {
+    fn widened(&self, inputs: &[Datum]) -> Vec<Shape> {
         let programs = self.programs();
         let same_ranks = |program: &&Arc<Specialization>| {
             program
                 .shapes
                 .iter()
                 .zip(inputs)
-                .all(|(shape, input)| shape.rank() == Some(input.rank()))
+                .all(|(shape, input)| shape.rank() == Some(dims(input).len()))
         };
         let earlier: Vec<_> = programs.iter().filter(same_ranks).collect();
         let mut shapes = shapes_of(inputs);
@@ -151,28 +158,15 @@ impl Specializations {
     fn add(
         &self,
         state: &State,
-        inputs: &[Tensor],
+        inputs: &[Datum],
         shapes: Vec<Shape>,
     ) -> Result<Arc<Specialization>> {
-        let checked = AtomicU64::new(state.epoch.load(Acquire));
-        let typed = |(input, shape): (&Tensor, &Shape)| Type::Tensor(input.dtype(), shape.clone());
-        let types: Vec<_> = inputs.iter().zip(&shapes).map(typed).collect();
-        let Imported { program, variables, guards } = match self.backend.options.engine {
-            Engine::Interpreter => self.source.import(&types, &state.resources)?,
-            Engine::Native => self.source.specialize(&types, &state.resources)?,
+        let typed = |(input, shape): (&Datum, &Shape)| match input {
+            Datum::Tensor(tensor) => Type::Tensor(tensor.dtype(), shape.clone()),
+            other => other.ty(),
         };
-        let origin = |it: &Binding| Origin::new(&it.node.name, &it.node.device, &Origin::default());
-        let declared: Vec<_> = variables.iter().map(origin).map(Some).collect();
-        let added = Arc::new(Specialization {
-            is_dynamic: shapes.iter().any(|shape| shape.to_fixed().is_none()),
-            shapes,
-            handles: variables.into_iter().map(|bound| Datum::Variable(bound.variable)).collect(),
-            writes: program.main().body.effects.intersects(Effects::WRITES),
-            updates: updates(&program),
-            runnable: self.backend.compile(program, &declared)?,
-            guards,
-            checked,
-        });
+        let types: Vec<_> = inputs.iter().zip(&shapes).map(typed).collect();
+        let added = Arc::new(self.compile(state, &types, shapes)?);
         let mut programs = self.programs.write().unwrap_or_else(PoisonError::into_inner);
         programs.retain(|program| program.shapes != added.shapes);
         if programs.len() >= MAX_PROGRAMS {
@@ -182,17 +176,38 @@ impl Specializations {
         programs.sort_by_key(|program| program.is_dynamic);
         Ok(added)
     }
+
+    fn compile(&self, state: &State, types: &[Type], shapes: Vec<Shape>) -> Result<Specialization> {
+        let checked = AtomicU64::new(state.epoch.load(Acquire));
+        let variables = match self.backend.options.engine {
+            Engine::Interpreter => Variables::Parameters,
+            Engine::Native => Variables::Foldable,
+        };
+        let Imported { program, bindings, guards } =
+            self.source.import(types, &state.resources, variables)?;
+        let (bindings, origins): (_, Vec<_>) =
+            bindings.into_iter().map(|bound| (bound.datum, bound.origin)).unzip();
+        let conduct = Conduct::of(&program);
+        let (runnable, misses) = self.backend.compile(program, &origins)?;
+        let is_dynamic = shapes.iter().any(|shape| shape.to_fixed().is_none());
+        Ok(Specialization {
+            shapes,
+            is_dynamic,
+            runnable,
+            bindings,
+            conduct,
+            misses,
+            guards,
+            checked,
+        })
+    }
 }
 
-fn shapes_of(inputs: &[Tensor]) -> Vec<Shape> {
-    inputs.iter().map(Tensor::shape).collect()
+/// Programs are not told apart by their lists or handles, which count as scalars here.
+fn dims(input: &Datum) -> &[usize] {
+    if let Datum::Tensor(tensor) = input { tensor.dims() } else { &[] }
 }
 
-fn updates(program: &Program) -> bool {
-    let has = |test: &dyn Fn(&Prim) -> bool| {
-        program.walk().any(|inst| matches!(&inst.op, Op::Prim(prim, _) if test(prim)))
-    };
-    has(&|prim| *prim == Prim::Write)
-        && has(&|prim| *prim == Prim::Read)
-        && !has(&|prim| matches!(prim, Prim::Host(host) if host.name().starts_with("Queue")))
+fn shapes_of(inputs: &[Datum]) -> Vec<Shape> {
+    inputs.iter().map(|input| Shape::fixed(dims(input))).collect()
 }

@@ -10,8 +10,8 @@ use anabranch_tensor::{Result, bail};
 use super::raw::{self, Compiled, Items, Pullback, Traced};
 use super::tree::{Form, flatten, take};
 use super::{Array, Tree};
-use crate::session::lock;
-use crate::{Model, Placement, SessionOptions};
+use crate::session::{Report, lock};
+use crate::{Model, Placement, RunOptions, SessionOptions};
 
 /// How many combinations of dtypes and shapes a function stays compiled for.
 const MAX_COMPILED: usize = 64;
@@ -19,6 +19,7 @@ const MAX_COMPILED: usize = 64;
 /// A function that runs as native code. See [`jit`].
 pub struct Jit<F, Y> {
     f: F,
+    options: SessionOptions,
     compiled: Mutex<VecDeque<Arc<Specialized<Y>>>>,
 }
 
@@ -36,13 +37,29 @@ struct Specialized<Y> {
 ///
 /// What `f` reads from outside, other than a variable, is fixed then, for its derivatives too.
 pub fn jit<X: Tree, Y: Tree, F: Fn(X) -> Result<Y>>(f: F) -> Jit<F, Y> {
-    Jit { f, compiled: Mutex::default() }
+    Jit { f, options: SessionOptions::default(), compiled: Mutex::default() }
 }
 
 impl<F, Y: Tree> Jit<F, Y> {
+    /// The same function, compiled afresh as a session with these options would.
+    #[must_use]
+    pub fn with_options(self, options: SessionOptions) -> Self {
+        Self { f: self.f, options, compiled: Mutex::default() }
+    }
+
     /// Runs the function or, inside another that is being traced, becomes part of that one.
     #[track_caller]
     pub fn call<X: Tree>(&self, x: X) -> Result<Y>
+    where
+        F: Fn(X) -> Result<Y>,
+    {
+        self.call_with(x, &RunOptions::default())
+    }
+
+    /// Like [`call`](Self::call), with a timeout or an interrupt. Inside another function that is
+    /// being traced, they do not apply.
+    #[track_caller]
+    pub fn call_with<X: Tree>(&self, x: X, limits: &RunOptions) -> Result<Y>
     where
         F: Fn(X) -> Result<Y>,
     {
@@ -52,7 +69,7 @@ impl<F, Y: Tree> Jit<F, Y> {
         let fits = |known: &&Arc<Specialized<Y>>| known.params == params && known.device == device;
         let first = lock(&self.compiled).iter().find(fits).cloned();
         if let Some(first) = first.as_ref().filter(|_| !raw::is_tracing()) {
-            return first.run(&args);
+            return first.run(&args, &self.options, limits);
         }
         let mut form = Form::new();
         let mut body = |mut args: Items| form.flatten((self.f)(take(&x, &mut args)?)?);
@@ -60,7 +77,7 @@ impl<F, Y: Tree> Jit<F, Y> {
         if let Some(first) = &first
             && first.traced.replaces(&traced, &mut body)?
         {
-            return first.run(&args);
+            return first.run(&args, &self.options, limits);
         }
         let new = Arc::new(Specialized { params, device, traced, code: OnceLock::new(), form });
         if first.is_none() && new.traced.is_lasting() {
@@ -68,28 +85,45 @@ impl<F, Y: Tree> Jit<F, Y> {
             all.truncate(MAX_COMPILED - 1);
             all.push_front(new.clone());
         }
-        new.run(&args)
+        new.run(&args, &self.options, limits)
     }
 
     /// Each operation's device, and every transfer, in the calls so far.
     pub fn placement(&self) -> Placement {
-        Compiled::placement(lock(&self.compiled).iter().filter_map(|known| known.code.get()))
+        self.report(|report| report.placement())
+    }
+
+    /// What is off the fast path in the calls so far, as [`Call::explain`](crate::Call::explain) says.
+    pub fn explain(&self) -> Vec<String> {
+        self.report(|report| report.explain())
+    }
+
+    /// Where the calls so far spent their time, as [`Call::profile`](crate::Call::profile) says.
+    pub fn profile(&self) -> String {
+        self.report(|report| report.profile())
+    }
+
+    fn report<T>(&self, read: impl FnOnce(Report) -> T) -> T {
+        read(Compiled::report(lock(&self.compiled).iter().filter_map(|known| known.code.get())))
     }
 }
 
 impl<Y: Tree> Specialized<Y> {
     #[track_caller]
-    fn run(&self, args: &[raw::Item]) -> Result<Y> {
-        let mut results =
-            if raw::is_tracing() { self.traced.call(args)? } else { self.code()?.call(args)? };
+    fn run(&self, args: &[raw::Item], options: &SessionOptions, limits: &RunOptions) -> Result<Y> {
+        let mut results = if raw::is_tracing() {
+            self.traced.call(args)?
+        } else {
+            self.code(options)?.call(args, limits)?
+        };
         self.form.take(&mut results)
     }
 
-    fn code(&self) -> Result<&Compiled> {
+    fn code(&self, options: &SessionOptions) -> Result<&Compiled> {
         if let Some(code) = self.code.get() {
             return Ok(code);
         }
-        let code = Compiled::new(&self.traced, SessionOptions::default(), raw::Subnormals::Kept)?;
+        let code = Compiled::new(&self.traced, options.clone(), raw::Subnormals::Kept)?;
         Ok(self.code.get_or_init(|| code))
     }
 }

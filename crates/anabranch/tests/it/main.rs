@@ -1,2 +1,4 @@
 mod devices;
+mod front;
+mod house;
 mod trace;

@@ -17,7 +17,10 @@ impl Effects {
     pub const READS: Self = Self(4);
     /// Changes state or draws random numbers, so it runs exactly once each time it is reached.
     pub const WRITES: Self = Self(8);
+    /// All of the above.
     pub const ALL: Self = Self(15);
+    /// May wait for another run, so its own run must not make that one wait.
+    pub const WAITS: Self = Self(16);
 
     pub fn intersects(self, other: Self) -> bool {
         self.0 & other.0 != 0

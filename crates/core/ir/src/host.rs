@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anabranch_team::Team;
 use anabranch_tensor::{Result, bail, ensure};
 
-use crate::{Builder, Datum, Effects, Type, Value, Values};
+use crate::{Builder, Datum, Effects, Reason, Type, Value, Values};
 
 pub trait HostOp: Any + Send + Sync {
     fn name(&self) -> &str;
@@ -61,8 +61,8 @@ pub trait HostOp: Any + Send + Sync {
         Ok(None)
     }
 
-    /// Why this runs a part of the graph outside native code, if that is what it does.
-    fn fallback(&self) -> Option<String> {
+    /// Why this is slow, if it stands in for code that could not be compiled.
+    fn miss(&self) -> Option<Reason> {
         None
     }
 }

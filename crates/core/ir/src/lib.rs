@@ -13,6 +13,7 @@ mod elementwise;
 mod host;
 mod infer;
 mod info;
+mod miss;
 mod origin;
 mod prim;
 mod program;
@@ -32,6 +33,7 @@ pub use elementwise::{Binary, Compare, Unary};
 pub use host::{Env, Host, HostOp};
 pub use infer::{Operand, infer};
 pub use info::{Class, Cost, Info, Role, Tangent};
+pub use miss::{Miss, Reason};
 pub use origin::Origin;
 pub use prim::{Combine, ConvSpec, Indexing, Padding, Prim, Reduction};
 pub use program::{

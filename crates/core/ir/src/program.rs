@@ -132,6 +132,11 @@ pub struct Region {
 }
 
 impl Region {
+    /// Whether a run that enters it cannot leave it without failing.
+    pub fn always_fails(&self) -> bool {
+        self.insts.iter().any(|inst| matches!(inst.op, Op::Prim(Prim::Fail { .. }, _)))
+    }
+
     /// Every instruction at any depth, each before those inside it.
     pub fn walk(&self) -> impl Iterator<Item = &Inst> {
         let mut pending = vec![self.insts.iter()];
@@ -243,6 +248,20 @@ pub struct CustomGradient {
 }
 
 impl Op {
+    /// What it is called in reports, without its attributes.
+    pub fn name(&self) -> String {
+        match self {
+            Self::Prim(Prim::Host(host), _) => host.name().into(),
+            Self::Prim(prim, _) => prim.to_string().split('<').next().unwrap_or_default().into(),
+            Self::Case(_) => "case".into(),
+            Self::While(_) => "while".into(),
+            Self::Call(..) => "call".into(),
+            Self::Derivative(_) => "derivative".into(),
+            Self::CustomGradient(_) => "custom_gradient".into(),
+            Self::Fused(_) => "fused".into(),
+        }
+    }
+
     /// The values that the op takes directly, without what its regions capture.
     pub fn operands(&self) -> impl Iterator<Item = Value> + '_ {
         let groups: [&[Value]; 3] = match self {

@@ -3,6 +3,7 @@
 //! The `anabranch` crate exports these types, so a method that only the other crates need is marked
 //! `#[doc(hidden)]`, which keeps it out of the public interface.
 
+mod device;
 mod dtype;
 mod error;
 pub mod memory;
@@ -10,6 +11,7 @@ mod shape;
 mod storage;
 mod tensor;
 
+pub use device::{DeviceName, merge_devices};
 pub use dtype::{Bytes, DType, Element};
 pub use error::{Code, Error, Relevance, Result};
 pub use half::{bf16, f16};

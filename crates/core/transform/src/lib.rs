@@ -9,6 +9,7 @@ pub mod partition;
 mod regions;
 
 pub use batch::batch;
+pub use derivative::markers::without_derivatives;
 pub use derivative::{check_derivative, expand_derivatives, expand_keeping_markers};
 use driver::tidy;
 pub use driver::{PASSES, Transform, optimize};

@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
-use anabranch_ir::{Datum, Env, Program, Value};
+use anabranch_ir::{Datum, Env, Miss, Program, Value};
 use anabranch_plan::{Buffers, fuse};
 use anabranch_team::Team;
 use anabranch_tensor::{Error, Result, ensure, err};
@@ -16,6 +16,7 @@ use smallvec::SmallVec;
 use crate::codegen::{Codegen, Unit};
 use crate::form::Form;
 use crate::fused;
+use crate::misses::misses;
 use crate::profile::{Counter, Timing};
 use crate::runtime::{Block, Code, Context, Entry, Heap, PackedSlot, Words};
 use crate::variables::update_in_place;
@@ -30,6 +31,7 @@ pub struct Executable {
     /// One for each call that has run at the same time as another.
     idle_scratch: Mutex<Vec<Scratch>>,
     counters: Vec<Arc<Counter>>,
+    misses: Vec<Miss>,
     _memory: CodeMemory,
     /// The closures and constants that the code points to.
     _retained: Vec<Box<dyn Any + Send + Sync>>,
@@ -95,6 +97,11 @@ impl Executable {
         self.counters.iter().map(|counter| counter.timing())
     }
 
+    /// What is off the fast path, in program order.
+    pub fn misses(&self) -> &[Miss] {
+        &self.misses
+    }
+
     fn build(program: &Program, team: Arc<Team>, profiled: bool) -> Result<Self> {
         let program = update_in_place(program)?;
         let program = &fuse(&program, anabranch_interp::builder(), fused::TARGET)?;
@@ -138,6 +145,7 @@ impl Executable {
             program.main().body.params.iter().map(|&param: &Value| unit.form(param)).collect();
         let results = unit.result_forms(program.main());
         let counters = unit.counters.take().unwrap_or_default();
+        let misses = misses(program, &buffers, &unit.choices);
         let (packed_slots, retained) = unit.finish();
         Ok(Self {
             code,
@@ -148,6 +156,7 @@ impl Executable {
             packed_slots,
             idle_scratch: Mutex::default(),
             counters,
+            misses,
             _memory: memory,
             _retained: retained,
         })

@@ -9,6 +9,7 @@ mod codegen;
 mod executable;
 mod form;
 mod fused;
+mod misses;
 mod profile;
 mod runtime;
 mod variables;

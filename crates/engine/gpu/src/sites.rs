@@ -100,7 +100,7 @@ impl Sites {
 
 impl<'p> Survey<'p> {
     fn region(&mut self, region: &'p Region, mut setting: Setting<'p>) {
-        setting.is_failing |= always_fails(region);
+        setting.is_failing |= region.always_fails();
         for inst in &region.insts {
             let (number, method) = (self.sites.methods.len(), self.method(inst, setting));
             self.sites.numbers.insert(std::ptr::from_ref(inst).addr(), number);
@@ -159,9 +159,9 @@ impl<'p> Survey<'p> {
 
     fn case(&self, case: &Case) -> Method {
         if let [a, b] = &case.branches[..]
-            && always_fails(a) != always_fails(b)
+            && a.always_fails() != b.always_fails()
         {
-            return Method::Assertion(always_fails(b).into());
+            return Method::Assertion(b.always_fails().into());
         }
         let insts: Vec<_> = case.branches.iter().flat_map(Region::walk).take(MAX_GATED).collect();
         let never_waits = |inst: &&Inst| {
@@ -180,10 +180,6 @@ impl<'p> Survey<'p> {
             && case.branches.iter().all(merges);
         if is_gated { Method::Gated } else { Method::Plain }
     }
-}
-
-fn always_fails(region: &Region) -> bool {
-    region.insts.iter().any(|inst| matches!(inst.op, Op::Prim(Prim::Fail { .. }, _)))
 }
 
 /// Whether this moves a value to or from another device's part of the program.

@@ -1,7 +1,7 @@
 //! The device of each instruction of one program.
 
-use anabranch_ir::{FunctionId, Inst, Op, Origin, Prim, Program};
-use anabranch_tensor::{Result, bail, ensure, err};
+use anabranch_ir::{FunctionId, Inst, Op, Origin, Prim, Program, Reason};
+use anabranch_tensor::{DeviceName, Result, bail, ensure, err};
 use anabranch_transform::partition::{DeviceId, Placer};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -20,7 +20,8 @@ pub(crate) struct Choice<'a> {
     /// Where each function runs if its call names no device.
     usual: FxHashMap<FunctionId, DeviceId>,
     holders: Vec<Option<DeviceId>>,
-    missing: Vec<(Origin, String)>,
+    /// The nodes whose device is not there, and why.
+    pub missing: Vec<(Origin, String)>,
 }
 
 impl<'a> Choice<'a> {
@@ -73,7 +74,7 @@ impl<'a> Choice<'a> {
         if let Some(&known) = self.by_name.get(text) {
             return Ok(known);
         }
-        let mut name: anabranch_graph::DeviceName = text.parse().map_err(|e| origin.blame(e))?;
+        let mut name: DeviceName = text.parse().map_err(|e| origin.blame(e))?;
         if self.options.engine == Engine::Interpreter {
             (name.kind, name.index) = (None, None);
         }
@@ -148,7 +149,7 @@ impl<'a> Choice<'a> {
 fn refuse_fallbacks(program: &Program) -> Result<()> {
     for inst in program.walk() {
         if let Op::Prim(Prim::Host(host), _) = &inst.op
-            && let Some(why) = host.fallback()
+            && let Some(Reason::DataflowExecutor { why }) = host.miss()
         {
             bail!(Unimplemented, "a cluster cannot run a part with no structured form: {why}");
         }

@@ -5,10 +5,10 @@ mod notices;
 
 use std::fmt;
 
-use anabranch_graph::DeviceName;
-
 pub(super) use choice::Choice;
 pub(super) use notices::Notices;
+
+use anabranch_tensor::DeviceName;
 
 use super::{Device, gpu};
 

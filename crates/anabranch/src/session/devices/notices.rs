@@ -23,7 +23,6 @@ pub(crate) struct Notices {
 struct Told {
     causes: FxHashSet<String>,
     warnings: Vec<String>,
-    interpreted: Option<String>,
 }
 
 impl Default for Notices {
@@ -64,20 +63,14 @@ impl Notices {
         Ok(())
     }
 
-    /// Tells that the interpreter stands in for native code. The device is the same, so even a
-    /// strict session goes on.
-    pub fn tell_interpreted(&self, cause: &str) {
-        let warning = format!("everything runs on the slow interpreter, as {cause}");
+    /// Tells of something that moves no node to another device, so that even a strict session goes on.
+    pub fn tell_once(&self, warning: String) {
         let mut told = lock(&self.told);
-        if told.interpreted.replace(warning.clone()).is_none() {
+        if told.causes.insert(warning.clone()) {
             told.warnings.push(warning.clone());
             drop(told);
             (self.warn)(&warning);
         }
-    }
-
-    pub fn interpreted(&self) -> Option<String> {
-        lock(&self.told).interpreted.clone()
     }
 
     pub fn warnings(&self) -> Vec<String> {

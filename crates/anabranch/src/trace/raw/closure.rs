@@ -1,6 +1,6 @@
 //! A traced function, with the outer values that it uses.
 
-use anabranch_ir::{Builder, Origin, Program, Rebuilder, Type, Value, Values};
+use anabranch_ir::{Builder, Datum, Origin, Program, Rebuilder, Type, Value, Values};
 use anabranch_tensor::Result;
 
 use super::control::Body;
@@ -40,6 +40,11 @@ impl Closure {
 
     pub(super) fn result_types(&self) -> &[Type] {
         &self.program.main().result_types
+    }
+
+    /// What it captures, if none of that is a value of an open trace.
+    pub(super) fn data(&self) -> Result<Vec<Datum>> {
+        self.captures.iter().map(|item| item.datum.clone().ok_or_else(|| item.unknown())).collect()
     }
 
     pub(super) fn call(&self, origin: &Origin, args: &[Item]) -> Result<Items> {

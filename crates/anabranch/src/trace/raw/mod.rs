@@ -11,6 +11,7 @@ mod compile;
 mod control;
 mod derive;
 mod export;
+mod front;
 mod item;
 mod stack;
 mod traced;

@@ -5,10 +5,9 @@ use std::panic::Location;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use anabranch_graph::{DeviceName, merge_devices};
 use anabranch_ir::{Builder, Datum, MAX_NESTING, Origin, Prim, Type, Value, Values, Variable};
 use anabranch_library::formula::{Site, Term, build};
-use anabranch_tensor::{Result, bail, ensure};
+use anabranch_tensor::{DeviceName, Result, bail, ensure, merge_devices};
 use rustc_hash::FxHashMap;
 
 use super::compile::{embedding, run_once};

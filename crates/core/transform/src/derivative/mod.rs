@@ -7,6 +7,7 @@
 mod expr;
 mod forward;
 mod lost;
+pub mod markers;
 mod partials;
 mod path;
 mod reverse;

@@ -50,6 +50,7 @@ impl Evaluation {
 
 impl Codegen<'_, '_> {
     pub(super) fn interpret(&mut self, inst: &Inst, prim: &Prim, args: &[Value]) {
+        self.unit.choices.interpreted.insert(inst);
         let (evaluation, inputs) = self.evaluation(inst, prim, args, true);
         let forms: Vec<_> = inst.results.iter().map(|&result| self.unit.form(result)).collect();
         let (width, result_forms) = (forms.iter().map(Form::width).sum(), forms.clone());

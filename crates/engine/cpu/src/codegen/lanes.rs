@@ -9,7 +9,7 @@ use super::Codegen;
 use super::dense::{Dense, Repr, Scalars, Storage};
 use super::extent::Extent;
 use crate::form::Form;
-use crate::fused::LaneLoop;
+use crate::fused::{LaneLoop, Refusal};
 
 impl Codegen<'_, '_> {
     /// Advances `carries`, which are owned, past the trips that run in lanes, and gives their number.
@@ -22,7 +22,12 @@ impl Codegen<'_, '_> {
             Form::Dense(layout) => layout.dims.iter().skip(1).copied().product(),
             _ => None,
         };
-        let lanes = LaneLoop::new(self.unit.program, repeat, &row_len)?;
+        let lanes = LaneLoop::new(self.unit.program, repeat, &row_len);
+        let done = lanes.and_then(|lanes| self.call_lanes(lanes, carries).ok_or(Refusal::Rows));
+        done.map_err(|refusal| self.unit.choices.refused.insert(repeat, refusal)).ok()
+    }
+
+    fn call_lanes(&mut self, lanes: LaneLoop, carries: &mut [Repr]) -> Option<clif::Value> {
         let mut denses = vec![];
         for (carry, repr) in lanes.carries.iter().zip(carries) {
             let Repr::Dense(dense) = repr else { return None };

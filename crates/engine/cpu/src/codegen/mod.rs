@@ -58,6 +58,7 @@ pub struct Unit<'p> {
     /// The number of uses of each product.
     products: FxHashMap<Value, usize>,
     rows: FxHashSet<Value>,
+    pub choices: crate::misses::Choices,
     /// Present if the code is to time itself.
     pub counters: Option<Vec<Arc<Counter>>>,
 }
@@ -84,6 +85,7 @@ impl<'p> Unit<'p> {
             kernels: FxHashMap::default(),
             products: unrolled::count_products(program),
             rows: rows::only_stored(program),
+            choices: Default::default(),
             counters: None,
         }
     }

@@ -15,14 +15,6 @@ pub struct Timer {
     started: clif::Value,
 }
 
-/// The name of a primitive, without its attributes.
-fn name(prim: &Prim) -> String {
-    match prim {
-        Prim::Host(host) => host.name().into(),
-        _ => prim.to_string().split('<').next().unwrap_or_default().into(),
-    }
-}
-
 impl Codegen<'_, '_> {
     pub(super) fn start_timer(&mut self, inst: &Inst) -> Option<Timer> {
         self.unit.counters.as_ref()?;
@@ -32,19 +24,15 @@ impl Codegen<'_, '_> {
             .chain(inst.results.iter().copied())
             .all(|value| self.in_registers(value));
         let kind = match &inst.op {
-            Op::While(_) => "while".into(),
+            Op::While(_) | Op::Prim(Prim::Host(_), _) => inst.op.name(),
             Op::Call(function, _) => format!("call {}", self.unit.program.function(*function).name),
             Op::Fused(region) => {
-                let prims = region.walk().filter_map(|inst| {
-                    if let Op::Prim(prim, _) = &inst.op { Some(name(prim)) } else { None }
-                });
-                let mut names: Vec<_> = prims.collect();
+                let mut names: Vec<_> = region.walk().map(|inst| inst.op.name()).collect();
                 names.sort_unstable();
                 names.dedup();
                 format!("fused {}", names.join(" "))
             }
-            Op::Prim(prim @ Prim::Host(_), _) => name(prim),
-            Op::Prim(prim, _) if !small && *prim != Prim::Reshape => name(prim),
+            Op::Prim(prim, _) if !small && *prim != Prim::Reshape => inst.op.name(),
             _ => return None,
         };
         let counter = Arc::new(Counter::new(

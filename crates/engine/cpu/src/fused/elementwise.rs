@@ -81,6 +81,26 @@ pub fn apply<'b>(prim: &Prim, args: &[Value<'b>]) -> Value<'b> {
     }
 }
 
+/// Whether the vector code of a primitive is a scalar call for each lane. This writes that code to see.
+pub fn calls_for_each_lane(
+    program: &anabranch_ir::Program,
+    prim: &Prim,
+    args: &[anabranch_ir::Value],
+) -> bool {
+    if !matches!(prim, Prim::Unary(_) | Prim::Binary(_)) || cost(prim) == 1 {
+        return false;
+    }
+    let Some(dtype @ (DType::F32 | DType::F64)) = program.ty(args[0]).dtype() else { return false };
+    let level = anabranch_simd::Level::Portable;
+    let b = Builder::new(level, level.lanes());
+    let operand = |&arg| match program.constant(arg).filter(|it| it.len() == 1).map(|it| it.bytes())
+    {
+        Some(Ok(bytes)) => constant(&b, dtype, anabranch_plan::element_bits(bytes)),
+        _ => load_one(b.param(0).element(0, dtype.size()), dtype),
+    };
+    apply(prim, &Vec::from_iter(args.iter().map(operand))).is_call()
+}
+
 /// `sum` on the product of `factors` and on `other`, with one rounding. The product is the operand
 /// at `position`.
 pub fn contract<'b>(

@@ -13,8 +13,9 @@ use anabranch_plan::Target;
 use anabranch_tensor::DType;
 
 use crate::form::MAX_IN_REGISTERS;
+pub use elementwise::calls_for_each_lane;
 use elementwise::lane_type;
-pub use lanes::LaneLoop;
+pub use lanes::{LaneLoop, Refusal};
 pub use launch::NestKernel;
 pub use nest::Design;
 pub use unfused::Unfused;

@@ -6,15 +6,14 @@ use std::fs;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
+use anabranch_files::wire::{self, Writer};
+use anabranch_files::{Access, io_error, private_folder, write_atomically};
 use anabranch_graph::TensorAttr;
 use anabranch_tensor::{Result, Tensor, ensure, err};
 
-use crate::files::{io_error, write_atomically};
 use crate::proto::{decode_tensor, encode_tensor};
-use crate::replace::private_folder;
 use crate::saved_model::{decode_meta_graph, encode_meta_graph};
-use crate::wire::{self, Writer};
-use crate::{Access, StoredModel, checkpoint};
+use crate::{StoredModel, checkpoint};
 
 const META_GRAPH: u64 = 1;
 /// Each holds a tensor, and the variables and the checkpoint's keys that have it as their value.

@@ -3,12 +3,12 @@
 use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
+use anabranch_files::{Access, has_extension, io_error, read_message, wire};
 use anabranch_tensor::{Result, bail, ensure, err};
 
-use crate::files::{has_extension, io_error, read_message};
 use crate::proto::GraphDef;
 use crate::saved_model::{self, FILE_NAMES};
-use crate::{Access, StoredModel, checkpoint, sniff, text, wire};
+use crate::{StoredModel, checkpoint, sniff, text};
 
 impl StoredModel {
     /// Reads a graph file, a `.meta` file with the checkpoint beside it, or a SavedModel. `tags`

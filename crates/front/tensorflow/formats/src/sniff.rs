@@ -1,8 +1,9 @@
 //! Says what a file really is, when it is not the kind of file that was asked for.
 
+use anabranch_files::wire;
 use anabranch_tensor::{Error, err};
 
-use crate::{text, wire};
+use crate::text;
 
 /// Where a signature lies, the signature, and what it means.
 const SIGNATURES: &[(usize, &[u8], &str)] = &[

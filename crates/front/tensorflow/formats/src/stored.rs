@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use anabranch_files::{Access, has_extension, write_atomically};
+use anabranch_front::Initializer;
 use anabranch_graph::{Module, split_tensor_name};
 use anabranch_tensor::{Result, Tensor, bail, ensure};
 
-use crate::files::{has_extension, write_atomically};
 use crate::saved_model::{self, Extras, variable_name};
-use crate::{Access, SignatureDef, proto, text};
+use crate::{SignatureDef, proto, text};
 
 /// A graph, with whatever a SavedModel or a `.meta` file adds to it.
 #[derive(Clone, Debug, Default)]
@@ -34,13 +35,6 @@ pub struct Asset {
     /// The path within the `assets` folder.
     pub name: String,
     pub path: PathBuf,
-}
-
-/// A run that a new session must make before any other.
-#[derive(Clone, Debug)]
-pub struct Initializer {
-    pub target: String,
-    pub feeds: Vec<(String, Tensor)>,
 }
 
 impl From<Module> for StoredModel {

@@ -30,7 +30,6 @@ mod validate;
 pub use attr::{Attr, Attrs, FromAttr, FuncRef};
 pub use data_type::DataType;
 pub use def::{FunctionDef, NodeDef, split_tensor_name};
-pub use device::{DeviceName, merge_devices};
 pub use function::Function;
 pub use functionalize::functionalize;
 pub use gradient_override::BoundGradient;

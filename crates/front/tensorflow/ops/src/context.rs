@@ -8,13 +8,13 @@ use std::any::Any;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
-use anabranch_formats::Access;
+use anabranch_files::Access;
+use anabranch_front::Resources;
 use anabranch_graph::{ArgType, Attr, DataType, FromAttr, Node, op_signature};
 use anabranch_ir::{Builder, Effects, Host, Prim, Type, Value, Values};
 use anabranch_tensor::{Relevance, Result, Shape, bail, ensure, err};
 use smallvec::smallvec;
 
-use crate::Resources;
 use crate::deferred::{Deferred, Recipe};
 use crate::families::variants;
 use crate::registry::{self, Translation};

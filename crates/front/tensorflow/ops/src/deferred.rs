@@ -4,12 +4,13 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use anabranch_front::Resources;
 use anabranch_graph::Node;
 use anabranch_ir::{Builder, Datum, Derivative, Effects, Env, Host, HostOp, Mode};
-use anabranch_ir::{Op, Prim, Program, Type, Value, Values};
+use anabranch_ir::{Prim, Program, Reason, Type, Value, Values};
 use anabranch_tensor::{DType, Result, Tensor, bail};
+use anabranch_transform::without_derivatives;
 
-use crate::Resources;
 use crate::context::{Attempt, Context};
 
 /// How many translations of one node are kept.
@@ -170,6 +171,10 @@ impl HostOp for Deferred {
         self.effects
     }
 
+    fn miss(&self) -> Option<Reason> {
+        Some(Reason::TranslatedAtRunTime { op: self.name().into() })
+    }
+
     fn pullback(
         &self,
         b: &mut Builder,
@@ -205,18 +210,4 @@ pub(crate) fn is_differentiable(ty: &Type) -> bool {
         Type::Variable(content) => is_differentiable(content),
         Type::Never | Type::Any => false,
     }
-}
-
-/// The program in a form that can run.
-pub fn without_derivatives(program: Program) -> Result<Program> {
-    let is_marker = |op: &Op| {
-        matches!(
-            op,
-            Op::Derivative(_)
-                | Op::CustomGradient(_)
-                | Op::Prim(Prim::Watch | Prim::StopGradient, _)
-        )
-    };
-    let has_markers = program.walk().any(|inst| is_marker(&inst.op));
-    if has_markers { anabranch_transform::expand_derivatives(&program) } else { Ok(program) }
 }

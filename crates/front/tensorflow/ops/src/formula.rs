@@ -5,6 +5,7 @@
 use std::cell::RefCell;
 use std::ops::Deref;
 
+use anabranch_front::Resources;
 use anabranch_graph::{Attr, FromAttr, Node};
 use anabranch_ir::{Builder, Value, Values};
 pub(crate) use anabranch_library::formula::Term;
@@ -12,7 +13,7 @@ use anabranch_library::formula::{self as library, values};
 use anabranch_tensor::{Result, Shape};
 
 use crate::registry::{Op, formula};
-use crate::{Context, Kernel, Pullback, Resources};
+use crate::{Context, Kernel, Pullback};
 
 #[derive(Clone, Copy)]
 pub(crate) enum Formula {

@@ -11,15 +11,13 @@ mod formula;
 mod import;
 mod kernel;
 mod registry;
-mod resources;
 
 pub use context::{Context, apply, resource_name};
-pub use deferred::{Deferred, without_derivatives};
+pub use deferred::Deferred;
 pub use export::{Exported, GRADIENT_OP, check_gradient, export, export_gradients};
-pub use import::{Binding, Guard, Imported, Source};
+pub use import::Source;
 pub use kernel::{Kernel, KernelOp, Pullback};
 pub use registry::{is_supported, supported_ops};
-pub use resources::Resources;
 
 /// How TensorFlow's kernels treat subnormal floats.
 pub const SUBNORMALS: anabranch_team::Subnormals = anabranch_team::Subnormals::Flushed;

@@ -34,6 +34,8 @@ pub struct Trips<'a, 'b> {
     has_looped: bool,
     /// Whether a trip can fail after it has entered a loop.
     pub may_fail_late: bool,
+    /// The first instruction that could not be written.
+    pub refused: Option<String>,
 }
 
 fn word(b: &Builder, number: usize) -> Value<'_> {
@@ -98,6 +100,7 @@ impl<'a, 'b> Trips<'a, 'b> {
             rounds_left: b.variable(b.index(0)),
             has_looped: false,
             may_fail_late: false,
+            refused: None,
         }
     }
 
@@ -179,8 +182,15 @@ impl<'a, 'b> Trips<'a, 'b> {
             Op::While(repeat) => self.repeat(inst, repeat, active),
             Op::Fused(region) => self.region(region, active),
             Op::Call(..) | Op::Derivative(_) | Op::CustomGradient(_) => None,
-        })?;
-        self.values.extend(inst.results.iter().copied().zip(results));
+        });
+        if results.is_none() && self.refused.is_none() {
+            let types = inst.results.iter().copied().chain(inst.op.operands());
+            let types = Vec::from_iter(types.map(|value| self.program.ty(value)));
+            let culprit = types.iter().find(|ty| tiny(ty).is_none()).or(types.first());
+            let subject = culprit.map(|ty| format!(" of {ty}")).unwrap_or_default();
+            self.refused = Some(inst.op.name() + &subject);
+        }
+        self.values.extend(inst.results.iter().copied().zip(results?));
         Some(())
     }
 

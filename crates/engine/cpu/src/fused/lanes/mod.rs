@@ -38,6 +38,20 @@ const ABANDON: usize = 1;
 const ROUNDS: usize = 2;
 const OPERANDS: usize = 3;
 
+/// Why a loop's trips do not run in lanes.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Refusal {
+    FewTrips,
+    NoSimd,
+    /// A trip depends on the one before.
+    TiedTrips,
+    LongBody,
+    /// A carry or an input is not made of small rows of one size.
+    Rows,
+    /// Lanes have no code for this one.
+    Instruction(String),
+}
+
 pub struct LaneLoop {
     kernel: Kernel,
     lanes: usize,
@@ -59,26 +73,34 @@ impl LaneLoop {
         program: &Program,
         repeat: &While,
         row_len: &dyn Fn(ir::Value) -> Option<usize>,
-    ) -> Option<Self> {
+    ) -> Result<Self, Refusal> {
         let (body, level) = (&repeat.body, Level::current());
         let few = repeat.constant_trips(&program.values).is_some_and(|it| it < MIN_TRIPS as u64);
         let mut lengths = body.walk().map(|inst| control::own_cost(program, inst).max(4));
         let short = lengths.try_fold(MAX_BODY, usize::checked_sub).is_some();
+        (!few).then_some(()).ok_or(Refusal::FewTrips)?;
         // The evaluator takes longer over a vector than scalar code does over its lanes.
-        (level != Level::Portable && !few && short).then_some(())?;
-        let Independent { counted, carries } = Independent::of(program, repeat)?;
+        (level != Level::Portable).then_some(()).ok_or(Refusal::NoSimd)?;
+        short.then_some(()).ok_or(Refusal::LongBody)?;
+        let Independent { counted, carries } =
+            Independent::of(program, repeat).ok_or(Refusal::TiedTrips)?;
 
         // Two registers side by side hide most of the latency of a chain of arithmetic.
         let sizes = body.walk().flat_map(|it| &it.results).filter_map(|&it| program.ty(it).dtype());
         let wide = sizes.into_iter().any(|dtype| dtype.size() == 8);
         let b = Builder::new(level, level.lanes() * if wide { 1 } else { 2 });
         let mut trips = Trips::new(&b, program, body, row_len);
-        let mut row_lens: Vec<_> =
-            body.params.iter().map(|&it| row_len(it)).collect::<Option<_>>()?;
-        emit(&mut trips, repeat, &carries, &row_lens)?;
+        let mut row_lens: Vec<_> = body
+            .params
+            .iter()
+            .map(|&it| row_len(it))
+            .collect::<Option<_>>()
+            .ok_or(Refusal::Rows)?;
+        emit(&mut trips, repeat, &carries, &row_lens)
+            .ok_or_else(|| trips.refused.take().map_or(Refusal::Rows, Refusal::Instruction))?;
         let Trips { inputs, may_fail_late, .. } = trips;
         row_lens.extend(inputs.iter().map(|&it| row_len(it).unwrap_or(1)));
-        Some(Self {
+        Ok(Self {
             lanes: b.lanes(),
             kernel: b.finish(),
             counted,

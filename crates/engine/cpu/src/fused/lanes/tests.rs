@@ -132,7 +132,7 @@ fn compile_in_lanes(program: &Program) -> Executable {
         Type::List { element, .. } => element.element_count(),
         ty => Some(ty.fixed_dims()?.iter().skip(1).product()),
     };
-    let in_lanes = LaneLoop::new(program, repeat, &row_len).is_some();
+    let in_lanes = LaneLoop::new(program, repeat, &row_len).is_ok();
     assert_eq!(in_lanes, Level::current() != Level::Portable, "{program}");
     Executable::compile(program, Arc::new(Team::new(2))).unwrap()
 }

@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use anabranch_files::wire::Writer;
+use anabranch_files::write_atomically;
 use anabranch_graph::DataType;
 use anabranch_tensor::{Dims, Result, Shape, Tensor, ensure, err};
 
 use super::slice::Slice;
 use super::table::{self, Table, mask};
 use super::{Reader, append, index_path, shard_path, type_of};
-use crate::files::write_atomically;
 use crate::proto::encode_shape;
-use crate::wire::Writer;
 
 /// What will be a checkpoint of one shard.
 #[derive(Default)]

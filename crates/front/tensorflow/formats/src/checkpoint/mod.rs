@@ -9,6 +9,8 @@ use std::collections::BTreeMap;
 use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
+use anabranch_files::wire::{self, Writer};
+use anabranch_files::{Access, io_error, resolve};
 use anabranch_graph::DataType;
 use anabranch_tensor::{Bytes, DType, Dims, Result, Tensor, element_count, ensure, err, memory};
 
@@ -16,10 +18,7 @@ pub use self::draft::Draft;
 use self::slice::Slice;
 pub(crate) use self::table::is_table;
 use self::table::{Table, mask};
-use crate::Access;
-use crate::files::{io_error, resolve};
 use crate::proto::decode_shape;
-use crate::wire::{self, Writer};
 
 /// Tensors by their keys.
 pub type Tensors = BTreeMap<String, Tensor>;

@@ -2,9 +2,8 @@
 
 use std::ops::Range;
 
+use anabranch_files::wire::{self, Writer};
 use anabranch_tensor::{Dims, Result, Tensor, dispatch, ensure, err, strides};
-
-use crate::wire::{self, Writer};
 
 /// A start and a length for each axis, or `None` for all of it.
 pub struct Slice(Vec<Option<(usize, usize)>>);

@@ -3,9 +3,8 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
+use anabranch_files::wire::{Writer, take, take_varint, truncated};
 use anabranch_tensor::{Result, bail, ensure};
-
-use crate::wire::{Writer, take, take_varint, truncated};
 
 pub type Table = BTreeMap<Vec<u8>, Vec<u8>>;
 

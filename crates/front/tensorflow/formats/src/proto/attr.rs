@@ -1,10 +1,10 @@
 //! `AttrValue`, and maps of them.
 
+use anabranch_files::wire::{self, Writer};
 use anabranch_graph::{Attr, Attrs, DataType, FuncRef};
 use anabranch_tensor::{Result, ensure};
 
 use super::{decode_shape, decode_tensor, encode_shape, encode_tensor};
-use crate::wire::{self, Writer};
 
 /// How deep functions may be nested in each other's attrs. Each level is three or four messages,
 /// and protocol buffers stop at a hundred.

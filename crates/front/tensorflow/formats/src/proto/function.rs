@@ -1,11 +1,11 @@
 //! `OpDef`, `FunctionDef` and `FunctionDefLibrary`.
 
+use anabranch_files::wire::{self, Writer};
 use anabranch_graph::{ArgDef, ArgType, AttrDef, DataType, FunctionDef, Library, Signature};
 use anabranch_tensor::{Result, ensure};
 
 use super::attr::{decode_attrs, encode_attrs};
 use super::{decode_attr, decode_node, encode_attr, encode_node};
-use crate::wire::{self, Writer};
 
 pub fn decode_signature(message: &[u8]) -> Result<Signature> {
     let mut signature = Signature::default();

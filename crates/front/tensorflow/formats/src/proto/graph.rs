@@ -1,11 +1,11 @@
 //! `NodeDef` and `GraphDef`.
 
+use anabranch_files::wire::{self, Writer};
 use anabranch_graph::{Graph, Library, Module, NodeDef, Versions};
 use anabranch_tensor::{Result, ensure};
 
 use super::attr::{decode_entry, encode_attrs};
 use super::function::{decode_library, encode_library};
-use crate::wire::{self, Writer};
 
 pub fn decode_node(message: &[u8]) -> Result<NodeDef> {
     let (mut node, mut attrs) = (NodeDef::default(), vec![]);
@@ -96,6 +96,6 @@ pub fn encode_graph(module: &Module) -> Result<Vec<u8>> {
         w.packed_ints(3, module.versions.bad_consumers.iter().map(|&version| version.into()));
     });
     w.raw(&module.unknown);
-    crate::files::check_graph_size(w.0.len() as u64)?;
+    anabranch_files::check_graph_size(w.0.len() as u64)?;
     Ok(w.0)
 }

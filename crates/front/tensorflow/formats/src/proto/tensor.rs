@@ -1,10 +1,9 @@
 //! `TensorShapeProto` and `TensorProto`.
 
+use anabranch_files::wire::{self, Field, Writer};
 use anabranch_graph::{DataType, TensorAttr};
 use anabranch_tensor::{Bytes, DType, Result, Shape, Tensor, bf16, f16};
 use anabranch_tensor::{bail, dispatch, element_count, ensure, err};
-
-use crate::wire::{self, Field, Writer};
 
 pub fn decode_shape(message: &[u8]) -> Result<Shape> {
     if wire::int_at(message, 3)? != 0 {

@@ -4,11 +4,12 @@
 use std::cell::LazyCell;
 use std::collections::BTreeMap;
 
+use anabranch_files::wire;
 use anabranch_graph::{Capture, StoredGradient, bind_gradients};
 use anabranch_tensor::{Bytes, Result};
 
 use super::restore::{trace, variable_name};
-use crate::{StoredModel, wire};
+use crate::StoredModel;
 
 /// The entry of a checkpoint that gives each object's keys. It numbers objects as the model does.
 const CHECKPOINT_OBJECTS: &str = "_CHECKPOINTABLE_OBJECT_GRAPH";

@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use anabranch_files::wire::{self, Writer};
 use anabranch_graph::{DataType, Module, split_tensor_name};
 use anabranch_tensor::{Result, Shape};
 
 use super::saver::Saver;
 use super::{SignatureDef, TensorInfo};
 use crate::proto::{GraphDef, decode_signature, encode_graph};
-use crate::wire::{self, Writer};
 use crate::{Asset, StoredModel, checkpoint};
 
 /// The signature, or else the collections, that name the init op.
@@ -129,7 +129,7 @@ pub(crate) fn encode_meta_graph(model: &StoredModel) -> Result<Vec<u8>> {
     }
     extras.object_graph.iter().for_each(|objects| w.bytes(7, objects));
     w.raw(&extras.unknown);
-    crate::files::check_graph_size(w.0.len() as u64)?;
+    anabranch_files::check_graph_size(w.0.len() as u64)?;
     Ok(w.0)
 }
 

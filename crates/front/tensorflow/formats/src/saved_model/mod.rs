@@ -13,16 +13,15 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Component, Path, PathBuf};
 
+use anabranch_files::wire::{self, Writer};
+use anabranch_files::{Access, io_error, read_message, update_folder};
 use anabranch_tensor::{Result, ensure, err};
 
 pub(crate) use self::meta_graph::{Extras, decode_meta_graph, encode_meta_graph};
 pub use self::restore::variable_name;
 pub(crate) use self::restore::{restore, stored_types};
 pub use self::signature::{SignatureDef, TensorInfo};
-use crate::files::{self, io_error, read_message};
-use crate::replace::update_folder;
-use crate::wire::{self, Writer};
-use crate::{Access, StoredModel, checkpoint, load, sniff};
+use crate::{StoredModel, checkpoint, load, sniff};
 
 pub(crate) const FILE_NAMES: [&str; 2] = ["saved_model.pb", "saved_model.pbtxt"];
 const CHECKPOINT: &str = "variables/variables";
@@ -101,7 +100,7 @@ pub(crate) fn save(model: &StoredModel, folder: &Path) -> Result<()> {
     });
     let assets = assets_to_copy(&model, folder)?;
     update_folder(folder, &own_files(folder), FILE_NAMES[0], |folder| {
-        files::write_atomically(&folder.join(FILE_NAMES[0]), &saved_model)?;
+        anabranch_files::write_atomically(&folder.join(FILE_NAMES[0]), &saved_model)?;
         if model.extras.saver.is_some() {
             checkpoint::write(
                 &folder.join(CHECKPOINT),
@@ -110,7 +109,7 @@ pub(crate) fn save(model: &StoredModel, folder: &Path) -> Result<()> {
             )?;
         }
         if let (Some(bytes), Some(_)) = (&model.extras.keras_metadata, &model.extras.object_graph) {
-            files::write_atomically(&folder.join(KERAS_METADATA), bytes)?;
+            anabranch_files::write_atomically(&folder.join(KERAS_METADATA), bytes)?;
         }
         assets.iter().try_for_each(|[from, place]| copy(from, &folder.join(place)))
     })

@@ -5,12 +5,13 @@
 
 use std::collections::BTreeMap;
 
+use anabranch_files::wire;
 use anabranch_graph::{FuncRef, NodeId};
 use anabranch_tensor::{Bytes, Result, ensure};
 
 use super::saver::{Kept, table_keys};
 use super::variable_name;
-use crate::{StoredModel, wire};
+use crate::StoredModel;
 
 const OBJECTS_KEY: &str = "_CHECKPOINTABLE_OBJECT_GRAPH";
 

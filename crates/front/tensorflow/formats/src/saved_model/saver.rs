@@ -3,13 +3,13 @@
 
 use std::collections::HashSet;
 
+use anabranch_files::wire::{self, Writer};
 use anabranch_graph::{Attr, DataType, Graph, Node, NodeId, Port};
 use anabranch_tensor::{Bytes, DType, Result, Tensor};
 
 use super::restore::{trace, variable_name};
 use crate::StoredModel;
 use crate::stored::live_variables;
-use crate::wire::{self, Writer};
 
 /// A `SaverDef`.
 #[derive(Clone, Debug)]

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use anabranch_files::wire::{self, Writer};
 use anabranch_graph::DataType;
 use anabranch_tensor::{Result, Shape, Tensor, ensure};
 
 use crate::proto::{decode_shape, decode_tensor, encode_shape};
-use crate::wire::{self, Writer};
 
 /// A tensor of the main graph.
 #[derive(Clone, Debug, PartialEq)]

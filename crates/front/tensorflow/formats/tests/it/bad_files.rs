@@ -1,8 +1,9 @@
 use std::fs;
 
+use anabranch_files::Access;
+use anabranch_files::wire::Writer;
+use anabranch_formats::StoredModel;
 use anabranch_formats::checkpoint::Reader;
-use anabranch_formats::wire::Writer;
-use anabranch_formats::{Access, StoredModel};
 use anabranch_tensor::Code;
 
 use crate::{fixture, load, reloaded};

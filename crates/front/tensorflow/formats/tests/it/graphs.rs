@@ -1,5 +1,5 @@
+use anabranch_files::wire::Writer;
 use anabranch_formats::StoredModel;
-use anabranch_formats::wire::Writer;
 use anabranch_tensor::{Bytes, Code, Complex32, DType, Tensor, bf16, f16};
 
 use crate::{binary, load, reloaded};

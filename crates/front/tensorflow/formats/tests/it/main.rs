@@ -1,9 +1,7 @@
-//! Reads files that TensorFlow and NumPy wrote (see `scripts/make_fixtures.py`), and damaged ones.
+//! Reads files that TensorFlow wrote (see `scripts/make_fixtures.py`), and damaged ones.
 
 mod bad_files;
 mod graphs;
-#[cfg(feature = "npy")]
-mod numpy;
 mod saved_models;
 
 use std::path::{Path, PathBuf};

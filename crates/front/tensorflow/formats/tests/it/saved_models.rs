@@ -1,7 +1,8 @@
 use std::fs;
 
+use anabranch_files::Access;
 use anabranch_formats::checkpoint::{self, Reader};
-use anabranch_formats::{Access, StoredModel, variable_name};
+use anabranch_formats::{StoredModel, variable_name};
 use anabranch_graph::{Graph, Module, Node};
 use anabranch_tensor::{Bytes, Code, Tensor};
 

@@ -3,14 +3,14 @@
 //! The copy runs just when the call would have, and runs what the call would have. Its nodes are
 //! named under the caller, and take from its device whatever their own leaves open.
 
-use anabranch_tensor::Result;
+use anabranch_tensor::{Result, merge_devices};
 
 use super::deeper;
 use super::editor::{Editor, Workshop, ancestors};
 use super::purity::Purity;
 use super::region::{self, Callee};
 use crate::callees::mentions;
-use crate::{Attr, Attrs, Function, Node, NodeId, Port, merge_devices};
+use crate::{Attr, Attrs, Function, Node, NodeId, Port};
 
 /// Where a copy of a function goes.
 #[derive(Clone, Copy)]

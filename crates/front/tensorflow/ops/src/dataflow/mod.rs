@@ -25,13 +25,13 @@ mod single;
 
 use std::sync::{Arc, OnceLock};
 
+use anabranch_front::Resources;
 use anabranch_graph::{DataType, Function, Library, Node, NodeId};
-use anabranch_ir::{Datum, Effects, Env, HostOp, Type};
+use anabranch_ir::{Datum, Effects, Env, HostOp, Reason, Type};
 use anabranch_tensor::{DType, Result};
 use rustc_hash::FxHashMap;
 
 pub(crate) use self::single::Single;
-use crate::Resources;
 use crate::context::widest_type;
 
 /// A `_Dataflow` node as a host op.
@@ -119,6 +119,11 @@ fn dereferenced(datum: Datum, ty: DataType) -> Result<Datum> {
     }
 }
 
+/// Why `node`, which holds a region for the executor, has no structured form.
+pub(crate) fn reason(node: &Node) -> Option<Reason> {
+    Some(Reason::DataflowExecutor { why: node.get::<&str>("reason").ok()?.into() })
+}
+
 impl HostOp for Dataflow {
     #[allow(clippy::misnamed_getters, reason = "a host op is named after its op, not its node")]
     fn name(&self) -> &str {
@@ -148,7 +153,7 @@ impl HostOp for Dataflow {
         Effects::ALL
     }
 
-    fn fallback(&self) -> Option<String> {
-        self.node.get::<&str>("reason").ok().map(Into::into)
+    fn miss(&self) -> Option<Reason> {
+        reason(&self.node)
     }
 }

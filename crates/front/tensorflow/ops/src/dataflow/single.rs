@@ -2,13 +2,14 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
+use anabranch_front::{Imported, Resources};
 use anabranch_graph::{DataType, Function, Library, Node};
 use anabranch_ir::{Datum, Env, Type};
 use anabranch_tensor::{Result, Shape, ensure, err};
 use rustc_hash::FxHashMap;
 
 use super::dereferenced;
-use crate::{Imported, Resources, Source};
+use crate::Source;
 
 pub(crate) struct Single {
     source: Source,
@@ -52,7 +53,7 @@ impl Single {
         let read = inputs.into_iter().zip(&self.inputs).map(|(input, &ty)| dereferenced(input, ty));
         let mut args: Vec<_> = read.collect::<Result<_>>()?;
         let imported = self.program(args.iter().map(outline).collect(), resources, scope)?;
-        args.extend(imported.variables.iter().map(|bound| Datum::Variable(bound.variable.clone())));
+        args.extend(imported.bindings.iter().map(|bound| bound.datum.clone()));
         anabranch_interp::run(&imported.program, args, env)
     }
 
@@ -68,7 +69,7 @@ impl Single {
             return Ok(known.clone());
         }
         let mut imported = self.source.import_with(&types, resources, scope, Default::default())?;
-        imported.program = crate::without_derivatives(imported.program)?;
+        imported.program = anabranch_transform::without_derivatives(imported.program)?;
         Ok(programs.entry(types).insert_entry(imported.into()).get().clone())
     }
 }

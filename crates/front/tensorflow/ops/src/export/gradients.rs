@@ -7,6 +7,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use anabranch_front::Resources;
 use anabranch_graph::{Attr, DataType, Graph, Module, Node, NodeId, Port, Prepared};
 use anabranch_ir::{Effects, Op, Program, Type};
 use anabranch_tensor::{Code, Result, Tensor, err};
@@ -14,7 +15,7 @@ use anabranch_tensor::{Code, Result, Tensor, err};
 use super::{Exported, export};
 use crate::context::widest_type;
 use crate::import::gradient::operands;
-use crate::{Resources, Source, is_supported};
+use crate::{Source, is_supported};
 
 pub const GRADIENT_OP: &str = "_AnabranchGradient";
 
@@ -231,16 +232,14 @@ impl Slice {
         let Prepared { main, library } = anabranch_graph::prepare(&cut, &feeds, &fetches, nodes)?;
         let imported =
             Source::new(Arc::new(main), library.into())?.import(&types, &Resources::default())?;
-        let handle = |variable: &crate::Binding| {
-            let found = module
-                .graph
-                .find(&variable.node.name)
-                .filter(|&id| module.graph[id].op == "VarHandleOp");
+        let handle = |bound: &anabranch_front::Binding| {
+            let name = bound.origin.as_ref().and_then(|origin| origin.name()).unwrap_or_default();
+            let found = module.graph.find(name).filter(|&id| module.graph[id].op == "VarHandleOp");
             let refused = || {
                 err!(Unimplemented, "cannot export a gradient through a function's own variable")
             };
-            found.map(|id| id.out(0)).ok_or_else(|| refused().at(&variable.node.name))
+            found.map(|id| id.out(0)).ok_or_else(|| refused().at(name))
         };
-        Ok((imported.program, imported.variables.iter().map(handle).collect::<Result<_>>()?))
+        Ok((imported.program, imported.bindings.iter().map(handle).collect::<Result<_>>()?))
     }
 }

@@ -1,15 +1,16 @@
 //! The optimisers' update ops. Each rule is written once, on the contents of its variables, and
 //! serves reference and resource variables, whole or a row at a time.
 
+use anabranch_front::Resources;
 use anabranch_graph::{ArgDef, ArgType, DataType, op_signature};
 use anabranch_ir::{Type, Value, Values};
 use anabranch_tensor::{Result, Shape, err};
 
 use super::basic::scalar;
 use super::variables::{changed, read, same_shape, update_rows, write};
+use crate::Context;
 use crate::formula::{Formula, Site, Term};
 use crate::registry::{Op, multi};
-use crate::{Context, Resources};
 
 /// Gives the new content of each variable, in the order of the op's inputs.
 type Rule = for<'a> fn(Site<'a>) -> Result<Vec<Term<'a>>>;

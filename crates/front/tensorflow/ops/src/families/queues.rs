@@ -207,11 +207,12 @@ fn create(cx: &mut Context) -> Result<Value> {
         .single(cx)
 }
 
-/// A kernel that works on the queue that is its first operand, and is given the others.
+/// A kernel that works on the queue that is its first operand, and is given the others. Even one
+/// that only looks may be how a loop waits.
 fn on_queue(
     work: impl Fn(&Queue, Vec<Tensor>, &Env) -> Result<Vec<Tensor>> + Send + Sync + 'static,
 ) -> Kernel {
-    Kernel::general(Effects::ALL, move |args, env| {
+    Kernel::general(Effects::ALL | Effects::WAITS, move |args, env| {
         let results = work(Kernel::open(&args[0], "a queue")?, tensors(&args[1..])?, env)?;
         Ok(results.into_iter().map(Datum::Tensor).collect())
     })

@@ -1,9 +1,9 @@
 //! Calls: inlined where that does not multiply the program, and otherwise made to one function for
 //! each plan and list of argument types.
 
-use anabranch_graph::{DeviceName, Node};
+use anabranch_graph::Node;
 use anabranch_ir::{Builder, FunctionId, MAX_NESTING, Origin, Type, Value, Values};
-use anabranch_tensor::{Result, err};
+use anabranch_tensor::{DeviceName, Result, err};
 
 use super::plan::{Plan, PlanId, Step};
 use super::trace::Importer;

@@ -17,17 +17,16 @@ pub(crate) mod variables;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use anabranch_graph::{DeviceName, Function, Library, Node};
-use anabranch_ir::{Program, Type};
-use anabranch_tensor::{Result, err};
+use anabranch_front::{Imported, Resources};
+use anabranch_graph::{Function, Library, Node};
+use anabranch_ir::{Miss, Origin, Reason, Type};
+use anabranch_tensor::{DeviceName, Result, err};
 
 pub(crate) use schedule::lateness;
-pub use variables::{Binding, Guard};
 
 use self::callees::{Structure, structure};
 use self::plan::{Plan, Planner};
 use self::trace::Importer;
-use crate::Resources;
 
 /// A function that is ready to be imported, for any types of argument.
 pub struct Source {
@@ -39,15 +38,6 @@ pub struct Source {
     is_spread: bool,
     /// Whether a node asks for the gradient that `tf.gradients` would give.
     adds_gradient: bool,
-}
-
-/// A program, with what it needs of the session's variables.
-pub struct Imported {
-    /// Takes the function's arguments, and then a handle for each of `variables`.
-    pub program: Program,
-    pub variables: Vec<Binding>,
-    /// What the program assumes. It must not run unless all of these hold.
-    pub guards: Vec<Guard>,
 }
 
 impl Source {
@@ -96,18 +86,16 @@ impl Source {
     }
 
     /// Why each part that does not run as native code does not.
-    pub fn fallbacks(&self) -> Vec<String> {
-        let reason = |node: &Node| match structure(node, &self.library)? {
-            Structure::Dataflow => {
-                Some(format!("runs on the dataflow executor: {}", node.get::<&str>("reason").ok()?))
-            }
-            Structure::Dataset => {
-                Some(format!("the function of dataset '{}' is interpreted", node.name))
-            }
-            _ => None,
+    pub fn fallbacks(&self) -> Vec<Miss> {
+        let miss = |node: &Node| {
+            let reason = match structure(node, &self.library)? {
+                Structure::Dataflow => crate::dataflow::reason(node)?,
+                Structure::Dataset => Reason::DatasetFunction,
+                _ => return None,
+            };
+            Some(reason.at(&Origin::new(&node.name, "", &Origin::default())))
         };
-        let nodes = self.plans.iter().flat_map(Plan::nodes);
-        nodes.filter_map(reason).collect::<BTreeSet<_>>().into_iter().collect()
+        self.plans.iter().flat_map(Plan::nodes).filter_map(miss).collect()
     }
 
     /// The program for arguments of these types, in which every variable is a parameter.

@@ -3,20 +3,21 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use anabranch_graph::{DataType, Node, Port, merge_devices};
+use anabranch_front::{Imported, Resources};
+use anabranch_graph::{DataType, Node, Port};
 use anabranch_ir::{Builder, Env, Host, Origin, Prim, Type, Value, Values, deeper};
-use anabranch_tensor::{Bytes, Result, Tensor, ensure};
+use anabranch_tensor::{Bytes, Result, Tensor, ensure, merge_devices};
 use rustc_hash::FxHashMap;
 use smallvec::smallvec;
 
+use super::Source;
 use super::callees::{Structure, structure};
 use super::calls::Instances;
 use super::plan::{PlanId, Step, is_from_dataflow};
 use super::variables::Variables;
-use super::{Imported, Source};
+use crate::Context;
 use crate::dataflow::{Dataflow, Single};
 use crate::families::datasets;
-use crate::{Context, Resources};
 
 pub(super) struct Importer<'a> {
     pub source: &'a Source,
@@ -54,15 +55,15 @@ impl<'a> Importer<'a> {
         let main = self.source.main();
         ensure!(args.len() == main.args.len(), "{} arguments are needed", main.args.len());
         let mut b = anabranch_interp::builder();
-        let (variables, guards) =
-            self.variables.bind(&mut b, self.source, self.resources, frozen)?;
-        let params: Vec<_> = args.iter().chain(variables.iter().map(|v| &v.ty)).cloned().collect();
+        let (bound, guards) = self.variables.bind(&mut b, self.source, self.resources, frozen)?;
+        let (bindings, types): (Vec<_>, Vec<_>) = bound.into_iter().unzip();
+        let params = [args, &types].concat();
         let program = b.program(&params, main.results.len(), |b, params| {
             let (args, handles) = params.split_at(args.len());
             self.variables.receive(self.source, handles);
             self.trace(b, 0, args)
         })?;
-        Ok(Imported { program, variables, guards })
+        Ok(Imported { program, bindings, guards })
     }
 
     pub fn undefined(&mut self, b: &mut Builder) -> Value {

@@ -8,8 +8,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
+use anabranch_front::{Binding, Guard, Resources};
 use anabranch_graph::{DataType, Library, Node};
-use anabranch_ir::{Builder, Datum, Effects, Type, Value, Variable};
+use anabranch_ir::{Builder, Datum, Effects, Origin, Type, Value, Variable};
 use anabranch_tensor::{Result, Shape};
 use rustc_hash::FxHashMap;
 
@@ -17,7 +18,7 @@ use super::Source;
 use super::callees::{Structure, structure};
 use super::plan::Plan;
 use crate::context::{ANONYMOUS, resource_name, widest_type};
-use crate::{Context, Kernel, Resources};
+use crate::{Context, Kernel};
 
 /// A variable that has changed under this many programs is not made a constant again.
 const MAX_THAWS: usize = 2;
@@ -30,16 +31,10 @@ struct History {
     reshaped: AtomicBool,
 }
 
-/// A variable that the program takes as a parameter.
-pub struct Binding {
-    /// The node that declares it.
-    pub node: Node,
-    pub variable: Arc<Variable>,
-    pub ty: Type,
-}
+type Guards = Vec<Box<dyn Guard>>;
 
 /// An assumption about a variable.
-pub struct Guard {
+struct Assumption {
     variable: Arc<Variable>,
     history: Arc<History>,
     assumed: Assumed,
@@ -52,9 +47,9 @@ enum Assumed {
     Declared,
 }
 
-impl Guard {
-    /// Whether the assumption is still true. If not, later imports are told.
-    pub fn holds(&self) -> bool {
+impl Guard for Assumption {
+    /// If it does not, later imports are told.
+    fn holds(&self) -> bool {
         let (content, version) = self.variable.snapshot();
         match &self.assumed {
             Assumed::Content(ty) => content.is_none_or(|content| content.fits(ty)),
@@ -142,15 +137,15 @@ pub(super) struct Variables {
 }
 
 impl Variables {
-    /// Makes constants of those in `frozen` that can be, and gives the rest.
+    /// Makes constants of those in `frozen` that can be, and gives the rest, with their types.
     pub fn bind(
         &mut self,
         b: &mut Builder,
         source: &Source,
         resources: &Resources,
         frozen: &BTreeSet<String>,
-    ) -> Result<(Vec<Binding>, Vec<Guard>)> {
-        let (mut bindings, mut guards) = (vec![], vec![]);
+    ) -> Result<(Vec<(Binding, Type)>, Guards)> {
+        let (mut bindings, mut guards) = (vec![], Guards::new());
         for (name, node) in &source.variables {
             let variable = resources.variable(name);
             let history = resources.get_or_make(name, History::default);
@@ -168,16 +163,17 @@ impl Variables {
                     if history.reshaped.load(Relaxed) || content.is_some_and(|c| !c.fits(&ty)) {
                         ty = widest_type(node.get("dtype")?);
                     }
-                    let (node, handle) = (node.clone(), Type::Variable(ty.clone().into()));
-                    bindings.push(Binding { node, variable: variable.clone(), ty: handle });
+                    let origin = Some(Origin::new(&node.name, &node.device, &Origin::default()));
+                    let binding = Binding { datum: Datum::Variable(variable.clone()), origin };
+                    bindings.push((binding, Type::Variable(ty.clone().into())));
                     self.parameters.push((name.clone(), history.clone()));
                     let is_declared = source.is_spread && ty.rank().is_some();
                     if is_declared { Assumed::Declared } else { Assumed::Content(ty) }
                 }
             };
-            let guard = Guard { variable, history, assumed };
+            let guard = Assumption { variable, history, assumed };
             if !matches!(&guard.assumed, Assumed::Content(ty) if ty.rank().is_none()) {
-                guards.push(guard);
+                guards.push(Box::new(guard));
             }
         }
         Ok((bindings, guards))

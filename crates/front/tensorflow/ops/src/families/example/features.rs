@@ -1,6 +1,6 @@
 //! Reading `tf.train.Example` features, and laying them out as dense, sparse or ragged tensors.
 
-use anabranch_formats::wire;
+use anabranch_files::wire;
 use anabranch_tensor::{
     Bytes, DType, Dims, Result, Shape, Tensor, bail, element_count, ensure, memory,
 };

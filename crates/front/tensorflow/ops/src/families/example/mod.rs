@@ -2,7 +2,7 @@
 
 mod features;
 
-use anabranch_formats::wire;
+use anabranch_files::wire;
 use anabranch_tensor::{Bytes, DType, Dim, Result, Shape, Tensor, ensure, err};
 use rustc_hash::FxHashMap;
 

@@ -9,6 +9,7 @@ mod sparse;
 use std::any::Any;
 use std::sync::Arc;
 
+use anabranch_front::Resources;
 use anabranch_graph::{Attr, DataType, op_signature};
 use anabranch_ir::{Builder, Datum, Effects, HostOp, List, Type, Value, Values};
 use anabranch_tensor::{DType, Dims, Result, Shape, Tensor, bail, element_count, ensure};
@@ -18,7 +19,7 @@ use crate::context::widest_type;
 use crate::deferred::{Deferred, Recipe};
 use crate::kernel::Pullback;
 use crate::registry::{Op, multi, op};
-use crate::{Context, Kernel, Resources, apply};
+use crate::{Context, Kernel, apply};
 
 pub(super) const OPS: &[Op] = &[
     op("TensorListPushBackBatch", push_back_batch),

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anabranch_tensor::{Result, ensure};
 
-use crate::files::{io_error, resolve};
+use crate::{io_error, resolve};
 
 /// Replaces the file at `path`, or the one that it links to. After a failure, what was there is
 /// still there.
@@ -33,7 +33,7 @@ pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
 ///
 /// The first of `outdated` leaves first and `last` arrives last, so that a reader who starts from
 /// those never meets a mix of old and new.
-pub(crate) fn update_folder(
+pub fn update_folder(
     path: &Path,
     outdated: &[PathBuf],
     last: &str,
@@ -124,7 +124,7 @@ fn staging_folder(parent: &Path) -> io::Result<tempfile::TempDir> {
 }
 
 /// A temporary folder that only this user can look into.
-pub(crate) fn private_folder(prefix: &str, parent: &Path) -> io::Result<tempfile::TempDir> {
+pub fn private_folder(prefix: &str, parent: &Path) -> io::Result<tempfile::TempDir> {
     let mut builder = tempfile::Builder::new();
     #[cfg(unix)]
     builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));

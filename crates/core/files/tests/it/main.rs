@@ -1,14 +1,15 @@
+//! Reads files that NumPy wrote (see `scripts/make_fixtures.py`).
+
 use std::collections::BTreeMap;
+use std::path::Path;
 
-use anabranch_formats::npy;
+use anabranch_files::npy;
 use anabranch_tensor::{Bytes, Code, DType, Tensor};
-
-use crate::fixture;
 
 #[test]
 fn every_layout_gives_the_same_tensor() {
-    let arrays: BTreeMap<_, _> =
-        npy::read_archive(&fixture("arrays.npz")).unwrap().into_iter().collect();
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../tests/fixtures/arrays.npz");
+    let arrays: BTreeMap<_, _> = npy::read_archive(&path).unwrap().into_iter().collect();
     let numbers = Tensor::new(&[2, 3, 4], (0..24u8).map(f32::from).collect()).unwrap();
     for name in ["plain", "fortran", "big_endian"] {
         assert_eq!(arrays[name], numbers, "{name}");

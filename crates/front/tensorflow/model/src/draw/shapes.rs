@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use anabranch::Shape;
-use anabranch::internal::OpEvaluator;
 use anabranch_graph::{Attr, Evaluator, Fact, FuncRef, Function, Module, Node, Port, TensorAttr};
+use anabranch_tensor::Shape;
 
+use crate::OpEvaluator;
 use crate::interface::{is_placeholder, stated_shape};
 
 /// Past this many nodes, functions are no longer told apart by the shapes of their arguments.

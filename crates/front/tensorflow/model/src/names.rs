@@ -4,7 +4,7 @@ use anabranch_graph::{Graph, Module, NodeId, Port, split_tensor_name};
 use anabranch_tensor::{Error, Result, ensure, err};
 
 /// The tensor called `node` or `node:index`. `role` is what was to be done with it: "fetch".
-pub(crate) fn tensor(module: &Module, name: &str, role: &str) -> Result<Port> {
+pub fn tensor(module: &Module, name: &str, role: &str) -> Result<Port> {
     let Module { graph, library, .. } = module;
     let port = graph.find_port(name).ok_or_else(|| missing(graph, name, role))?;
     let node = &graph[port.node];
@@ -20,7 +20,7 @@ pub(crate) fn tensor(module: &Module, name: &str, role: &str) -> Result<Port> {
 }
 
 /// The node of this name, or the one that makes the tensor of this name.
-pub(crate) fn node(graph: &Graph, name: &str) -> Result<NodeId> {
+pub fn node(graph: &Graph, name: &str) -> Result<NodeId> {
     let name = name.strip_prefix('^').unwrap_or(name);
     graph.find_port(name).map(|port| port.node).ok_or_else(|| missing(graph, name, "run"))
 }

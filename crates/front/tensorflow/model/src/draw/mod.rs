@@ -1,68 +1,33 @@
-//! What is drawn, whatever the format: panels of items joined by edges, where an item may hold
-//! another panel. A function is one panel however often it is called, so recursion is finite.
+//! A graph as nested boxes: its name scopes, branches, loops and functions.
+
+mod scopes;
+mod shapes;
 
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
+use anabranch_front::picture::{Item, Panel, Picture, SHOWN_ELEMENTS, Style};
 use anabranch_graph::{Module, NodeId, Port, TensorAttr};
 
-use super::scopes::{self, Group};
-use super::shapes::{Inference, Instance, Key};
+use self::scopes::Group;
+use self::shapes::{Inference, Instance, Key};
 use crate::interface::is_placeholder;
-use crate::show;
 
-/// Panel 0 is the main graph.
-#[derive(Default)]
-pub struct Picture {
-    pub panels: Vec<Panel>,
-    /// The devices that items name, in order of appearance.
-    pub devices: Vec<String>,
-}
-
-#[derive(Default)]
-pub struct Panel {
-    pub items: Vec<Item>,
-    /// For each pair of items with an edge, whether it carries a tensor, or only control.
-    pub edges: BTreeMap<(usize, usize), bool>,
-}
-
-#[derive(Default)]
-pub struct Item {
-    /// `op`, `input`, `result`, `loop`, `branch`, `call`, `part` or `scope`.
-    pub kind: &'static str,
-    pub heading: String,
-    pub label: String,
-    /// The full name on the first line, then inputs and outputs with their shapes.
-    pub details: String,
-    pub device: Option<usize>,
-    pub inside: Option<usize>,
-}
-
-impl Picture {
-    pub fn new(module: &Module) -> Self {
-        let mut inference = Inference::new(module);
-        let main = inference.main();
-        let mut artist = Artist {
-            module,
-            inference,
-            picture: Self::default(),
-            functions: HashMap::new(),
-            pending: vec![],
-        };
-        artist.whole(main);
-        while let Some(task) = artist.pending.pop() {
-            artist.fill(task);
-        }
-        artist.picture
+pub fn picture(original: &Module, style: &Style) -> Picture {
+    let mut picture = Picture::default();
+    let functional = (!style.is_raw).then(|| anabranch_graph::functionalize(original, None));
+    if let Some(Err(error)) = &functional {
+        picture.remark = Some(format!("Switch and Merge nodes are drawn as they are: {error}"));
     }
-
-    /// A pale colour for a device, as `#rrggbb`.
-    pub fn colour(device: usize) -> &'static str {
-        const COLOURS: [&str; 8] = [
-            "#bfdcf5", "#fbd9a8", "#c3e8c0", "#f5c2d3", "#dccbf2", "#f3eda6", "#b5e8e3", "#e3cfbd",
-        ];
-        COLOURS[device % COLOURS.len()]
+    let module = functional.as_ref().and_then(|it| it.as_ref().ok()).unwrap_or(original);
+    let mut inference = Inference::new(module);
+    let (main, functions) = (inference.main(), HashMap::new());
+    let mut artist = Artist { module, style, inference, picture, functions, pending: vec![] };
+    artist.whole(main);
+    while let Some(task) = artist.pending.pop() {
+        artist.fill(task);
     }
+    artist.picture
 }
 
 /// A panel that has yet to be filled.
@@ -74,6 +39,7 @@ struct Task {
 
 struct Artist<'a> {
     module: &'a Module,
+    style: &'a Style,
     inference: Inference<'a>,
     picture: Picture,
     functions: HashMap<Key, Option<usize>>,
@@ -82,8 +48,7 @@ struct Artist<'a> {
 
 impl Artist<'_> {
     fn add_panel(&mut self, items: Vec<Item>) -> usize {
-        self.picture.panels.push(Panel { items, ..Panel::default() });
-        self.picture.panels.len() - 1
+        self.picture.add_panel(Panel { items, ..Panel::default() })
     }
 
     fn panel_for(&mut self, instance: Rc<Instance>, group: Group) -> usize {
@@ -136,16 +101,6 @@ impl Artist<'_> {
         self.picture.panels[panel] = Panel { items: items.collect(), edges };
     }
 
-    fn device(&mut self, name: &str) -> Option<usize> {
-        let devices = &mut self.picture.devices;
-        (!name.is_empty()).then(|| {
-            devices.iter().position(|known| known == name).unwrap_or_else(|| {
-                devices.push(name.into());
-                devices.len() - 1
-            })
-        })
-    }
-
     fn scope(&mut self, instance: &Rc<Instance>, group: Group) -> Item {
         let mut devices = group.members.iter().map(|&id| &instance.function.body[id].device);
         let device = devices.next().filter(|&first| devices.all(|other| other == first));
@@ -154,7 +109,7 @@ impl Artist<'_> {
             heading: format!("{} nodes", group.members.len()),
             label: group.label.clone(),
             details: group.label.clone(),
-            device: device.and_then(|device| self.device(device)),
+            device: device.and_then(|device| self.picture.device(device)),
             inside: Some(self.panel_for(instance.clone(), group)),
         }
     }
@@ -190,7 +145,7 @@ impl Artist<'_> {
             heading,
             label,
             details: self.details(instance, id),
-            device: self.device(&node.device),
+            device: self.picture.device(&node.device),
             inside,
         }
     }
@@ -201,17 +156,14 @@ impl Artist<'_> {
         let node = &graph[id];
         let ty = |port: Port| {
             let ty = graph.port_type(port, library).map_or("?".into(), |ty| ty.to_string());
-            let value = graph[port.node]
-                .get::<&TensorAttr>("value")
-                .ok()
-                .filter(|value| matches!(value.shape().element_count(), Some(..=4)));
-            let value = value
-                .and_then(|value| show::text(&value.to_tensor().ok()?).ok())
-                .filter(|text| text.len() <= 60);
+            let value = graph[port.node].get::<&TensorAttr>("value").ok();
+            let value =
+                value.filter(|it| matches!(it.shape().element_count(), Some(..=SHOWN_ELEMENTS)));
+            let value = value.and_then(|value| (self.style.show)(&value.to_tensor().ok()?));
             format!(
                 "{ty}{}{}",
                 instance.shape(port),
-                value.map_or(String::new(), |value| format!(" = {}", value.replace('\n', "")))
+                value.map_or(String::new(), |value| format!(" = {value}"))
             )
         };
         let mut lines = vec![node.name.clone(), node.op.clone()];

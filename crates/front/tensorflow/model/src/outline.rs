@@ -2,20 +2,21 @@
 
 use std::collections::HashSet;
 
+use anabranch_front::summary::Construct;
 use anabranch_graph::{FuncRef, Graph, Library, Module, Node};
-use serde_json::{Value, json};
 
 /// Both forms of control flow give the same outline, since a dataflow graph is functionalized first.
-pub fn outline(module: &Module) -> Value {
+pub fn outline(module: &Module) -> Vec<Construct> {
     let (module, failure) = match anabranch_graph::functionalize(module, None) {
         Ok(functional) => (functional, None),
         Err(error) => (module.clone(), Some(error)),
     };
     let mut lines = regions(&module.graph, &module.library);
     lines.extend(failure.map(|error| {
-        json!({ "depth": 0, "kind": "unstructured", "name": error.node(), "remark": error.message() })
+        let (name, remark) = (error.node().map(Into::into), Some(error.message().into()));
+        Construct { depth: 0, kind: "unstructured", name, remark }
     }));
-    lines.into()
+    lines
 }
 
 struct Region {
@@ -36,16 +37,16 @@ fn region(node: &Node, library: &Library) -> Option<Region> {
     Some(Region { kind, name: node.name.clone(), remark, functions })
 }
 
-fn regions(main: &Graph, library: &Library) -> Vec<Value> {
+fn regions(main: &Graph, library: &Library) -> Vec<Construct> {
     let inside = |graph: &Graph| -> Vec<_> {
         graph.nodes().iter().filter_map(|node| region(node, library)).collect()
     };
-    let mut lines: Vec<Value> = vec![];
+    let mut lines: Vec<Construct> = vec![];
     // Each function is opened once, which ends recursion and keeps a tree of calls small.
     let mut opened = HashSet::new();
     let mut pending: Vec<_> = inside(main).into_iter().rev().map(|region| (0, region)).collect();
     while let Some((depth, Region { kind, name, remark, functions })) = pending.pop() {
-        lines.push(json!({ "depth": depth, "kind": kind, "name": name, "remark": remark }));
+        lines.push(Construct { depth, kind, name: Some(name), remark });
         let new = functions.iter().filter(|function| opened.insert(function.name.clone()));
         let bodies = new.filter_map(|function| library.instantiate(function).ok());
         let children: Vec<_> = bodies.flat_map(|function| inside(&function.body)).collect();
@@ -55,9 +56,8 @@ fn regions(main: &Graph, library: &Library) -> Vec<Value> {
     let mut next_depth = 0;
     lines.reverse();
     lines.retain(|line| {
-        let depth = line["depth"].as_u64().unwrap_or(0);
-        let is_kept = line["kind"] != "call" || next_depth > depth;
-        next_depth = if is_kept { depth } else { next_depth };
+        let is_kept = line.kind != "call" || next_depth > line.depth;
+        next_depth = if is_kept { line.depth } else { next_depth };
         is_kept
     });
     lines.reverse();

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anabranch_tensor::{Error, Result, ensure, err, memory};
 
-use crate::files::{io_error, resolve};
+use crate::{io_error, resolve};
 
 const VARIABLE: &str = "ANABRANCH_ALLOW_FILES";
 
@@ -53,12 +53,12 @@ impl Home {
 
 impl Access {
     /// That of a model that has `folder` to itself.
-    pub(crate) fn of_folder(folder: &Path) -> Result<Self> {
+    pub fn of_folder(folder: &Path) -> Result<Self> {
         Ok(Self { home: Home::Folder(real_path(folder)?), ..Self::default() })
     }
 
     /// That of a model in one file.
-    pub(crate) fn of_file(file: &Path) -> Result<Self> {
+    pub fn of_file(file: &Path) -> Result<Self> {
         let real = real_path(file)?;
         let folder = real.parent().filter(|_| real.is_file());
         Ok(Self {
@@ -120,7 +120,7 @@ impl Access {
     }
 
     /// `path` and all that is under it, each of which may be read. A folder comes before its entries.
-    pub(crate) fn tree(&self, path: &Path) -> Result<Vec<PathBuf>> {
+    pub fn tree(&self, path: &Path) -> Result<Vec<PathBuf>> {
         let (mut found, mut pending, mut folders) = (vec![], vec![path.to_owned()], vec![]);
         while let Some(path) = pending.pop() {
             self.check_read(&path)?;

@@ -6,7 +6,7 @@ use std::path::Path;
 use anabranch_tensor::{Bytes, DType, Result, Tensor, bail, element_count, ensure, err, strides};
 use npyz::{Endianness, NpyHeader, Order, TypeChar};
 
-use crate::files::{io_error, write_atomically};
+use crate::{io_error, write_atomically};
 
 /// The array in a `.npy` file.
 pub fn read(path: &Path) -> Result<Tensor> {

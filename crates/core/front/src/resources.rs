@@ -3,7 +3,7 @@
 use std::any::{Any, TypeId};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use anabranch_formats::Access;
+use anabranch_files::Access;
 use anabranch_ir::Variable;
 use rustc_hash::FxHashMap;
 
@@ -21,7 +21,7 @@ impl Resources {
         resources
     }
 
-    pub(crate) fn files(&self) -> Arc<Access> {
+    pub fn files(&self) -> Arc<Access> {
         self.get("").unwrap_or_default()
     }
 
@@ -31,7 +31,7 @@ impl Resources {
     }
 
     /// The `T` of this name, if there is one.
-    pub(crate) fn get<T: Any + Send + Sync>(&self, name: &str) -> Option<Arc<T>> {
+    pub fn get<T: Any + Send + Sync>(&self, name: &str) -> Option<Arc<T>> {
         let all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         all.get(&(TypeId::of::<T>(), name.into()))?.clone().downcast().ok()
     }

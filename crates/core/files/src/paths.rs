@@ -6,8 +6,6 @@ use std::path::{Component, Path, PathBuf};
 
 use anabranch_tensor::{Code, Error, Result, ensure, memory};
 
-pub use crate::replace::write_atomically;
-
 /// Linux's own limit on the links in one path.
 const MAX_LINKS: usize = 40;
 /// Protocol buffers' own limit on one message.
@@ -29,13 +27,13 @@ pub fn io_error(path: &Path, error: io::Error) -> Error {
     Error::new(code, error.to_string()).about(path.display())
 }
 
-pub(crate) fn check_graph_size(bytes: u64) -> Result<()> {
+pub fn check_graph_size(bytes: u64) -> Result<()> {
     ensure!(bytes < MAX_GRAPH_BYTES, ResourceExhausted, "a graph file must be under 2 GiB");
     Ok(())
 }
 
 /// The contents of a file that holds one message.
-pub(crate) fn read_message(path: &Path) -> Result<Vec<u8>> {
+pub fn read_message(path: &Path) -> Result<Vec<u8>> {
     let (failed, refused) = (|e| io_error(path, e), |e: Error| e.about(path.display()));
     let file = File::open(path).map_err(failed)?;
     let size = file.metadata().map_err(failed)?.len();

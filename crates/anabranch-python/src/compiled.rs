@@ -1,0 +1,65 @@
+//! One version of a `jit` function, and the reports on all of them.
+
+use anabranch::internal::Report;
+use anabranch::internal::raw::{self, Subnormals};
+use anabranch::{Engine, SessionOptions};
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+
+use crate::error::{detached, raise};
+use crate::placement::to_dict;
+use crate::session::limited;
+use crate::trace::{Item, Traced, unwrap, wrap};
+
+/// A trace that runs as native code.
+#[pyclass(frozen, module = "anabranch._native")]
+pub struct Compiled {
+    code: raw::Compiled,
+    timeout: Option<f64>,
+}
+
+fn report<T: Send>(py: Python<'_>, all: &[Py<Compiled>], read: fn(Report) -> T) -> PyResult<T> {
+    detached(py, || Ok(read(raw::Compiled::report(all.iter().map(|it| &it.get().code)))))
+}
+
+#[pymethods]
+impl Compiled {
+    #[new]
+    #[pyo3(signature = (traced, *, interpreted=false, strict=false, threads=None, timeout=None, profile=false, flushes_subnormals=false))]
+    fn new(
+        traced: &Bound<'_, Traced>,
+        interpreted: bool,
+        strict: bool,
+        threads: Option<usize>,
+        timeout: Option<f64>,
+        profile: bool,
+        flushes_subnormals: bool,
+    ) -> PyResult<Self> {
+        let engine = if interpreted { Engine::Interpreter } else { Engine::Native };
+        let options = SessionOptions::default().engine(engine).strict(strict).profile(profile);
+        let options = threads.into_iter().fold(options, SessionOptions::threads);
+        let subnormals = if flushes_subnormals { Subnormals::Flushed } else { Subnormals::Kept };
+        let code = raw::Compiled::new(&traced.get().0, options, subnormals);
+        Ok(Self { code: code.map_err(|error| raise(traced.py(), error))?, timeout })
+    }
+
+    #[staticmethod]
+    fn placement(py: Python<'_>, all: Vec<Py<Self>>) -> PyResult<Bound<'_, PyDict>> {
+        to_dict(py, report(py, &all, |report| report.placement())?)
+    }
+
+    #[staticmethod]
+    fn explain(py: Python<'_>, all: Vec<Py<Self>>) -> PyResult<Vec<String>> {
+        report(py, &all, |report| report.explain())
+    }
+
+    #[staticmethod]
+    fn profile(py: Python<'_>, all: Vec<Py<Self>>) -> PyResult<String> {
+        report(py, &all, |report| report.profile())
+    }
+
+    fn __call__(&self, py: Python<'_>, args: Vec<Item>) -> PyResult<Vec<Item>> {
+        let args = unwrap(args);
+        limited(py, self.timeout, |options| self.code.call(&args, options)).map(wrap)
+    }
+}
