@@ -48,7 +48,7 @@ OPEN = [
         TridiagonalMatMul
         """,
     ),
-    ("the matrix becomes singular", "ties", "Cholesky Svd TridiagonalSolve"),
+    ("the matrix becomes singular", "ties", "Cholesky Qr Svd TridiagonalSolve"),
     (
         "integers overflow, or are cast from what they cannot hold",
         SPECIAL,
@@ -67,7 +67,8 @@ OPEN = [
         "empty",
         """
         DepthwiseConv2dNativeBackpropInput DepthwiseConv2dNativeBackpropFilter
-        Conv3DBackpropInputV2 Dilation2D AvgPoolGrad MatrixDiagV2
+        Conv3DBackpropInputV2 Dilation2D AvgPoolGrad MatrixDiagV2 InplaceUpdate InplaceAdd
+        InplaceSub
         """,
     ),
     (
@@ -111,6 +112,8 @@ DOMAINS = {
     "Spence": lambda x: ~(x > 1e30),
     "Rsqrt": lambda x: (x.imag != 0) | ~np.signbit(x.imag),
     "BesselY1": lambda x: ~(abs(x) <= 1e-38),
+    # Left of zero, a subnormal gives NaN in float32 and -inf in float64.
+    "Log": lambda x: ~((x.real < 0) & (abs(x) < 1e-38)),
     "Log1p": lambda x: x != -1,
     "Pow": lambda x, y: (x != 0) | (x.dtype.kind != "c"),
     "ClipByValue": lambda x, low, high: (low == low) & (high == high),

@@ -2,7 +2,7 @@
 
 use anabranch_graph::Attr;
 use anabranch_ir::Combine;
-use anabranch_library::windows::{Slide, Window};
+use anabranch_library::windows::Window;
 use anabranch_tensor::{Result, Shape, ensure};
 
 use super::segment::{finite_identity, identity};
@@ -24,7 +24,9 @@ pub(super) const OPS: &[Op] = &[
         let x = s.input(0).expect_rank(4);
         let positions = s.iota(x.element_count()).reshape_as(x.shape()) - skipped_images(s)?;
         let maxima = window(s, 4)?.reduce(x, identity(x, Combine::Max)?, Term::max)?;
-        Ok(vec![maxima, at_maxima(s, 4, positions)?.cast(s.attr("Targmax")?)])
+        // Where nothing beats the padding, the first element of the image counts.
+        let first = window(s, 4)?.reduce(positions, s.int(i64::MAX), Term::min)?;
+        Ok(vec![maxima, at_maxima(s, 4, positions)?.max(first).cast(s.attr("Targmax")?)])
     }),
     single("MaxPoolGradWithArgmax", |s| {
         let [x, dy, argmax] = s.inputs();
@@ -58,8 +60,8 @@ fn at_maxima<'a>(s: Site<'a>, rank: usize, values: Term<'a>) -> Result<Term<'a>>
 /// window's gradient.
 fn volume_max_grad(s: Site) -> Result<Term> {
     const NEAR: f64 = 1e-5;
-    let ([x, y, dy], Window { sizes, slides }) = (s.inputs(), window(s, 5)?);
-    let taps = |x| Slide::all_taps(&slides, &sizes, x, s.zero(y.dtype()));
+    let ([x, y, dy], window) = (s.inputs(), window(s, 5)?);
+    let taps = |x| window.taps(x, s.zero(y.dtype()));
     let seeds: Vec<_> =
         taps(x)?.into_iter().map(|tap| dy.only_where((tap - y).abs().lt(NEAR))).collect();
     Ok(s.pull_back(&[x], &seeds, &|x| taps(x[0]))?[0])

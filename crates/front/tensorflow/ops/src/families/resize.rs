@@ -79,6 +79,7 @@ fn crop_and_resize<'a>(
         "a box's image is out of range, or the crop is empty",
         &[owners, s.vector(size)],
     )?;
+    boxes.abs().lt(f64::INFINITY).require("a box is not finite", &[boxes])?;
     let [y1, x1, y2, x2] = boxes.parts(1);
     let samples = |from: Term<'a>, to: Term<'a>, len: Term<'a>, count: Term<'a>| {
         let (last, steps) = ((len - 1).cast(DType::F32), s.iota(count).cast(DType::F32));
