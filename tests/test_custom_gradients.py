@@ -214,3 +214,12 @@ def test_an_unknown_override_matters_only_on_the_path(tmp_path):
     np.testing.assert_array_equal(ab.Session(model).run(name, {"x:0": X}), np.floor(X))
     model.save(tmp_path / "saved")
     np.testing.assert_array_equal(in_tensorflow(tmp_path / "saved", name, {"x:0": X}), np.floor(X))
+
+
+def test_lowering_does_not_drop_the_override_of_a_branch(tmp_path):
+    def choose(x):
+        return tf.cond(tf.reduce_sum(x) > 0, lambda: x * 2, lambda: x)
+
+    _, model = overridden(tmp_path / "graph.pb", {"StatelessIf": "Guided"}, choose)
+    with pytest.raises(ab.Error, match="override 'Guided'"):
+        model.lower()

@@ -4,10 +4,7 @@ The dataflow executor's is in test_import.py, and executable memory's in test_li
 """
 
 import inspect
-import os
 import pickle
-import subprocess
-import sys
 
 import jax
 import jax.numpy as jnp
@@ -27,7 +24,7 @@ W = np.cos(np.arange(32 * 32, dtype=np.float32)).reshape(32, 32) / 8
 def explained(f, *args, jit=ab.jit, **options):
     jitted = jit(f, **options)
     jitted(*args)
-    return [line for line in jitted.explain() if "no SIMD level" not in line]
+    return jitted.explain()
 
 
 def line_of(f, offset=0):
@@ -75,6 +72,9 @@ def checked(x):
         (ab.vmap(halvings), (X,)),
         (lambda x: ab.map(lambda row: anp.tanh(row @ W), x), (W,)),
         (checked, (X,)),
+        (lambda z: abs(anp.exp(z @ z) / z), (W.astype(np.complex64),)),
+        (lambda x: anp.cumsum(anp.arctan(x) ** x), (X.astype(np.float16),)),
+        (lambda n: (n @ n) // (n | 1), (W.astype(np.uint8),)),
         (lambda w: anp.sort(anp.linalg.cholesky(w @ w.T + anp.eye(32))), (W,)),
     ],
 )
@@ -94,21 +94,16 @@ def test_an_ordinary_model_has_nothing_to_explain(collatz):
 
 def test_a_primitive_without_native_code():
     def product(z):
-        return z @ z
+        return anp.prod(z, 0)
 
     [miss] = explained(product, W.astype(np.complex64))
-    assert miss.startswith(line_of(product, 1) + "matmul of complex64[32,32]")
+    assert miss.startswith(line_of(product, 1) + "reduce of complex64[32,32]")
     assert "no native code" in miss
 
 
 def test_arithmetic_without_a_vector_form():
-    [miss] = explained(lambda z: z * z, X.astype(np.complex64))
-    assert "mul of complex64[1000]" in miss and "no vector form" in miss
-
-
-def test_a_scalar_call_for_each_lane():
-    [miss] = explained(lambda x: anp.exp(anp.arctan(x)) ** 2, X.astype(np.float64))
-    assert "atan of float64[1000] makes a scalar call" in miss
+    [miss] = explained(anp.tanh, X.astype(np.complex64))
+    assert "tanh of complex64[1000]" in miss and "no vector form" in miss
 
 
 def test_a_list_of_changing_shapes_in_a_loop():
@@ -132,7 +127,7 @@ def test_an_unknown_rank_in_a_loop(tmp_path):
 
 def test_a_map_without_lanes_names_what_kept_it_out():
     def escape(c):
-        return ab.while_loop(lambda z: abs(z) < 2, lambda z: z * z + c + 2, c)
+        return ab.while_loop(lambda z: abs(z) < 2, lambda z: anp.tanh(z) + c + 2, c)
 
     misses = explained(ab.vmap(escape), X.astype(np.complex64))
     assert any("not in vector lanes" in miss and "complex64" in miss for miss in misses)
@@ -174,20 +169,13 @@ def test_the_interpreter_as_the_engine():
     assert "engine was chosen" in miss
 
 
-def test_no_simd_level():
-    code = "import anabranch as ab, numpy; f = ab.jit(lambda x: x + 1); f(numpy.ones(99))"
-    command = [sys.executable, "-c", code + "; print(f.explain())"]
-    environment = os.environ | {"ANABRANCH_SIMD": "portable"}
-    assert "no SIMD level" in subprocess.check_output(command, env=environment, text=True)
-
-
 def test_a_jax_function_is_explained_by_its_own_lines():
     def twice(z):
-        first = jnp.multiply(z, z)
-        return jax.lax.cond(z[0].real > 0, lambda: jnp.multiply(first, z), lambda: first)
+        first = jnp.tanh(z)
+        return jax.lax.cond(z[0].real > 0, lambda: jnp.tanh(first), lambda: first)
 
     misses = explained(twice, X.astype(np.complex64), jit=abj.jit)
-    places = [miss.partition("mul of")[0] for miss in misses if "mul of" in miss]
+    places = [miss.partition("tanh of")[0] for miss in misses if "tanh of" in miss]
     assert places == [line_of(twice, 1), line_of(twice, 2)]
     assert explained(jax.grad(lambda w: jnp.tanh(w @ w).sum()), W, jit=abj.jit) == []
 

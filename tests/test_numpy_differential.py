@@ -19,7 +19,6 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 TABLES = calls.EXACT, calls.EXACT_BUT_FOR_THE_SIGN_OF_ZERO, calls.ROUNDED, calls.SUMMED
 CALLS = {name: (table, texts) for table in TABLES for name, texts in table.items()}
-
 ERRORS = TypeError, ValueError, IndexError, OverflowError, ZeroDivisionError, ab.Error
 REFUSALS = re.compile(r"integer division by zero|complex(64|128)")
 """What NumPy answers and docs/tracing.md says is an error here."""

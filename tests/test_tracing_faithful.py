@@ -282,3 +282,16 @@ def test_masked_elements_are_refused(take):
     assert_allclose(take(np.ma.array([1.0, 2.0])), 3)
     with pytest.raises((TypeError, ab.Error), match="masked"):
         take(np.ma.array([1.0, 2.0], mask=[0, 1]))
+
+
+def test_a_branch_is_traced_once_however_deep_it_lies():
+    traces = []
+
+    def nested(x, depth):
+        traces.append(depth)
+        return ab.cond(x > 0, lambda: nested(x * 2, depth - 1), lambda: 3) if depth else x
+
+    jitted = ab.jit(lambda x: nested(x, 6))
+    results = [jitted(np.float32(x)) for x in (1, -1)]
+    assert [(it.dtype, it.item()) for it in results] == [(np.float32, 64), (np.float32, 3)]
+    assert traces == [6, 5, 4, 3, 2, 1, 0]

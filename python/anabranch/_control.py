@@ -80,10 +80,17 @@ def _choose(selector: Array, branches: Sequence[Function], operands: Any) -> Any
     results, args = _Meeting("the other branch's result"), Form(operands)
 
     def run(branch: Function, _: list[Item]) -> list[Item]:
-        return results.give(branch(*args.take(items(args.leaves))), retrace=True)
+        return results.give(branch(*args.take(items(args.leaves))), retrace=False)
+
+    def convert(given: list[Item]) -> list[Item]:
+        """An earlier branch gave Python numbers, which take the dtypes of what they then met."""
+        return [
+            asarray(Array._of(item, True), model.dtype)._item if isinstance(model, Array) else item
+            for item, model in zip(given, results.leaves, strict=True)
+        ]
 
     functions = [functools.partial(run, branch) for branch in branches]
-    return results.take(results.settle(lambda: Tracer.switch(selector._item, functions)))
+    return results.take(Tracer.switch(selector._item, functions, convert))
 
 
 class _Loop(_Meeting):

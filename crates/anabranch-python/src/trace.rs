@@ -198,9 +198,10 @@ impl Tracer {
         py: Python<'_>,
         index: &Item,
         branches: Vec<Bound<'_, PyAny>>,
+        convert: Function,
     ) -> PyResult<Vec<Item>> {
-        traced(py, || raw::switch(&index.0, branches.len(), &mut |i| call(&branches[i], vec![])))
-            .map(wrap)
+        let (mut run, mut convert) = (|i| call(&branches[i], vec![]), |it| call(convert, it));
+        traced(py, || raw::switch(&index.0, branches.len(), &mut run, &mut convert)).map(wrap)
     }
 
     #[staticmethod]

@@ -86,8 +86,21 @@ def _pad(x: Any, value: Any, *, padding_config: Any) -> Any:
     return apply(Library.pad([tuple(config) for config in padding_config]), x, value)
 
 
+_FEW_ELEMENTS = 16
+
+
+def _as_picks(x: Any, sizes: Any, starts: Any) -> tuple[Any, Any] | None:
+    """The axes and the indices of a gather for a tiny block. Slices would copy whole rows."""
+    cut = [axis for axis in range(x.ndim) if sizes[axis] != x.shape[axis]]
+    if len(cut) < 2 or not 0 < np.prod(sizes) <= _FEW_ELEMENTS:
+        return None
+    return [list(range(x.ndim)), [], cut, [], []], anp.stack([starts[axis] for axis in cut])
+
+
 @rule("dynamic_slice")
 def _dynamic_slice(x: Any, *starts: Any, slice_sizes: Any) -> Any:
+    if picks := _as_picks(x, slice_sizes, starts):
+        return apply_all(Library.gather(picks[0], slice_sizes), x, picks[1])[0]
     for axis, (start, size) in enumerate(zip(starts, slice_sizes, strict=True)):
         if size != x.shape[axis]:
             x = apply(
@@ -104,6 +117,8 @@ def _dynamic_update_slice(x: Any, update: Any, *starts: Any) -> Any:
     axis = next((axis for axis in range(x.ndim) if x.shape[axis] != update.shape[axis]), None)
     if axis is None:
         return update
+    if picks := _as_picks(x, update.shape, starts):
+        return apply(Library.scatter("set", picks[0], True), x, picks[1], update)
     start = apply(Library.clamped_start(), starts[axis], update.shape[axis], x.shape[axis])
     block = _dynamic_update_slice(
         apply(Prim.slice(axis), x, start, update.shape[axis]), update, *starts

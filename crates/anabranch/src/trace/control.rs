@@ -25,7 +25,7 @@ pub fn cond<T: Tree>(
 pub fn switch<T: Tree>(index: &Array, branches: &[&dyn Fn() -> Result<T>]) -> Result<T> {
     let mut form = Form::new();
     let mut results =
-        raw::switch(index.leaf()?, branches.len(), &mut |i| form.flatten(branches[i]()?))?;
+        raw::switch(index.leaf()?, branches.len(), &mut |i| form.flatten(branches[i]()?), &mut Ok)?;
     form.take(&mut results)
 }
 

@@ -95,7 +95,7 @@ impl Unary {
             Sqrt | Rsqrt => Cost::Root,
             Exp | Log | Log2 | Log10 | Tanh | Sigmoid => Cost::Exponential,
             Expm1 | Log1p | Softplus | Erf | Sin | Cos | Cbrt => Cost::Series,
-            Tan | Asin | Acos | Atan | Sinh | Cosh | Asinh | Acosh | Atanh | Erfc => Cost::Special,
+            Tan | Asin | Acos | Atan | Sinh | Cosh | Asinh | Acosh | Atanh | Erfc => Cost::Series,
         }
     }
 }

@@ -77,8 +77,6 @@ pub enum Cost {
     Series,
     /// A function of two operands that is computed in extra precision, as for `pow`.
     Power,
-    /// A function for which the CPU calls the scalar library.
-    Special,
     /// Simple steps, more of them the larger the operands are.
     Combining,
     /// Much more than a copy, or not known.

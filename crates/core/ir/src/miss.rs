@@ -10,7 +10,7 @@ pub struct Miss {
     pub reason: Reason,
 }
 
-/// An `op` is a primitive with the type that it works on, such as `cumulative of float32[1000]`.
+/// An `op` is a primitive with the type that it works on, such as `tanh of complex64[1000]`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Reason {
     /// Native code hands a primitive to the interpreter.
@@ -19,10 +19,6 @@ pub enum Reason {
     },
     /// The same, for elementwise arithmetic that no vector kernel can hold.
     NoVectorForm {
-        op: String,
-    },
-    /// A vector kernel stops to call a function for each lane.
-    ScalarCalls {
         op: String,
     },
     /// A list in a loop is not one buffer.
@@ -52,7 +48,6 @@ pub enum Reason {
     NoExecutableMemory {
         why: String,
     },
-    NoSimd,
     InterpreterChosen,
 }
 
@@ -82,7 +77,6 @@ impl fmt::Display for Reason {
             Self::NoVectorForm { op } => {
                 write!(f, "{op} runs on the interpreter, as it has no vector form")
             }
-            Self::ScalarCalls { op } => write!(f, "{op} makes a scalar call for each element"),
             Self::BoxedList { op } => write!(
                 f,
                 "{op} runs on the interpreter in a loop, as only a list of numbers with one fixed \
@@ -105,11 +99,6 @@ impl fmt::Display for Reason {
             Self::NoExecutableMemory { why } => {
                 write!(f, "everything runs on the slow interpreter, as {why}")
             }
-            Self::NoSimd => write!(
-                f,
-                "vector kernels run on an evaluator and maps get no lanes, as the processor or \
-                 ANABRANCH_SIMD allows no SIMD level that has machine code"
-            ),
             Self::InterpreterChosen => {
                 write!(f, "everything runs on the slow interpreter, as that engine was chosen")
             }

@@ -1,6 +1,8 @@
 //! Reading and writing windows at computed places, and padding between elements, as XLA defines
 //! them. Each becomes a primitive along one axis, with transposes around it.
 
+use std::ops::Range;
+
 use anabranch_ir::{Combine, Indexing};
 use anabranch_tensor::{DType, Result, ensure};
 
@@ -25,11 +27,12 @@ impl Layout {
     }
 }
 
-/// The axes that a window does not span whole are `picked`. Moved to the front and merged, they are
+/// The axes that a window does not span whole are picked. Brought together and merged, they are
 /// indexed by `positions`, whose axes are those of the batch and then the picked ones of a window.
 struct Windows<'a> {
-    picked: Vec<usize>,
-    whole: Vec<usize>,
+    /// The operand's axes as they are merged, and where among them the picked ones are.
+    order: Vec<usize>,
+    picked: Range<usize>,
     positions: Term<'a>,
     /// Whether a window lies within the operand without being moved.
     inside: Term<'a>,
@@ -87,19 +90,21 @@ impl<'a> Windows<'a> {
 
         let place = |axis: &usize| layout.window_axes[kept.partition_point(|it| it < axis)];
         let batch = (0..last + kept.len()).filter(|axis| !layout.window_axes.contains(axis));
-        let places = batch.chain(partial.iter().chain(&whole).map(place)).collect();
-        Ok(Self { picked, whole, positions, inside, places })
-    }
-
-    fn order(&self) -> Vec<usize> {
-        [&self.picked[..], &self.whole].concat()
+        let mut places = Vec::from_iter(batch.chain(partial.iter().chain(&whole).map(place)));
+        // Neighbours are merged where they are, which spares transposing the whole operand.
+        let are_neighbours = picked.windows(2).all(|pair| pair[1] == pair[0] + 1);
+        let first = picked.first().copied().filter(|_| are_neighbours).unwrap_or(0);
+        places[..first + rank].rotate_right(first);
+        let order = [&whole[..first], &picked, &whole[first..]].concat();
+        Ok(Self { order, picked: first..first + picked.len(), positions, inside, places })
     }
 
     fn merged(&self, x: Term<'a>) -> Result<Term<'a>> {
-        let moved = x.transpose(&self.order());
+        let (moved, Range { start, end }) = (x.transpose(&self.order), self.picked.clone());
         let dims = moved.dims()?;
-        let (picked, whole) = dims.split_at(self.picked.len());
-        Ok(moved.reshape(&[&[x.site.product(picked)], whole].concat()))
+        Ok(moved.reshape(
+            &[&dims[..start], &[x.site.product(&dims[start..end])], &dims[end..]].concat(),
+        ))
     }
 }
 
@@ -118,17 +123,9 @@ pub fn gather<'a>(
     layout: &Layout,
 ) -> Result<[Term<'a>; 2]> {
     let windows = Windows::new(x, indices, sizes, layout)?;
-    let (positions, mut places) = (windows.positions, windows.places.clone());
-    let picked = match windows.picked[..] {
-        // Gathering in place spares transposing the whole operand.
-        [axis] => {
-            places[..axis + positions.rank()?].rotate_right(axis);
-            x.gather(axis, positions)
-        }
-        _ => windows.merged(x)?.gather(0, positions),
-    };
-    let inside = windows.inside.expand_to(places.len());
-    Ok([placed(picked, &places), placed(inside, &windows.places)])
+    let Windows { picked: Range { start: first, .. }, positions, inside, ref places, .. } = windows;
+    let inside = inside.expand_to(places.len() - first).expand(&Vec::from_iter(0..first));
+    Ok([windows.merged(x)?.gather(first, positions), inside].map(|it| placed(it, places)))
 }
 
 /// Combines `updates` into their windows. One that does not fit is moved if `clips`, else dropped.
@@ -144,10 +141,10 @@ pub fn scatter<'a>(
     let windows = Windows::new(x, indices, &sizes, layout)?;
     let positions =
         if clips { windows.positions } else { (!windows.inside).select(-1, windows.positions) };
-    let (updates, order) = (updates.transpose(&windows.places), windows.order());
-    let lenient = Indexing { lenient: true, ..Indexing::default() };
-    let merged = windows.merged(x)?.scatter_by(lenient, positions, updates, combine);
-    Ok(placed(merged.reshape(&Vec::from_iter(order.iter().map(|&axis| x.dim(axis)))), &order))
+    let (updates, order) = (updates.transpose(&windows.places), &windows.order);
+    let indexing = Indexing { axis: windows.picked.start, batch_dims: 0, lenient: true };
+    let merged = windows.merged(x)?.scatter_by(indexing, positions, updates, combine);
+    Ok(placed(merged.reshape(&Vec::from_iter(order.iter().map(|&axis| x.dim(axis)))), order))
 }
 
 /// How much to put around and between the elements along an axis. A negative edge cuts.

@@ -115,16 +115,20 @@ impl Family for Ordering {
                 let flip = if *self == Self::Ascending { 0 } else { u64::MAX };
                 let later = |at: usize| keys[1..].iter().map(move |key| key[row * len + at]);
                 ranked.clear();
-                ranked.extend(
-                    keys[0][row * len..][..len]
-                        .iter()
-                        .zip(0u64..)
-                        .map(|(&key, at)| u128::from(key ^ flip) << 64 | u128::from(at)),
-                );
-                if width < len {
-                    ranked.select_nth_unstable(width);
+                // Once enough are in hand, most of the others lose to the worst of those.
+                let mut worst = u64::MAX;
+                for (key, at) in
+                    keys[0][row * len..][..len].iter().map(|key| key ^ flip).zip(0u64..)
+                {
+                    if key <= worst {
+                        ranked.push(u128::from(key) << 64 | u128::from(at));
+                        if ranked.len() == 2 * width + 64 {
+                            worst = (*ranked.select_nth_unstable(width - 1).1 >> 64) as u64;
+                            ranked.truncate(width);
+                        }
+                    }
                 }
-                ranked[..width].sort_unstable();
+                ranked.sort_unstable();
                 for ties in
                     ranked.chunk_by_mut(|a, b| a >> 64 == b >> 64).filter(|_| keys.len() > 1)
                 {

@@ -1,16 +1,14 @@
 //! A compiled program, and calls of it from Rust.
 
 use std::any::Any;
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use anabranch_ir::{Datum, Env, Miss, Program, Value};
-use anabranch_plan::{Buffers, fuse};
+use anabranch_plan::{Buffers, fuse, lower, pressure};
+use anabranch_simd::{Allocation, Jit};
 use anabranch_team::Team;
-use anabranch_tensor::{Error, Result, ensure, err};
-use cranelift_codegen::isa::OwnedTargetIsa;
-use cranelift_codegen::settings::{self, Configurable};
-use cranelift_jit::{JITBuilder, JITModule};
-use cranelift_module::{Module, ModuleError};
+use anabranch_tensor::{Result, ensure};
+use anabranch_transform::optimize;
 use smallvec::SmallVec;
 
 use crate::codegen::{Codegen, Unit};
@@ -32,7 +30,7 @@ pub struct Executable {
     idle_scratch: Mutex<Vec<Scratch>>,
     counters: Vec<Arc<Counter>>,
     misses: Vec<Miss>,
-    _memory: CodeMemory,
+    _memory: Vec<Jit>,
     /// The closures and constants that the code points to.
     _retained: Vec<Box<dyn Any + Send + Sync>>,
 }
@@ -43,42 +41,9 @@ struct Scratch {
     packed: Vec<PackedSlot>,
 }
 
-struct CodeMemory(Option<JITModule>);
-
-// SAFETY: once its functions are finalised, the module is touched only to drop it.
-unsafe impl Send for CodeMemory {}
-// SAFETY: as above.
-unsafe impl Sync for CodeMemory {}
-
-impl Drop for CodeMemory {
-    fn drop(&mut self) {
-        // SAFETY: code runs only during a borrow of the executable that owns this.
-        self.0.take().into_iter().for_each(|module| unsafe { module.free_memory() });
-    }
-}
-
-fn internal(error: impl std::fmt::Debug) -> Error {
-    err!(Internal, "code generation failed: {error:?}")
-}
-
-static ISA: LazyLock<Result<OwnedTargetIsa>> = LazyLock::new(|| {
-    let mut flags = settings::builder();
-    // The IR arrives optimised, and Cranelift's own passes make unrolled products slower.
-    let verify = if cfg!(debug_assertions) { "true" } else { "false" };
-    let choices = [
-        ("opt_level", "none"),
-        ("enable_verifier", verify),
-        ("enable_probestack", "true"),
-        ("probestack_strategy", "inline"),
-        ("unwind_info", "false"),
-    ];
-    for (name, value) in choices {
-        flags.set(name, value).map_err(internal)?;
-    }
-    let host = cranelift_native::builder()
-        .map_err(|why| err!(Unimplemented, "no native engine: {why}"))?;
-    host.finish(settings::Flags::new(flags)).map_err(internal)
-});
+/// The usual register allocator takes time and memory in proportion to a function's
+/// [`pressure`]. Past this, code is mostly calls of kernels, and a quick one does as well.
+const MAX_PRESSURE: usize = 1_000_000;
 
 impl Executable {
     /// Compiles a program whose derivatives have been expanded. The error is `PermissionDenied` if
@@ -103,44 +68,25 @@ impl Executable {
     }
 
     fn build(program: &Program, team: Arc<Team>, profiled: bool) -> Result<Self> {
-        let program = update_in_place(program)?;
+        let lowered = lower(program, fused::TARGET.small)?.map(|it| optimize(&it)).transpose()?;
+        let program = update_in_place(lowered.as_ref().unwrap_or(program))?;
         let program = &fuse(&program, anabranch_interp::builder(), fused::TARGET)?;
         anabranch_ir::stage("fused", program)?;
         let buffers = Buffers::of(program);
-        let mut memory = CodeMemory(None);
-        let module = memory.0.insert(JITModule::new(JITBuilder::with_isa(
-            ISA.clone()?,
-            cranelift_module::default_libcall_names(),
-        )));
         let mut unit = Unit::new(program, &buffers, &team);
         unit.counters = profiled.then(Vec::new);
-        let mut context = module.make_context();
-        let (mut ids, mut frame) = (vec![], 0);
+        let (mut memory, mut code) = (vec![], Code { entries: vec![], frame: 0 });
         for (_, function) in program.functions() {
-            Codegen::function(&mut unit, module.target_config(), &mut context.func, function)?;
-            let id =
-                module.declare_anonymous_function(&context.func.signature).map_err(internal)?;
-            module.define_function(id, &mut context).map_err(internal)?;
-            let layout = context.compiled_code().and_then(|code| code.buffer.frame_layout());
-            frame = frame.max(layout.map_or(0, |layout| layout.frame_to_fp_offset as usize));
-            module.clear_context(&mut context);
-            ids.push(id);
+            let is_crowded = pressure(program, &function.body) > MAX_PRESSURE;
+            let (jit, frame) = Jit::compile(
+                if is_crowded { Allocation::Quick } else { Allocation::Thorough },
+                |target, config| Codegen::function(&mut unit, config, target, function),
+            )?;
+            // SAFETY: `Codegen::function` gives every function the signature of an `Entry`.
+            code.entries.push(unsafe { std::mem::transmute::<*const u8, Entry>(jit.entry()) });
+            code.frame = code.frame.max(frame);
+            memory.push(jit);
         }
-        module.finalize_definitions().map_err(|error| match error {
-            ModuleError::Backend(cause) => {
-                err!(
-                    PermissionDenied,
-                    "the system refuses executable memory: {}",
-                    cause.root_cause()
-                )
-            }
-            error => internal(error),
-        })?;
-        // SAFETY: `Codegen::function` gives every function the signature of an `Entry`.
-        let entry = |&id| unsafe {
-            std::mem::transmute::<*const u8, Entry>(module.get_finalized_function(id))
-        };
-        let code = Code { entries: ids.iter().map(entry).collect(), frame };
         let params =
             program.main().body.params.iter().map(|&param: &Value| unit.form(param)).collect();
         let results = unit.result_forms(program.main());

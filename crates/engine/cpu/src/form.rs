@@ -29,9 +29,9 @@ pub struct Layout {
     pub is_list: bool,
 }
 
-/// Whether Cranelift has a scalar type for `dtype`.
+/// Whether a register can hold an element. That of a half float holds its bits.
 pub fn is_scalar(dtype: DType) -> bool {
-    dtype.is_integer() || matches!(dtype, DType::Bool | DType::F32 | DType::F64)
+    dtype.is_integer() || dtype.is_float() || dtype == DType::Bool
 }
 
 impl Layout {

@@ -5,12 +5,11 @@
 
 use anabranch_ir::{Inst, Miss, Op, Prim, Program, Reason, Region, Type, Value, While, deeper};
 use anabranch_plan::{Buffers, Carry};
-use anabranch_simd::Level;
 use anabranch_tensor::DType;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::form::{Form, MAX_IN_REGISTERS};
-use crate::fused::{Refusal, calls_for_each_lane};
+use crate::fused::Refusal;
 
 /// What code generation chose, by address in its program.
 #[derive(Default)]
@@ -21,12 +20,9 @@ pub struct Choices {
 }
 
 pub fn misses(program: &Program, buffers: &Buffers, choices: &Choices) -> Vec<Miss> {
-    let mut survey = Survey { program, buffers, choices, misses: vec![], wants_vectors: false };
+    let mut survey = Survey { program, buffers, choices, misses: vec![] };
     for (id, function) in program.functions() {
         survey.region(&function.body, Place { repeats: id != program.entry, ..Place::default() });
-    }
-    if survey.wants_vectors && Level::current() == Level::Portable {
-        survey.misses.push(Reason::NoSimd.everywhere());
     }
     survey.misses
 }
@@ -36,14 +32,12 @@ struct Survey<'p> {
     buffers: &'p Buffers,
     choices: &'p Choices,
     misses: Vec<Miss>,
-    wants_vectors: bool,
 }
 
 /// What lies around an instruction.
 #[derive(Clone, Copy, Default)]
 struct Place {
     repeats: bool,
-    in_kernel: bool,
     /// The ordinary code of such a loop runs only if its kernel gives up.
     in_lanes: bool,
 }
@@ -63,10 +57,6 @@ impl Survey<'_> {
                     let in_lanes = place.in_lanes || refusal.is_none();
                     (reason, Place { repeats: true, in_lanes, ..place })
                 }
-                Op::Fused(_) => {
-                    self.wants_vectors = true;
-                    (None, Place { in_kernel: true, ..place })
-                }
                 _ => (None, place),
             };
             self.misses.extend(reason.map(|reason| reason.at(&inst.origin)));
@@ -79,9 +69,7 @@ impl Survey<'_> {
         let values = || args.iter().chain(&inst.results).copied();
         let op = |value: Value| format!("{} of {}", inst.op.name(), program.ty(value));
         if place.in_lanes || !self.choices.interpreted.contains(&std::ptr::from_ref(inst)) {
-            let is_vector = place.in_lanes || place.in_kernel && !is_small(program.ty(result?));
-            let calls = is_vector && calls_for_each_lane(program, prim, args);
-            return calls.then(|| Reason::ScalarCalls { op: op(args[0]) });
+            return None;
         }
         match prim {
             // A front reports its own fallbacks, before anything is compiled.
@@ -123,11 +111,8 @@ impl Survey<'_> {
 
     /// A map over large rows is vectorised within each trip. It loses by having no lanes only if
     /// each trip takes its own path.
-    fn no_lanes(&mut self, repeat: &While, refusal: &Refusal) -> Option<Reason> {
+    fn no_lanes(&self, repeat: &While, refusal: &Refusal) -> Option<Reason> {
         let (program, body) = (self.program, &repeat.body);
-        if *refusal == Refusal::FewTrips {
-            return None;
-        }
         repeat.counted(&program.values)?;
         let carries: Vec<_> = Carry::of(program, repeat).collect::<Option<_>>()?;
         let branches = |inst: &Inst| match &inst.op {
@@ -147,10 +132,7 @@ impl Survey<'_> {
             return None;
         }
         let why = match refusal {
-            Refusal::FewTrips | Refusal::NoSimd => {
-                self.wants_vectors = true;
-                return None;
-            }
+            Refusal::FewTrips => return None,
             Refusal::TiedTrips => "they have effects, whose order matters".into(),
             Refusal::LongBody => "its body is too long".into(),
             Refusal::Rows => "a lane cannot hold one of its rows".into(),

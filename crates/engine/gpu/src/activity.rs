@@ -9,14 +9,14 @@ use crate::device::Traffic;
 #[derive(Clone, Debug, Default)]
 pub struct Activity {
     /// Each instruction in program order, and then each result.
-    pub sites: Vec<Site>,
+    pub sites: Vec<SiteActivity>,
     /// How often the host waited for the device.
     pub waits: u64,
     pub dispatches: u64,
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Site {
+pub struct SiteActivity {
     pub origin: Origin,
     /// The primitive, if it is one.
     pub op: String,
@@ -38,7 +38,7 @@ pub(crate) struct Tally {
     pub downloads: Traffic,
 }
 
-impl Site {
+impl SiteActivity {
     pub(crate) fn add(&mut self, tally: &Tally) {
         self.on_gpu += tally.on_gpu;
         self.on_host += tally.on_host;

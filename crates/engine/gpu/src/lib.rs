@@ -14,6 +14,6 @@ mod sites;
 mod threads;
 mod wgsl;
 
-pub use activity::{Activity, Site};
+pub use activity::{Activity, SiteActivity};
 pub use device::{Features, Gpu, Traffic};
 pub use executable::Executable;

@@ -7,7 +7,7 @@ use anabranch_plan::Buffers;
 use anabranch_transform::partition::{Receiving, Sending};
 use rustc_hash::FxHashMap;
 
-use crate::activity::Site;
+use crate::activity::SiteActivity;
 use crate::device::Features;
 use crate::kernels::{self, Fused};
 use crate::threads::Loop;
@@ -24,7 +24,7 @@ pub struct Sites {
     methods: Vec<(Method, usize)>,
     /// The instructions that have no kernel, and why.
     pub on_host: Vec<(Origin, String)>,
-    pub blanks: Vec<Site>,
+    pub blanks: Vec<SiteActivity>,
 }
 
 pub enum Method {
@@ -72,10 +72,10 @@ impl Sites {
         let body = &program.main().body;
         let producers: FxHashMap<_, _> =
             body.insts.iter().flat_map(|it| it.results.iter().map(move |&v| (v, it))).collect();
-        survey.sites.blanks.extend(body.results.iter().map(|result| Site {
+        survey.sites.blanks.extend(body.results.iter().map(|result| SiteActivity {
             origin: producers.get(result).map(|it| it.origin.clone()).unwrap_or_default(),
             dtype: program.ty(*result).dtype(),
-            ..Site::default()
+            ..SiteActivity::default()
         }));
         survey.sites
     }
@@ -105,11 +105,11 @@ impl<'p> Survey<'p> {
             let (number, method) = (self.sites.methods.len(), self.method(inst, setting));
             self.sites.numbers.insert(std::ptr::from_ref(inst).addr(), number);
             self.sites.methods.push((method, number));
-            self.sites.blanks.push(Site {
+            self.sites.blanks.push(SiteActivity {
                 origin: inst.origin.clone(),
                 op: if let Op::Prim(prim, _) = &inst.op { prim.to_string() } else { String::new() },
                 dtype: inst.results.first().and_then(|&it| self.program.ty(it).dtype()),
-                ..Site::default()
+                ..SiteActivity::default()
             });
             let inner = match &inst.op {
                 Op::While(repeat) => {

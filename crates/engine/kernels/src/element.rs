@@ -10,6 +10,7 @@ use bytemuck::Pod;
 use crate::conv::ConvLoops;
 use crate::matmul::Tiles;
 use crate::reduce::ReduceLoops;
+use crate::{Axes, Batch, Matrix, Scan};
 
 /// A type that can be reduced and added: `f32`, `f64`, `i32`, `i64`, and `u8` (which serves `bool`).
 pub trait Number:
@@ -25,12 +26,25 @@ pub trait Number:
     /// Multiplication that wraps on integers.
     fn times(self, other: Self) -> Self;
 
+    /// What a running sum is kept in.
+    type Wide: Number;
+    fn widened(self) -> Self::Wide;
+    fn rounded(wide: Self::Wide) -> Self;
+
     #[doc(hidden)]
     fn reduce_loops() -> &'static ReduceLoops<Self>;
+    #[doc(hidden)]
+    fn loops() -> &'static Loops<Self>;
+}
+
+/// The other compiled loops of one element type.
+pub struct Loops<T> {
+    pub(crate) scan: fn(Scan, Axes, &[T], &mut [T]),
+    pub(crate) multiply: fn(Batch, [Matrix<T>; 2], usize, &mut [T]),
 }
 
 macro_rules! number {
-    ($type:ty, $bottom:ident, $top:ident, $plus:path, $times:path) => {
+    ($type:ty, $wide:ty, $bottom:ident, $top:ident, $plus:path, $times:path) => {
         impl Number for $type {
             const BOTTOM: Self = Self::$bottom;
             const TOP: Self = Self::$top;
@@ -45,6 +59,24 @@ macro_rules! number {
                 $times(self, other)
             }
 
+            type Wide = $wide;
+
+            #[inline(always)]
+            fn widened(self) -> $wide {
+                self as $wide
+            }
+
+            #[inline(always)]
+            fn rounded(wide: $wide) -> Self {
+                wide as Self
+            }
+
+            fn loops() -> &'static Loops<Self> {
+                static LOOPS: Loops<$type> =
+                    Loops { scan: crate::scan::run, multiply: crate::matmul::plain::run };
+                &LOOPS
+            }
+
             fn reduce_loops() -> &'static ReduceLoops<Self> {
                 static LOOPS: ReduceLoops<$type> = ReduceLoops::NEW;
                 &LOOPS
@@ -53,11 +85,11 @@ macro_rules! number {
     };
 }
 
-number!(f32, NEG_INFINITY, INFINITY, std::ops::Add::add, std::ops::Mul::mul);
-number!(f64, NEG_INFINITY, INFINITY, std::ops::Add::add, std::ops::Mul::mul);
-number!(i32, MIN, MAX, i32::wrapping_add, i32::wrapping_mul);
-number!(i64, MIN, MAX, i64::wrapping_add, i64::wrapping_mul);
-number!(u8, MIN, MAX, u8::wrapping_add, u8::wrapping_mul);
+number!(f32, f64, NEG_INFINITY, INFINITY, std::ops::Add::add, std::ops::Mul::mul);
+number!(f64, f64, NEG_INFINITY, INFINITY, std::ops::Add::add, std::ops::Mul::mul);
+number!(i32, i32, MIN, MAX, i32::wrapping_add, i32::wrapping_mul);
+number!(i64, i64, MIN, MAX, i64::wrapping_add, i64::wrapping_mul);
+number!(u8, u8, MIN, MAX, u8::wrapping_add, u8::wrapping_mul);
 
 /// `f32` or `f64`.
 pub trait Float: Number + num_traits::Float {

@@ -14,6 +14,7 @@ mod element;
 mod matmul;
 mod movement;
 mod reduce;
+mod scan;
 mod scratch;
 mod simd;
 mod softmax;
@@ -23,7 +24,10 @@ pub use conv::{
     conv2d_packed,
 };
 pub use element::{Float, Number};
-pub use matmul::{Addend, Batch, Matrix, Output, Packed, batch_matmul, matmul, matmul_packed};
+pub use matmul::{
+    Addend, Batch, Matrix, Output, Packed, batch_matmul, matmul, matmul_packed, plain_matmul,
+};
 pub use movement::{BadIndex, Indices, StridedCopy, compress, count_nonzero, gather, nonzero};
 pub use reduce::{Axes, Extreme, Positions, Reduction, arg_reduce, reduce};
+pub use scan::{Scan, scan};
 pub use softmax::{log_softmax, softmax};

@@ -60,7 +60,7 @@ pub fn reduce<T: Number>(reduction: Reduction, axes: Axes, input: &[T], out: &mu
 }
 
 /// The first position of the extreme along the axis. As in TensorFlow, a NaN never wins, and the
-/// answer is 0 when nothing beats the lowest (for `Min`, the highest) finite number.
+/// answer is 0 when nothing beats the reduction's identity.
 pub fn arg_reduce<T: Number>(extreme: Extreme, axes: Axes, input: &[T], out: Positions) {
     assert_eq!(input.len(), axes.elements());
     (T::reduce_loops().arg_reduce)(extreme, axes, input, out);
@@ -82,8 +82,8 @@ impl<T: Number> ReduceLoops<T> {
             Reduction::Min => fold(axes, input, out, T::TOP, smaller),
         },
         arg_reduce: |extreme, axes, input, out| match extreme {
-            Extreme::Max => locate(axes, input, out, T::min_value(), |a, b| a > b),
-            Extreme::Min => locate(axes, input, out, T::max_value(), |a, b| a < b),
+            Extreme::Max => locate(axes, input, out, T::BOTTOM, |a, b| a > b),
+            Extreme::Min => locate(axes, input, out, T::TOP, |a, b| a < b),
         },
         add: |values, sums| {
             vectorized(
@@ -111,7 +111,7 @@ pub(crate) fn larger<T: Number>(best: T, value: T) -> T {
 }
 
 #[inline(always)]
-fn smaller<T: Number>(best: T, value: T) -> T {
+pub(crate) fn smaller<T: Number>(best: T, value: T) -> T {
     let best = if value < best { value } else { best };
     if is_nan(value) { value } else { best }
 }

@@ -1,18 +1,20 @@
 //! Decisions that do not depend on the device: when each value dies, which buffers are updated in
-//! place, which lists are one flat buffer, what is fused into one kernel, and how a small tensor
+//! place, which lists are one flat buffer, which dtypes are computed in others, what is fused into one kernel, and how a small tensor
 //! becomes scalars.
 
 mod buffers;
 mod fusion;
 mod independent;
 mod liveness;
+mod lower;
 mod nest;
 mod scalarize;
 
 pub use buffers::Buffers;
 pub use fusion::{Target, fuse};
 pub use independent::{Carry, Independent, Rows};
-pub use liveness::Liveness;
+pub use liveness::{Liveness, pressure};
+pub use lower::lower;
 pub use nest::{
     Affine, Axis, Guard, Loops, MAX_EXTENT, Nest, Size, Store, Term, TermId, Unknown, element_bits,
 };

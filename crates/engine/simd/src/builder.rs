@@ -98,9 +98,23 @@ impl Builder {
 
     /// Compiles the program.
     pub fn finish(self) -> Kernel {
+        let level = self.level;
+        Kernel::new(self.program(), level)
+    }
+
+    /// The program as the plain evaluator runs it, which is what machine code is tested against.
+    pub fn finish_evaluated(self) -> Kernel {
+        Kernel::evaluated(self.program())
+    }
+
+    fn program(self) -> Program {
         let State { mut program, mut scopes, .. } = self.state.into_inner();
         program.body = scopes.swap_remove(0).body;
-        Kernel::new(program, self.level)
+        program
+    }
+
+    pub(crate) fn level(&self) -> Level {
+        self.level
     }
 
     /// The lanes in a vector.

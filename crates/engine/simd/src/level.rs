@@ -5,10 +5,9 @@ use std::sync::LazyLock;
 /// An instruction set, ordered from the least to the most capable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Level {
-    /// What every processor of the target has: NEON on AArch64, SSE2 on x86-64. A vector program
-    /// gets no machine code, but an evaluator whose loops the Rust compiler has vectorised.
+    /// Vectors of 128 bits, which every processor of the target has: NEON, or SSE on x86-64.
     Portable,
-    /// AVX2 with FMA.
+    /// AVX2 with FMA and F16C.
     Avx2,
     /// AVX-512 F, DQ, BW and VL.
     Avx512,
@@ -38,18 +37,18 @@ impl Level {
     /// The fewest lanes that a program may have: one register of 32-bit elements.
     pub fn lanes(self) -> usize {
         match self {
+            Self::Portable => 4,
             Self::Avx2 => 8,
-            Self::Portable | Self::Avx512 => 16,
+            Self::Avx512 => 16,
         }
     }
 
     /// How many vectors of [`lanes`](Self::lanes) 32-bit elements fit in registers.
     pub fn registers(self) -> usize {
         match self {
-            Self::Avx2 => 16,
+            Self::Portable if cfg!(target_arch = "aarch64") => 32,
+            Self::Portable | Self::Avx2 => 16,
             Self::Avx512 => 32,
-            // The evaluator keeps everything in memory, and likes its vectors long.
-            Self::Portable => 1024,
         }
     }
 
@@ -57,7 +56,7 @@ impl Level {
         #[cfg(target_arch = "x86_64")]
         {
             use std::arch::is_x86_feature_detected as has;
-            if has!("avx2") && has!("fma") && has!("popcnt") {
+            if has!("avx2") && has!("fma") && has!("f16c") && has!("popcnt") {
                 let wide = has!("avx512f") && has!("avx512dq") && has!("avx512bw");
                 return if wide && has!("avx512vl") { Self::Avx512 } else { Self::Avx2 };
             }

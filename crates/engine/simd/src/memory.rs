@@ -14,11 +14,11 @@ pub struct Address<'b> {
 }
 
 impl<'b> Value<'b> {
-    /// Element `index` from this pointer, where elements have `size` bytes: 1, 4 or 8.
+    /// Element `index` from this pointer, where elements have `size` bytes: 1, 2, 4 or 8.
     ///
-    /// Bytes load into `I32` lanes or an index as unsigned, and store from them wrapped.
+    /// Those of 1 or 2 bytes load into `I32` lanes or an index as unsigned, and store from them wrapped.
     pub fn element(self, index: impl Operand<'b>, size: usize) -> Address<'b> {
-        assert!(self.ty == Ty::Index && matches!(size, 1 | 4 | 8));
+        assert!(self.ty == Ty::Index && matches!(size, 1 | 2 | 4 | 8));
         let index = index.like(self);
         let small = |it: Value<'_>| it.constant().filter(|n| n.unsigned_abs() < 1 << 27);
         let (index, offset) = match (index.op(), small(index)) {
@@ -37,7 +37,7 @@ impl<'b> Value<'b> {
 impl<'b> Address<'b> {
     fn check(self, ty: Ty) {
         let size = usize::from(self.place.size);
-        let fits = size == ty.size() || ty == Ty::Index || (size, ty) == (1, Ty::I32);
+        let fits = size == ty.size() || ty == Ty::Index || (size < 4 && ty == Ty::I32);
         assert!(fits && !ty.is_mask(), "{ty:?} in {size} bytes");
     }
 
@@ -51,10 +51,37 @@ impl<'b> Address<'b> {
         }
     }
 
+    /// The element that is `count` further on.
+    pub fn after(self, count: usize) -> Self {
+        Self { place: Place { offset: self.place.offset + count as i32, ..self.place }, ..self }
+    }
+
+    /// The first and the second elements of consecutive pairs.
+    pub fn load_pairs(self, ty: Ty, mask: Value<'b>) -> [Value<'b>; 2] {
+        let [low, high] = self.doubled(mask, ty);
+        self.load(ty, low).unzip(self.after(self.builder.lanes()).load(ty, high))
+    }
+
+    /// The inverse of [`load_pairs`](Self::load_pairs).
+    pub fn store_pairs(self, [first, second]: [Value<'b>; 2], mask: Value<'b>) {
+        let (values, masks) = (first.zip(second), self.doubled(mask, first.ty));
+        self.store(values[0], masks[0]);
+        self.after(self.builder.lanes()).store(values[1], masks[1]);
+    }
+
+    /// Each lane of a mask twice.
+    fn doubled(self, mask: Value<'b>, ty: Ty) -> [Value<'b>; 2] {
+        if mask.constant().is_some() {
+            return [mask; 2];
+        }
+        let flags = mask.select(self.builder.integer(ty.integer(), 1), 0);
+        flags.zip(flags).map(|flags| flags.ne(0))
+    }
+
     /// This one element, in every lane or as an index.
     pub fn load_one(self, ty: Ty) -> Value<'b> {
         self.check(ty);
-        if (self.place.size, ty) == (1, Ty::I32) {
+        if self.place.size < 4 && ty == Ty::I32 {
             return self.load_one(Ty::Index).splat(ty);
         }
         self.builder.pure(Op::LoadOne(self.place), ty)

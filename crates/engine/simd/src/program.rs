@@ -75,6 +75,20 @@ pub(crate) enum Unary {
     Round,
     Floor,
     Ceil,
+    /// From a float16's bits in `I32`, and to them. Like `AsHalf`, only from AVX2 on.
+    FromHalf,
+    ToHalf,
+    /// Both, which rounds an `F32`.
+    AsHalf,
+}
+
+/// Half of the lanes of two vectors.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Shuffle {
+    /// Every other lane of the first, and then of the second.
+    Unzip { odd: bool },
+    /// A lane of each in turn.
+    Zip { high: bool },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -131,7 +145,7 @@ pub(crate) enum Fused {
 }
 
 /// The element at `base + (index + offset) * size`. Elements narrower than their lanes are
-/// zero-extended if they are bytes and sign-extended otherwise.
+/// sign-extended if they have four bytes and zero-extended otherwise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Place {
     pub base: Id,
@@ -162,6 +176,7 @@ pub(crate) enum Op {
     Bitcast(Id),
     /// Lane `i` takes lane `i ^ distance`, a power of two.
     Swap(Id, u8),
+    Shuffle(Shuffle, Id, Id),
     /// The number of true lanes, as an index.
     Count(Id),
     /// Consecutive elements. Lanes outside the mask are zero and touch no memory.
@@ -182,9 +197,10 @@ impl Op {
             | Self::Bitcast(a)
             | Self::Swap(a, _)
             | Self::Count(a) => [Some(a), None, None, None],
-            Self::Binary(_, a, b) | Self::Compare(_, a, b) | Self::Call(_, a, b) => {
-                [Some(a), Some(b), None, None]
-            }
+            Self::Binary(_, a, b)
+            | Self::Compare(_, a, b)
+            | Self::Call(_, a, b)
+            | Self::Shuffle(_, a, b) => [Some(a), Some(b), None, None],
             Self::Fma(_, a, b, c) | Self::Select(a, b, c) => [Some(a), Some(b), Some(c), None],
             Self::Load(at, mask) => [Some(at.base), at.index, mask, None],
             Self::LoadOne(at) => [Some(at.base), at.index, None, None],

@@ -34,11 +34,6 @@ impl Scalar {
 }
 
 impl Value<'_> {
-    /// Whether this is the result of a [`call`](Self::call).
-    pub fn is_call(self) -> bool {
-        matches!(self.op(), Op::Call(..))
-    }
-
     /// Calls a function on each lane. One of a single argument ignores `second`.
     pub fn call(self, function: Scalar, second: Self) -> Self {
         let single = matches!(function, Scalar::Unary32(_) | Scalar::Binary32(_));

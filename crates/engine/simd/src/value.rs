@@ -3,7 +3,7 @@
 use std::ops;
 
 use crate::Builder;
-use crate::program::{Binary, Comparison, Fused, Id, Op, Ty, Unary, index_arithmetic};
+use crate::program::{Binary, Comparison, Fused, Id, Op, Shuffle, Ty, Unary, index_arithmetic};
 
 /// A vector, a mask or an index in a program that is being recorded. Integers wrap.
 #[derive(Clone, Copy)]
@@ -323,6 +323,21 @@ impl<'b> Value<'b> {
     pub fn swap(self, distance: usize) -> Self {
         assert!(!self.ty.is_mask() && distance.is_power_of_two());
         self.make(Op::Swap(self.id, distance as u8))
+    }
+
+    /// The even lanes of this and then of `other`, and the odd ones.
+    pub fn unzip(self, other: Self) -> [Self; 2] {
+        [false, true].map(|odd| self.shuffle(Shuffle::Unzip { odd }, other))
+    }
+
+    /// The lanes of this and of `other` in turn, which fill two vectors.
+    pub fn zip(self, other: Self) -> [Self; 2] {
+        [false, true].map(|high| self.shuffle(Shuffle::Zip { high }, other))
+    }
+
+    fn shuffle(self, shuffle: Shuffle, other: Self) -> Self {
+        assert!(self.ty == other.ty && !self.ty.is_mask());
+        self.make(Op::Shuffle(shuffle, self.id, other.id))
     }
 
     /// Combines all lanes by a commutative operation, in a fixed tree. Every lane gets the result.

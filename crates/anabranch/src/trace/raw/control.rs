@@ -14,11 +14,13 @@ use super::stack::{Purpose, apply_at, derivative_order, here, is_staging};
 pub type Body<'a> = &'a mut dyn FnMut(Items) -> Result<Items>;
 
 /// Runs one of `count` branches: the one at `selector`, a bool or an integer that is clamped.
+/// Where an earlier branch gives other dtypes than the last, `convert` may mend its results.
 #[track_caller]
 pub fn switch(
     selector: &Item,
     count: usize,
     branch: &mut dyn FnMut(usize) -> Result<Items>,
+    convert: &mut dyn FnMut(Items) -> Result<Items>,
 ) -> Result<Items> {
     let (origin, dtype) = (here(), selector.dtype()?);
     let valid =
@@ -44,7 +46,14 @@ pub fn switch(
     }
     let traced = (0..count)
         .map(|i| Closure::trace(Purpose::staging("a branch"), &[], &origin, &mut |_| branch(i)));
-    let branches: Vec<_> = traced.collect::<Result<_>>()?;
+    let mut branches: Vec<_> = traced.collect::<Result<_>>()?;
+    let dtypes = |branch: &Closure| Vec::from_iter(branch.result_types().iter().map(Type::dtype));
+    let last = dtypes(&branches[count - 1]);
+    for branch in branches.iter_mut().filter(|branch| dtypes(branch) != last) {
+        *branch = Closure::trace(Purpose::staging("a branch"), &[], &origin, &mut |_| {
+            convert(Closure::apply(&[branch], &origin, &[], &|b, _, it| it[0].inline(b, &[]))?)
+        })?;
+    }
     let first = branches[0].result_types();
     for (i, other) in branches.iter().enumerate() {
         joined(first, other.result_types(), "branch 0 gives", &format!("branch {i} gives"))
@@ -355,5 +364,5 @@ pub fn check(holds: &Item, message: &str, data: &mut dyn FnMut() -> Result<Items
         }),
         _ => Ok(vec![]),
     };
-    switch(&all[0], 2, &mut branch).map(drop)
+    switch(&all[0], 2, &mut branch, &mut Ok).map(drop)
 }

@@ -2,7 +2,7 @@
 
 pub mod philox;
 
-use anabranch_ir::{Binary, Prim};
+use anabranch_ir::Binary;
 use anabranch_tensor::{DType, Result, Tensor, ensure};
 use philox::{Distribution, Philox};
 use smallvec::smallvec;
@@ -17,9 +17,8 @@ use crate::spelling::spelled;
 pub fn threefry(words: [Term; 4]) -> [Term; 2] {
     const ROTATIONS: [[u32; 4]; 2] = [[13, 15, 26, 6], [17, 29, 16, 24]];
     let site = words[0].site;
-    // Addition and xor give the same bits on int32, for which every engine has vector code.
-    let [k0, k1, x, y] = words.map(|word| site.prim(Prim::Bitcast(DType::I32), &[word]));
-    let parity = site.number(DType::I32, f64::from(0x1bd1_1bda));
+    let [k0, k1, x, y] = words;
+    let parity = site.number(DType::U32, f64::from(0x1bd1_1bda));
     let keys = [k0, k1, k0.binary(Binary::Xor, k1).binary(Binary::Xor, parity)];
     let (mut x, mut y) = (x + k0, y + k1);
     for block in 1..=5 {
@@ -29,7 +28,7 @@ pub fn threefry(words: [Term; 4]) -> [Term; 2] {
         }
         (x, y) = (x + keys[block % 3], y + (keys[(block + 1) % 3] + block as i64));
     }
-    [x, y].map(|word| site.prim(Prim::Bitcast(DType::U32), &[word]))
+    [x, y]
 }
 
 /// Takes a seed of two int64s, and gives a vector of floats from Philox.

@@ -1,5 +1,6 @@
 //! Special functions of real numbers, element by element, computed in double precision.
 
+mod gamma;
 mod inverse_erf;
 
 use std::f64::consts::{FRAC_2_SQRT_PI, FRAC_PI_2, SQRT_2};
@@ -146,7 +147,13 @@ impl Family for Function {
     }
 
     fn unroll<'a>(&self, args: &[Term<'a>]) -> Result<Option<Vec<Term<'a>>>> {
-        Ok((*self == Self::InverseErf).then(|| vec![inverse_erf::formula(args[0])]))
+        let is_narrow = args[0].dtype() != DType::F64;
+        Ok(match self {
+            Self::InverseErf => Some(vec![inverse_erf::formula(args[0])]),
+            Self::LogGamma if is_narrow => Some(vec![gamma::log_gamma(args[0])]),
+            Self::Digamma if is_narrow => Some(vec![gamma::digamma(args[0])]),
+            _ => None,
+        })
     }
 }
 

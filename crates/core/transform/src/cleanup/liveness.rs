@@ -38,7 +38,7 @@ impl Liveness {
         while let Some(work) = search.pending.pop() {
             match work {
                 Work::Value(value, need) => search.value(value, need),
-                Work::Site(site) => search.site(site),
+                Work::Nested(site) => search.site(site),
             }
         }
         search.found
@@ -56,7 +56,7 @@ impl Liveness {
 struct Search<'p> {
     program: &'p Program,
     found: Liveness,
-    sites: Vec<Site<'p>>,
+    sites: Vec<Nested<'p>>,
     homes: Vec<Home>,
     /// The arguments of each call that runs, for the functions that have been entered.
     callers: Vec<Option<Vec<&'p [Value]>>>,
@@ -64,7 +64,7 @@ struct Search<'p> {
 }
 
 #[derive(Clone, Copy)]
-struct Site<'p> {
+struct Nested<'p> {
     inst: &'p Inst,
     parent: Option<usize>,
 }
@@ -73,13 +73,13 @@ struct Site<'p> {
 #[derive(Clone, Copy)]
 enum Home {
     Elsewhere,
-    Site(usize, usize),
+    Nested(usize, usize),
     Function(FunctionId, usize),
 }
 
 enum Work {
     Value(Value, Need),
-    Site(usize),
+    Nested(usize),
 }
 
 impl<'p> Search<'p> {
@@ -99,7 +99,7 @@ impl<'p> Search<'p> {
     fn index(&mut self, region: &'p Region, parent: Option<usize>) {
         for inst in &region.insts {
             let site = self.sites.len();
-            self.sites.push(Site { inst, parent });
+            self.sites.push(Nested { inst, parent });
             let carries = inst
                 .op
                 .regions()
@@ -109,12 +109,12 @@ impl<'p> Search<'p> {
                 values
                     .iter()
                     .enumerate()
-                    .for_each(|(i, value)| self.homes[value.index()] = Home::Site(site, i));
+                    .for_each(|(i, value)| self.homes[value.index()] = Home::Nested(site, i));
             }
             match &inst.op {
                 Op::Prim(Prim::Keep, args) => self.want(args, Need::Failure),
                 Op::Prim(..) | Op::Call(..) if !inst.effects.is_removable() => {
-                    self.pending.push(Work::Site(site))
+                    self.pending.push(Work::Nested(site))
                 }
                 // A backward region runs only if a derivative reaches it.
                 Op::CustomGradient(_) => {}
@@ -133,7 +133,7 @@ impl<'p> Search<'p> {
         }
         self.found.needs[value.index()] = need;
         let (site, i) = match self.homes[value.index()] {
-            Home::Site(site, i) => (site, i),
+            Home::Nested(site, i) => (site, i),
             Home::Function(id, i) => {
                 let callers = self.callers[id.index()].iter().flatten();
                 return self.pending.extend(callers.map(|args| Work::Value(args[i], need)));
@@ -144,7 +144,7 @@ impl<'p> Search<'p> {
         let may_fail = matches!(inst.op, Op::Prim(..) | Op::Call(..))
             && inst.effects.intersects(Effects::MAY_FAIL);
         if need == Need::Content || may_fail {
-            self.pending.push(Work::Site(site));
+            self.pending.push(Work::Nested(site));
         }
         match &inst.op {
             Op::Case(_) | Op::Fused(_) => {
@@ -170,11 +170,11 @@ impl<'p> Search<'p> {
     }
 
     fn site(&mut self, site: usize) {
-        let Site { inst, parent } = self.sites[site];
+        let Nested { inst, parent } = self.sites[site];
         if !self.found.insts.insert(InstId::of(inst)) {
             return;
         }
-        self.pending.extend(parent.map(Work::Site));
+        self.pending.extend(parent.map(Work::Nested));
         match &inst.op {
             Op::While(repeat) => self.want(&repeat.cond.results, Need::Content),
             Op::Call(id, args) => {

@@ -2,7 +2,7 @@
 
 use anabranch_interp::scalar;
 use anabranch_ir::{Binary, Compare, Prim, Unary};
-use anabranch_tensor::DType;
+use anabranch_tensor::{DType, bf16, f16};
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::{self as clif, InstBuilder, InstructionData, ValueDef, types};
 
@@ -21,16 +21,35 @@ pub fn has_code(prim: &Prim, dtype: DType) -> bool {
     use Unary::*;
     is_scalar(dtype)
         && match *prim {
+            Prim::Select => true,
+            Prim::Bitcast(to) => is_scalar(to),
+            // Lowering leaves no other arithmetic on half floats.
+            Prim::Cast(to) if is_half(to) => dtype == DType::F32,
+            _ if is_half(dtype) => *prim == Prim::Cast(DType::F32),
             Prim::Unary(op) if dtype.is_float() => op.result(dtype) == Some(dtype),
             Prim::Binary(op) if dtype.is_float() => op.result(dtype) == Some(dtype),
             Prim::Unary(Neg | Abs | Sign | Relu | Not) => true,
             Prim::Binary(Add | Sub | Mul | Div | Rem | FloorDiv | FloorMod | Max | Min) => true,
             Prim::Binary(And | Or | Xor | Shl | Shr) => true,
-            Prim::Cast(to) | Prim::Bitcast(to) => is_scalar(to),
-            Prim::Compare(_) | Prim::Select => true,
+            Prim::Cast(to) => is_scalar(to),
+            Prim::Compare(_) => true,
             Prim::Accumulate => dtype != DType::Bool,
             _ => false,
         }
+}
+
+fn is_half(dtype: DType) -> bool {
+    matches!(dtype, DType::F16 | DType::BF16)
+}
+
+/// Half floats cross as the low bits of a `u32`.
+extern "C" fn widen_half(bits: u32, is_brain: u32) -> f32 {
+    let bits = bits as u16;
+    if is_brain == 0 { f16::from_bits(bits).to_f32() } else { bf16::from_bits(bits).to_f32() }
+}
+
+extern "C" fn narrow_to_half(x: f32, is_brain: u32) -> u32 {
+    if is_brain == 0 { f16::from_f32(x).to_bits() } else { bf16::from_f32(x).to_bits() }.into()
 }
 
 impl Codegen<'_, '_> {
@@ -217,6 +236,16 @@ impl Codegen<'_, '_> {
 
     pub(super) fn cast(&mut self, x: Scalar, from: DType, to: DType) -> Scalar {
         let ty = scalar_type(to);
+        if is_half(from) || is_half(to) {
+            let is_brain =
+                self.b.ins().iconst(types::I32, i64::from([from, to].contains(&DType::BF16)));
+            if is_half(from) {
+                let bits = self.b.ins().uextend(types::I32, x);
+                return self.call_native(widen_half as _, &[bits, is_brain], Some(ty))[0];
+            }
+            let bits = self.call_native(narrow_to_half as _, &[x, is_brain], Some(types::I32))[0];
+            return self.b.ins().ireduce(ty, bits);
+        }
         if to == DType::Bool {
             let zero = self.number(from, 0.0);
             return self.compare(Compare::Ne, from, x, zero);

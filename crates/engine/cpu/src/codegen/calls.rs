@@ -10,7 +10,7 @@ use super::dense::{Dense, Repr, Scalars, Storage, TRUSTED};
 use super::extent::Extent;
 use super::{Codegen, WORD};
 use crate::form::Form;
-use crate::runtime::{Context, Site, View, Words, run_site};
+use crate::runtime::{Callback, Context, View, Words, run_callback};
 
 /// What one function's calls reuse.
 #[derive(Default)]
@@ -74,10 +74,10 @@ impl Codegen<'_, '_> {
         F: Fn(&mut Context, &mut Words) -> Result<()> + Send + Sync + 'static,
     {
         let origin = self.current.inst.map(|inst| inst.origin.clone()).unwrap_or_default();
-        let site = Box::new(Site { action, origin });
+        let site = Box::new(Callback { action, origin });
         let address = std::ptr::from_ref(&*site).cast();
         self.unit.retained.push(site);
-        self.call_site(run_site::<F> as *const u8, address, inputs, outputs)
+        self.call_site(run_callback::<F> as *const u8, address, inputs, outputs)
     }
 
     fn call_site(

@@ -3,13 +3,15 @@
 use anabranch_ir::{Combine, Indexing, Prim, Value};
 use anabranch_kernels::{self as kernels, Indices};
 use anabranch_tensor::DType;
+use cranelift_codegen::ir::InstBuilder;
+use cranelift_codegen::ir::condcodes::IntCC;
 
 use super::Codegen;
 use super::dense::Dense;
 use super::extent::{Extent, Extents};
 use crate::form::is_scalar;
 use crate::runtime::View;
-use crate::runtime::rows::{around, for_each_pick, row_update};
+use crate::runtime::rows::{Picks, Update, all_below, around};
 
 /// # Safety
 /// The view is live, and holds integers of this dtype.
@@ -56,7 +58,8 @@ impl Codegen<'_, '_> {
             let scalars = self.read(&update.dims, update, &source);
             return self.write(&update.dims, x, &target, scalars, combine);
         }
-        let (dtype, combine) = (x.dtype, row_update(x.dtype, combine).expect("the caller checked"));
+        let (dtype, combine) =
+            (x.dtype, Update::of(x.dtype, combine).expect("the caller checked").run);
         *x = self.spilled(x);
         self.call_on([x, update], [start], move |_, [x, update], [start]| {
             // SAFETY: `x` is unshared, and both hold this dtype.
@@ -81,7 +84,7 @@ impl Codegen<'_, '_> {
         args: &[Value],
         result: Value,
     ) -> Option<()> {
-        row_update(self.layout(result).dtype, combine)?;
+        Update::of(self.layout(result).dtype, combine)?;
         let (start, update) = (self.index(args[2])?, self.dense(args[1]));
         self.result_dims(prim, args, result);
         let mut x = self.take_writable(args[0]);
@@ -89,7 +92,7 @@ impl Codegen<'_, '_> {
         self.define_dense(result, x)
     }
 
-    /// The indices, checked against `len`, if there are so few that each gets its own code.
+    /// The indices, checked against `len` unless lenient, if each is to get its own code.
     fn few_indices(
         &mut self,
         indexing: Indexing,
@@ -99,9 +102,11 @@ impl Codegen<'_, '_> {
     ) -> Option<Extents> {
         let single = self.layout(indices).registers()? == 1;
         let small = self.in_registers(picked) && is_scalar(self.layout(picked).dtype);
-        (indexing.batch_dims == 0 && !indexing.lenient && (single || small)).then_some(())?;
+        (indexing.batch_dims == 0 && (single || small)).then_some(())?;
         let indices = self.integers(indices)?;
-        indices.iter().for_each(|&index| self.require_below(index, len));
+        if !indexing.lenient {
+            indices.iter().for_each(|&index| self.require_below(index, len));
+        }
         Some(indices)
     }
 
@@ -114,7 +119,9 @@ impl Codegen<'_, '_> {
     ) -> Option<()> {
         let (axis, from, dims) =
             (indexing.axis, self.dims(args[0]), self.result_dims(prim, args, result));
-        if let Some(indices) = self.few_indices(indexing, args[1], from[axis], result) {
+        if !indexing.lenient
+            && let Some(indices) = self.few_indices(indexing, args[1], from[axis], result)
+        {
             // The result's dimensions may be known better than the operand's.
             let after = dims.len() - (from.len() - axis - 1);
             let row: Extents = [&dims[..axis], &[Extent::ONE], &dims[after..]]
@@ -145,14 +152,8 @@ impl Codegen<'_, '_> {
             if indexing.batch_dims == 0 && !indexing.lenient && !to.is_empty() {
                 return Ok(kernels::gather(dtype.size(), axes, from, picks, to).is_ok().into());
             }
-            let row = axes.inner * dtype.size();
-            let valid = for_each_pick(x.dims, picks, indexing, |picked, source| match source {
-                Some(source) => {
-                    to[picked * row..][..row].copy_from_slice(&from[source * row..][..row])
-                }
-                None => to[picked * row..][..row].fill(0),
-            });
-            Ok(valid.into())
+            Picks { dims: x.dims, indices: picks, indexing }.gather(dtype, from, to);
+            Ok((indexing.lenient || all_below(picks, axes.len)).into())
         });
         self.require(valid);
         self.define_dense(result, out)
@@ -167,7 +168,7 @@ impl Codegen<'_, '_> {
         result: Value,
     ) -> Option<()> {
         let (axis, dtype) = (indexing.axis, self.layout(result).dtype);
-        let update_row = row_update(dtype, combine)?;
+        let update = Update::of(dtype, combine)?;
         let (dims, updates) = (self.dims(args[0]), self.dense(args[2]));
         self.result_dims(prim, args, result);
         if let Some(indices) = self.few_indices(indexing, args[1], dims[axis], args[2]) {
@@ -186,7 +187,20 @@ impl Codegen<'_, '_> {
                     part.storage =
                         super::dense::Storage::Registers(self.read(&row, &updates, &source));
                 }
+                if !indexing.lenient {
+                    self.update(&mut x, (axis, index, 1), &part, combine);
+                    continue;
+                }
+                // In memory, `x` is the same whether the update is made or not.
+                x = self.spilled(&x);
+                let exists = self.holds(index, IntCC::UnsignedLessThan, dims[axis]);
+                let (exists, inside, after) =
+                    (self.word(exists), self.b.create_block(), self.b.create_block());
+                self.b.ins().brif(exists, inside, &[], after, &[]);
+                self.b.switch_to_block(inside);
                 self.update(&mut x, (axis, index, 1), &part, combine);
+                self.b.ins().jump(after, &[]);
+                self.b.switch_to_block(after);
             }
             return self.define_dense(result, x);
         }
@@ -196,13 +210,7 @@ impl Codegen<'_, '_> {
             let valid = self.call_on([&picks], [dims[axis]], move |_, [picks], [len]| {
                 // SAFETY: the view holds this dtype.
                 let picks = unsafe { indices(picks, index_dtype) };
-                Ok(for_each_pick(
-                    &[0, len],
-                    picks,
-                    Indexing { axis: 1, ..Indexing::default() },
-                    |_, _| {},
-                )
-                .into())
+                Ok(all_below(picks, len).into())
             });
             self.require(valid);
         }
@@ -212,17 +220,7 @@ impl Codegen<'_, '_> {
             // SAFETY: the views hold these dtypes, and `x` is unshared.
             let (to, picks, from) =
                 unsafe { (x.bytes_mut(dtype), indices(picks, index_dtype), updates.bytes(dtype)) };
-            let row = around(x.dims, axis).inner * dtype.size();
-            for_each_pick(
-                x.dims,
-                picks,
-                Indexing { lenient: true, ..indexing },
-                |picked, target| {
-                    if let Some(target) = target {
-                        update_row(&mut to[target * row..][..row], &from[picked * row..][..row]);
-                    }
-                },
-            );
+            (update.scatter)(to, from, Picks { dims: x.dims, indices: picks, indexing });
             Ok(0)
         });
         self.define_dense(result, x)

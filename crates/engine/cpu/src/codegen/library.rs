@@ -1,7 +1,7 @@
 //! Calls of the precompiled kernels: products, convolutions, reductions and softmax.
 
 use anabranch_ir::{ConvSpec, Prim, Reduction, Value};
-use anabranch_kernels::{self as kernels, Extreme, Float, Number, PackedFilter, Positions};
+use anabranch_kernels::{self as kernels, Extreme, Float, Number, PackedFilter, Positions, Scan};
 use anabranch_tensor::DType;
 
 use super::Codegen;
@@ -9,11 +9,15 @@ use super::dense::Dense;
 use super::extent::Extent;
 use crate::runtime::library::{self, ConvGradient, MatMul, Reuse};
 use crate::runtime::rows::around;
+use crate::runtime::weights::Weights;
 
 impl Codegen<'_, '_> {
     pub(super) fn library(&mut self, prim: &Prim, args: &[Value], result: Value) -> Option<()> {
         self.has_readable_sizes(prim, args).then_some(())?;
-        let reduces = matches!(prim, Prim::Reduce { .. } | Prim::SumTo | Prim::ArgReduce { .. });
+        let reduces = matches!(
+            prim,
+            Prim::Reduce { .. } | Prim::SumTo | Prim::ArgReduce { .. } | Prim::Cumulative { .. }
+        );
         let emit: fn(&mut Self, &Prim, &[Value], &Dense) = match (self.layout(args[0]).dtype, prim)
         {
             (_, Prim::ArgReduce { dtype, .. }) if !matches!(dtype, DType::I32 | DType::I64) => {
@@ -23,6 +27,8 @@ impl Codegen<'_, '_> {
             (DType::F64, _) if reduces => Self::reduction::<f64>,
             (DType::I32, _) if reduces => Self::reduction::<i32>,
             (DType::I64, _) if reduces => Self::reduction::<i64>,
+            (DType::I32, Prim::MatMul { .. }) => Self::integer_product::<i32>,
+            (DType::I64, Prim::MatMul { .. }) => Self::integer_product::<i64>,
             (DType::Bool, Prim::Reduce { .. }) => Self::logical_reduction,
             (DType::F32, _) => Self::float_kernel::<f32>,
             (DType::F64, _) => Self::float_kernel::<f64>,
@@ -44,6 +50,18 @@ impl Codegen<'_, '_> {
                     library::reduce::<T>(cx, dtype, op, |axis| axes.contains(&axis), views)
                         .map(|()| 0)
                 }),
+                Prim::Cumulative { op, axis, exclusive, reverse } => {
+                    let scan = Scan { reduction: library::reduction(op), exclusive, reverse };
+                    self.call_on([&x, out], [], move |_, [x, out], []| {
+                        kernels::scan::<T>(
+                            scan,
+                            around(x.dims, axis),
+                            x.elements(),
+                            out.elements_mut(),
+                        );
+                        Ok(0)
+                    })
+                }
                 Prim::ArgReduce { op, axis, .. } => {
                     self.call_on([&x, out], [], move |_, [x, out], []| {
                         let extreme =
@@ -75,6 +93,23 @@ impl Codegen<'_, '_> {
                 // The minimum of no bytes is 255.
                 out.elements_mut::<u8>().iter_mut().for_each(|flag| *flag &= 1);
             }
+            Ok(0)
+        });
+    }
+
+    fn integer_product<T: Number>(&mut self, prim: &Prim, args: &[Value], out: &Dense) {
+        let Prim::MatMul { transpose_a, transpose_b } = *prim else { return };
+        let (a, b) = (self.dense(args[0]), self.dense(args[1]));
+        self.call_on([&a, &b, out], [], move |cx, views, []| {
+            // SAFETY: the views hold `T`s, their shapes agree, and `out` is new.
+            unsafe {
+                library::products::<T>(
+                    cx.team,
+                    [transpose_a, transpose_b],
+                    views,
+                    kernels::plain_matmul,
+                )
+            };
             Ok(0)
         });
     }
@@ -178,9 +213,13 @@ impl Codegen<'_, '_> {
     }
 
     /// For how long `weights` stay the same, and the epoch that tells.
-    fn reuse<P>(&mut self, weights: Value, transposed: bool) -> (Reuse<P>, Extent) {
-        if self.unit.program.constant(weights).is_some() {
-            return (Reuse::Always(std::sync::OnceLock::new()), Extent::ZERO);
+    fn reuse<P: Send + Sync + 'static>(
+        &mut self,
+        weights: Value,
+        transposed: bool,
+    ) -> (Reuse<P>, Extent) {
+        if let Some(constant) = self.unit.program.constant(weights) {
+            return (Reuse::Always(Weights::of(constant, transposed)), Extent::ZERO);
         }
         let Some(scope) =
             self.scopes.iter().find(|scope| self.depth_of(weights) <= scope.invariant_depth)

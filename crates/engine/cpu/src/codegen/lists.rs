@@ -7,7 +7,7 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use super::Codegen;
 use super::dense::Dense;
 use super::extent::{Extent, Extents};
-use crate::runtime::rows::row_update;
+use crate::runtime::rows::Update;
 
 impl Codegen<'_, '_> {
     pub(super) fn list(&mut self, inst: &Inst, prim: &Prim, args: &[Value]) -> Option<()> {
@@ -103,7 +103,7 @@ impl Codegen<'_, '_> {
     }
 
     pub(super) fn accumulate_lists(&mut self, args: &[Value], result: Value) -> Option<()> {
-        row_update(self.layout(result).dtype, Combine::Add)?;
+        Update::of(self.layout(result).dtype, Combine::Add)?;
         let (dims, addend) = (self.dims(args[0]), self.dense(args[1]));
         self.require_equal(&dims, &addend.dims);
         let mut sum = self.take_writable(args[0]);

@@ -6,6 +6,7 @@
 
 mod arithmetic;
 mod calls;
+mod complex;
 mod control;
 mod dense;
 mod dims;
@@ -27,7 +28,7 @@ mod unrolled;
 use std::any::Any;
 use std::sync::Arc;
 
-use anabranch_ir::{Function, Inst, Op, Prim, Program, Value, Values};
+use anabranch_ir::{Binary, Function, Inst, Op, Prim, Program, Unary, Value, Values};
 use anabranch_plan::Buffers;
 use anabranch_team::Team;
 use anabranch_tensor::{Result, bail};
@@ -211,6 +212,8 @@ impl<'p> Codegen<'p, '_> {
         match prim {
             Prim::ZerosLike => self.zeros_like(args[0], result),
             Prim::Accumulate if lists => self.accumulate_lists(args, result),
+            Prim::Unary(op @ (Unary::Real | Unary::Imag)) => self.part(*op, args[0], result),
+            Prim::Binary(Binary::Complex) => self.join_parts(prim, args, result),
             Prim::Unary(_) | Prim::Binary(_) | Prim::Compare(_) | Prim::Select => {
                 self.elementwise(prim, args, result)
             }
@@ -218,7 +221,10 @@ impl<'p> Codegen<'p, '_> {
                 self.elementwise(prim, args, result)
             }
             Prim::Shape => self.shape(args[0], result),
-            Prim::Iota(_) | Prim::Cumulative { .. } => self.unrolled(prim, args, result),
+            Prim::Iota(_) => self.unrolled(prim, args, result),
+            Prim::Cumulative { .. } => {
+                self.unrolled(prim, args, result).or_else(|| self.library(prim, args, result))
+            }
             Prim::Reshape | Prim::Refine(_) => self.relabel(prim, args, result),
             Prim::Broadcast | Prim::Transpose(_) | Prim::Slice { .. } => {
                 self.rearrange(prim, args, result)

@@ -1,57 +1,17 @@
-//! The elementwise primitives on lanes. Bools are masks, and bytes are widened to `I32`.
+//! The elementwise primitives on lanes.
 
 use anabranch_interp::scalar;
 use anabranch_ir::{Binary, Compare, Cost, Prim, Unary};
-use anabranch_simd::{Address, Builder, Condition, Operand, Scalar, Ty, Value};
+use anabranch_simd::{Condition, Operand, Scalar, Ty, Value};
 use anabranch_tensor::DType;
 
+use super::conversion::{cast, lane_type, stored_type, to_stored, wrapped};
+use super::integers::{divide, fills_lanes_unsigned, ordered, shift};
 use crate::codegen;
 
-pub fn lane_type(dtype: DType) -> Option<Ty> {
-    Some(match dtype {
-        DType::F32 => Ty::F32,
-        DType::F64 => Ty::F64,
-        DType::I32 | DType::U8 => Ty::I32,
-        DType::I64 => Ty::I64,
-        DType::Bool => Ty::Mask32,
-        _ => return None,
-    })
-}
-
-/// The type in which elements of a supported dtype are loaded and stored.
-pub fn stored_type(dtype: DType) -> Ty {
-    lane_type(dtype).filter(|ty| !ty.is_mask()).unwrap_or(Ty::I32)
-}
-
-/// Lanes as they were loaded, ready for arithmetic.
-pub fn from_stored(loaded: Value<'_>, dtype: DType) -> Value<'_> {
-    if dtype == DType::Bool { loaded.ne(0) } else { loaded }
-}
-
-pub fn to_stored(value: Value<'_>) -> Value<'_> {
-    if value.ty().is_mask() { cast(value, DType::I32) } else { value }
-}
-
-/// One element in every lane.
-pub fn load_one(address: Address<'_>, dtype: DType) -> Value<'_> {
-    from_stored(address.load_one(stored_type(dtype)), dtype)
-}
-
-pub fn constant(b: &Builder, dtype: DType, bits: i64) -> Value<'_> {
-    if dtype == DType::Bool { b.truth(bits != 0) } else { b.bits(stored_type(dtype), bits) }
-}
-
-/// Whether there is vector code for an elementwise primitive whose last operand has `dtype`: for
-/// what scalar code has, on fewer dtypes.
+/// Whether there is vector code for an elementwise primitive whose last operand has `dtype`.
 pub fn has_code(prim: &Prim, dtype: DType) -> bool {
-    let computes = |dtype: DType| lane_type(dtype).is_some() && dtype != DType::U8;
-    match *prim {
-        // Bytes are widened as they are loaded, so they can be moved and read but not computed.
-        Prim::Cast(to) => lane_type(dtype).is_some() && computes(to),
-        Prim::Compare(_) => lane_type(dtype).is_some(),
-        Prim::Bitcast(to) => computes(dtype) && computes(to),
-        _ => computes(dtype) && codegen::has_code(prim, dtype),
-    }
+    lane_type(dtype).is_some() && codegen::has_code(prim, dtype)
 }
 
 /// Roughly the cycles that a primitive takes on one register.
@@ -63,42 +23,31 @@ pub fn cost(prim: &Prim) -> usize {
         Cost::Exponential => 16,
         Cost::Series => 40,
         Cost::Power => 120,
-        Cost::Special => 400,
     }
 }
 
 /// Applies a primitive for which [`has_code`] holds. A lane that divides an integer by zero gets an
 /// arbitrary result.
-pub fn apply<'b>(prim: &Prim, args: &[Value<'b>]) -> Value<'b> {
+pub fn apply<'b>(prim: &Prim, dtype: DType, args: &[Value<'b>]) -> Value<'b> {
     match (prim, args) {
-        (Prim::Unary(op), &[x]) => unary(*op, x),
-        (Prim::Binary(op), &[x, y]) => binary(*op, x, y),
-        (Prim::Compare(op), &[x, y]) => compare(*op, to_stored(x), to_stored(y)),
+        (Prim::Unary(op), &[x]) if fills_lanes_unsigned(dtype) => match op {
+            Unary::Abs | Unary::Relu => x,
+            Unary::Sign => to_stored(x.ne(0)).convert(x.ty()),
+            _ => unary(*op, x),
+        },
+        (Prim::Unary(op), &[x]) => wrapped(unary(*op, x), dtype),
+        (Prim::Binary(op), &[x, y]) => binary(*op, dtype, x, y),
+        (Prim::Accumulate, &[x, y]) => binary(Binary::Add, dtype, x, y),
+        (Prim::Compare(op), &[x, y]) => {
+            let [x, y] = [x, y].map(|it| ordered(to_stored(it), dtype));
+            compare(*op, x, y)
+        }
         (Prim::Select, &[condition, x, y]) => condition.select(x, y),
-        (Prim::Cast(to), &[x]) => cast(x, *to),
-        (Prim::Bitcast(to), &[x]) => x.bitcast(stored_type(*to)),
+        (Prim::Cast(to), &[x]) => cast(x, dtype, *to),
+        (Prim::Bitcast(to), &[x]) if *to == dtype => x,
+        (Prim::Bitcast(to), &[x]) => wrapped(x.bitcast(stored_type(*to)), *to),
         _ => unreachable!("{prim:?} is not elementwise"),
     }
-}
-
-/// Whether the vector code of a primitive is a scalar call for each lane. This writes that code to see.
-pub fn calls_for_each_lane(
-    program: &anabranch_ir::Program,
-    prim: &Prim,
-    args: &[anabranch_ir::Value],
-) -> bool {
-    if !matches!(prim, Prim::Unary(_) | Prim::Binary(_)) || cost(prim) == 1 {
-        return false;
-    }
-    let Some(dtype @ (DType::F32 | DType::F64)) = program.ty(args[0]).dtype() else { return false };
-    let level = anabranch_simd::Level::Portable;
-    let b = Builder::new(level, level.lanes());
-    let operand = |&arg| match program.constant(arg).filter(|it| it.len() == 1).map(|it| it.bytes())
-    {
-        Some(Ok(bytes)) => constant(&b, dtype, anabranch_plan::element_bits(bytes)),
-        _ => load_one(b.param(0).element(0, dtype.size()), dtype),
-    };
-    apply(prim, &Vec::from_iter(args.iter().map(operand))).is_call()
 }
 
 /// `sum` on the product of `factors` and on `other`, with one rounding. The product is the operand
@@ -140,33 +89,45 @@ fn unary(op: Unary, x: Value<'_>) -> Value<'_> {
         Unary::Softplus => x.softplus(),
         Unary::Sin => x.sin(),
         Unary::Cos => x.cos(),
-        Unary::Erf if x.ty() == Ty::F32 => x.erf(),
-        _ if x.ty() == Ty::F32 => x.call(Scalar::Unary32(scalar::unary_f32(op)), x),
-        _ => x.call(Scalar::Unary64(scalar::unary_f64(op)), x),
+        Unary::Tan => x.tan(),
+        Unary::Asin => x.asin(),
+        Unary::Acos => x.acos(),
+        Unary::Atan => x.atan(),
+        Unary::Sinh => x.sinh(),
+        Unary::Cosh => x.cosh(),
+        Unary::Asinh => x.asinh(),
+        Unary::Acosh => x.acosh(),
+        Unary::Atanh => x.atanh(),
+        Unary::Erf => x.erf(),
+        Unary::Erfc => x.erfc(),
+        Unary::Conj | Unary::Real | Unary::Imag => unreachable!("lanes are not complex"),
     }
 }
 
-pub fn binary<'b>(op: Binary, x: Value<'b>, y: Value<'b>) -> Value<'b> {
-    match op {
-        Binary::Div | Binary::Rem | Binary::FloorDiv | Binary::FloorMod if !x.ty().is_float() => {
-            divide(op, x, y)
+fn binary<'b>(op: Binary, dtype: DType, x: Value<'b>, y: Value<'b>) -> Value<'b> {
+    let result = match op {
+        Binary::Div | Binary::Rem | Binary::FloorDiv | Binary::FloorMod if dtype.is_integer() => {
+            divide(op, dtype, x, y)
         }
         Binary::Add => x + y,
         Binary::Sub => x - y,
         Binary::Mul => x * y,
         Binary::Div => x / y,
         Binary::FloorDiv => floor_divide(x, y),
+        Binary::Rem | Binary::FloorMod => remainder(op, x, y),
         Binary::Pow if y.constant() == 2.like(y).constant() => x * x,
-        Binary::Pow if x.ty() == Ty::F32 => x.pow(y),
+        Binary::Pow => x.pow(y),
+        Binary::Atan2 => x.atan2(y),
         // In this order, a tie between zeros gives the first operand.
-        Binary::Max => y.max(x),
-        Binary::Min => y.min(x),
-        Binary::And => x & y,
-        Binary::Or => x | y,
-        Binary::Xor => x ^ y,
-        Binary::Shl | Binary::Shr => shift(op, x, y),
-        _ => lane_by_lane(op, x, y),
-    }
+        Binary::Max => return ordered(ordered(y, dtype).max(ordered(x, dtype)), dtype),
+        Binary::Min => return ordered(ordered(y, dtype).min(ordered(x, dtype)), dtype),
+        Binary::And => return x & y,
+        Binary::Or => return x | y,
+        Binary::Xor => return x ^ y,
+        Binary::Shl | Binary::Shr => shift(op, dtype, x, y),
+        Binary::Complex => unreachable!("lanes are not complex"),
+    };
+    wrapped(result, dtype)
 }
 
 fn lane_by_lane<'b>(op: Binary, x: Value<'b>, y: Value<'b>) -> Value<'b> {
@@ -176,50 +137,36 @@ fn lane_by_lane<'b>(op: Binary, x: Value<'b>, y: Value<'b>) -> Value<'b> {
     }
 }
 
-fn shift<'b>(op: Binary, x: Value<'b>, count: Value<'b>) -> Value<'b> {
-    let most = 8 * x.ty().size() as i64 - 1;
-    let fits = match count.constant() {
-        Some(count) => x.builder().truth((0..=most).contains(&count)),
-        None => (count & !most).eq(0),
-    };
-    let count = fits.select(count, most);
-    if op == Binary::Shl { fits.select(x << count, 0) } else { x >> count }
-}
-
 /// The rounded quotient may have reached a whole number that the exact one falls short of.
 fn floor_divide<'b>(x: Value<'b>, y: Value<'b>) -> Value<'b> {
-    let (b, whole) = (x.builder(), (x / y).floor());
+    let whole = (x / y).floor();
     let rest = whole.mul_sub_from(y, x);
     let overshot = (rest.lt(0.0) & y.gt(0.0)) | (rest.gt(0.0) & y.lt(0.0));
-    let result = b.variable(overshot.select(whole - 1.0, whole));
-    let countable = if x.ty() == Ty::F32 { 2f64.powi(21) } else { 2f64.powi(50) };
-    let unusual = !(whole.abs().lt(countable) & y.abs().lt(f64::INFINITY));
-    b.when(Condition::any(unusual), || result.set(lane_by_lane(Binary::FloorDiv, x, y)));
-    result.get()
+    unless_unusual(overshot.select(whole - 1.0, whole), whole, Binary::FloorDiv, [x, y])
 }
 
-fn divide<'b>(op: Binary, x: Value<'b>, y: Value<'b>) -> Value<'b> {
-    let quotient = match y.constant() {
-        Some(divisor @ 1..) if divisor.count_ones() == 1 => {
-            let shift = i64::from(divisor.ilog2());
-            match op {
-                Binary::FloorDiv => return x >> shift,
-                Binary::FloorMod => return x & (divisor - 1),
-                _ => x.lt(0).select(x + (divisor - 1), x) >> shift,
-            }
-        }
-        Some(1..) => x / y,
-        // The instruction traps on zero, and on the least integer over -1.
-        _ => y.eq(-1).select(-x, x / (y.eq(0) | y.eq(-1)).select(1.like(y), y)),
-    };
-    let rest = x - quotient * y;
-    let rounded_up = rest.ne(0) & (rest ^ y).lt(0);
-    match op {
-        Binary::Div => quotient,
-        Binary::Rem => rest,
-        Binary::FloorDiv => rounded_up.select(quotient - 1, quotient),
-        _ => rounded_up.select(rest + y, rest),
-    }
+fn remainder<'b>(op: Binary, x: Value<'b>, y: Value<'b>) -> Value<'b> {
+    let whole = (x.abs() / y.abs()).floor();
+    let rest = whole.mul_sub_from(y.abs(), x.abs());
+    let rest = rest.lt(0.0).select(rest + y.abs(), rest) | (x & -0.0);
+    let wraps = (rest.lt(0.0) & y.gt(0.0)) | (rest.gt(0.0) & y.lt(0.0));
+    let usual = if op == Binary::FloorMod { wraps.select(rest + y, rest) } else { rest };
+    unless_unusual(usual, whole, op, [x, y])
+}
+
+/// `usual`, unless a quotient is too great to be exact, which leaves the vector to the scalar rule.
+fn unless_unusual<'b>(
+    usual: Value<'b>,
+    quotient: Value<'b>,
+    op: Binary,
+    [x, y]: [Value<'b>; 2],
+) -> Value<'b> {
+    let (b, countable) =
+        (x.builder(), if x.ty() == Ty::F32 { 2f64.powi(21) } else { 2f64.powi(50) });
+    let (result, fits) =
+        (b.variable(usual), quotient.abs().lt(countable) & y.abs().lt(f64::INFINITY));
+    b.when(Condition::any(!fits), || result.set(lane_by_lane(op, x, y)));
+    result.get()
 }
 
 fn compare<'b>(op: Compare, x: Value<'b>, y: Value<'b>) -> Value<'b> {
@@ -230,21 +177,5 @@ fn compare<'b>(op: Compare, x: Value<'b>, y: Value<'b>) -> Value<'b> {
         Compare::Le => x.le(y),
         Compare::Gt => x.gt(y),
         Compare::Ge => x.ge(y),
-    }
-}
-
-pub fn cast(x: Value<'_>, to: DType) -> Value<'_> {
-    let (b, ty) = (x.builder(), stored_type(to));
-    match (x.ty().is_mask(), to) {
-        (true, DType::Bool) => x,
-        (true, _) => x.select(b.integer(ty, 1), 0),
-        (false, DType::Bool) => x.ne(0),
-        _ if x.ty().is_float() && !ty.is_float() => {
-            let greatest = if ty.is_wide() { i64::MAX } else { i32::MAX.into() };
-            let too_large = x.ge(greatest as f64 + 1.0);
-            let saturated = too_large.select(b.integer(ty, greatest), x.convert(ty));
-            x.is_nan().select(b.integer(ty, 0), saturated)
-        }
-        _ => x.convert(ty),
     }
 }

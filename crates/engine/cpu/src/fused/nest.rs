@@ -6,10 +6,11 @@
 
 use anabranch_ir::Reduction;
 use anabranch_plan::{Affine, Loops, Size, Term, TermId};
-use anabranch_simd::{Builder, Kernel, Level, MAX_LANES, Ty, Value, Variable};
+use anabranch_simd::{Builder, Kernel, Level, Ty, Value, Variable};
 use anabranch_tensor::DType;
 
-use super::elementwise::{self, stored_type, to_stored};
+use super::conversion::{stored_type, to_stored, wrapped};
+use super::elementwise;
 use super::reduction::Accumulator;
 use super::terms::{Point, Step, follows_last_axis};
 
@@ -74,7 +75,7 @@ impl Design {
         let states = |it: &Reducer| width(it.of) * (1 + usize::from(it.winner.is_some()));
         let accumulators: usize = reducers.iter().map(states).sum();
         let inner = terms.iter().filter(|it| !matches!(it.0, Term::Winner(..) | Term::Constant(_)));
-        let widest = inner.map(|it| it.1.size().div_ceil(4)).max().unwrap_or(1);
+        let widest = inner.map(|it| it.1.real().size().div_ceil(4)).max().unwrap_or(1);
         let extent = axes[axes.len() - 1].extent.fixed().map(|extent| extent as usize);
         let registers = if self.loops.filter().is_some() {
             1
@@ -85,10 +86,7 @@ impl Design {
         } else {
             1
         };
-        let lanes = match level {
-            Level::Portable => MAX_LANES,
-            _ => level.lanes() * (1 << usize::ilog2(registers)) / widest,
-        };
+        let lanes = level.lanes() * (1 << usize::ilog2(registers)) / widest;
         lanes.min(extent.map_or(lanes, usize::next_power_of_two)).max(level.lanes())
     }
 
@@ -192,8 +190,10 @@ impl<'b> Emitter<'_, 'b> {
                         Some(if dtype(id) == DType::Bool { result.gt(0) } else { result });
                 }
                 if let Some((id, _)) = reducer.winner {
-                    step.known[id] =
-                        Some(accumulator.winner(across).convert(stored_type(dtype(id))));
+                    step.known[id] = Some(wrapped(
+                        accumulator.winner(across).convert(stored_type(dtype(id))),
+                        dtype(id),
+                    ));
                 }
             }
             // If a reduced axis is split, each part writes a result of its own.

@@ -1,12 +1,13 @@
 //! One step of a loop nest: its terms and stores, for a vector of positions along the last axis.
 
-use anabranch_ir::{Binary, Prim};
+use anabranch_ir::{Binary, Prim, Unary};
 use anabranch_plan::{Affine, Size, Store, Term, TermId};
 use anabranch_simd::{Address, Ty, Value};
 use anabranch_tensor::DType;
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
-use super::elementwise::{self, from_stored, stored_type, to_stored};
+use super::conversion::{self, cast, from_stored, stored_type, to_stored};
+use super::elementwise;
 use super::nest::Emitter;
 
 /// The counters of the loops that are open.
@@ -24,6 +25,14 @@ pub struct Step<'a, 'b> {
     emitter: &'a Emitter<'a, 'b>,
     point: &'a Point<'b>,
     pub known: Vec<Option<Value<'b>>>,
+    complex: Vec<Option<[Value<'b>; 2]>>,
+}
+
+/// Where the lanes of a load are, from its address.
+enum Spread<'b> {
+    One,
+    Consecutive,
+    At(Value<'b>),
 }
 
 /// Whether a position moves in single steps along the last axis, and along no other.
@@ -34,7 +43,8 @@ pub fn follows_last_axis(at: &Affine) -> bool {
 
 impl<'a, 'b> Step<'a, 'b> {
     pub fn new(emitter: &'a Emitter<'a, 'b>, point: &'a Point<'b>) -> Self {
-        Self { emitter, point, known: vec![None; emitter.loops.terms.len()] }
+        let count = emitter.loops.terms.len();
+        Self { emitter, point, known: vec![None; count], complex: vec![None; count] }
     }
 
     pub fn term(&mut self, id: TermId) -> Value<'b> {
@@ -43,10 +53,12 @@ impl<'a, 'b> Step<'a, 'b> {
         }
         let (b, (term, dtype)) = (self.emitter.b, &self.emitter.loops.terms[id]);
         let value = match term {
-            Term::Constant(bits) => elementwise::constant(b, *dtype, *bits),
+            Term::Constant(bits) => conversion::constant(b, *dtype, *bits),
             Term::Load { input, offset, guard } => self.load(*input, offset, *guard, *dtype),
-            Term::Position(at) if *dtype == DType::I32 => self.position(at, Ty::I32),
-            Term::Position(at) => self.position(at, Ty::I64).convert(stored_type(*dtype)),
+            Term::Position(at) if matches!(dtype, DType::I32 | DType::U32) => {
+                self.position(at, Ty::I32)
+            }
+            Term::Position(at) => cast(self.position(at, Ty::I64), DType::I64, *dtype),
             Term::Inside(at, _) if self.point.interior && follows_last_axis(at) => b.truth(true),
             Term::Inside(at, size) => {
                 let (at, size) = (self.position(at, Ty::I64), self.emitter.size(size));
@@ -67,8 +79,36 @@ impl<'a, 'b> Step<'a, 'b> {
                 }
             }
         }
+        if let Prim::Unary(part @ (Unary::Real | Unary::Imag)) = *prim {
+            return self.parts(operands[0])[usize::from(part == Unary::Imag)];
+        }
         let args: SmallVec<[_; 3]> = operands.iter().map(|&it| self.term(it)).collect();
-        elementwise::apply(prim, &args)
+        elementwise::apply(prim, self.emitter.loops.terms[operands[operands.len() - 1]].1, &args)
+    }
+
+    /// The real and imaginary parts of a complex term.
+    fn parts(&mut self, id: TermId) -> [Value<'b>; 2] {
+        if let Some(parts) = self.complex[id] {
+            return parts;
+        }
+        let (b, (term, dtype)) = (self.emitter.b, &self.emitter.loops.terms[id]);
+        let ty = stored_type(dtype.real());
+        let parts = match term {
+            Term::Constant(bits) => [*bits, bits >> 32].map(|bits| b.bits(ty, bits)),
+            Term::Load { input, offset, guard } => {
+                match self.source(*input, offset, *guard, *dtype) {
+                    (address, Spread::One, _) => {
+                        [0, 1].map(|part| address.after(part).load_one(ty))
+                    }
+                    (address, Spread::Consecutive, mask) => address.load_pairs(ty, mask),
+                    (address, Spread::At(offsets), mask) => {
+                        [0, 1].map(|part| address.after(part).gather(ty, offsets * 2, mask))
+                    }
+                }
+            }
+            _ => [0, 1].map(|part| self.term(term.operands()[part])),
+        };
+        *self.complex[id].insert(parts)
     }
 
     /// The factors of a product of floats that has one use, so that nothing sees it rounded.
@@ -104,9 +144,29 @@ impl<'a, 'b> Step<'a, 'b> {
         (outer + inner).splat(ty) + self.emitter.b.iota(ty) * self.lane_step(at).splat(ty)
     }
 
+    /// That of a complex number is its real part's.
     fn address(&self, data: Value<'b>, offset: &Affine, dtype: DType) -> Address<'b> {
-        let (outer, inner) = self.split(offset);
-        (data + outer * dtype.size() as i64).element(inner, dtype.size())
+        let ((outer, inner), size) = (self.split(offset), dtype.real().size());
+        (data + outer * dtype.size() as i64).element(inner * (dtype.size() / size) as i64, size)
+    }
+
+    /// Where a load reads, and which lanes do.
+    fn source(
+        &mut self,
+        input: usize,
+        at: &Affine,
+        guard: Option<TermId>,
+        dtype: DType,
+    ) -> (Address<'b>, Spread<'b>, Value<'b>) {
+        let (b, address) = (self.emitter.b, self.address(self.emitter.word(input), at, dtype));
+        let (guard, step) =
+            (guard.map_or(b.truth(true), |guard| self.term(guard)), self.lane_step(at));
+        let spread = match (step.constant(), guard.constant()) {
+            (Some(0), Some(-1)) => Spread::One,
+            (Some(1), _) => Spread::Consecutive,
+            _ => Spread::At(b.iota(Ty::I32) * step.splat(Ty::I32)),
+        };
+        (address, spread, guard & self.point.mask)
     }
 
     fn load(
@@ -116,26 +176,33 @@ impl<'a, 'b> Step<'a, 'b> {
         guard: Option<TermId>,
         dtype: DType,
     ) -> Value<'b> {
-        let address = self.address(self.emitter.word(input), at, dtype);
-        let guard = guard.map_or(self.emitter.b.truth(true), |guard| self.term(guard));
-        let (ty, step, mask) = (stored_type(dtype), self.lane_step(at), guard & self.point.mask);
-        let loaded = match (step.constant(), guard.constant()) {
-            (Some(0), Some(-1)) => address.load_one(ty),
-            (Some(1), _) => address.load(ty, mask),
-            _ => address.gather(ty, self.emitter.b.iota(Ty::I32) * step.splat(Ty::I32), mask),
+        let ((address, spread, mask), ty) =
+            (self.source(input, at, guard, dtype), stored_type(dtype));
+        let loaded = match spread {
+            Spread::One => address.load_one(ty),
+            Spread::Consecutive => address.load(ty, mask),
+            Spread::At(offsets) => address.gather(ty, offsets, mask),
         };
         from_stored(loaded, dtype)
+    }
+
+    /// A term as it is stored: one vector, or two if it is complex.
+    fn stored(&mut self, id: TermId) -> SmallVec<[Value<'b>; 2]> {
+        match self.emitter.loops.terms[id].1.is_complex() {
+            true => self.parts(id).into(),
+            false => smallvec![to_stored(self.term(id))],
+        }
     }
 
     /// Writes a vector, or with `single` its first lane to the element that many further on.
     pub fn store(&mut self, store: &Store, single: Option<Value<'b>>) {
         let (emitter, terms) = (self.emitter, &self.emitter.loops.terms);
-        let value = to_stored(self.term(store.term));
+        let values = self.stored(store.term);
         // The result may be in the memory of an input, which other terms must see as it was.
         let donor = emitter.design.donors[store.result];
         for (id, (term, _)) in terms.iter().enumerate() {
             if matches!(term, Term::Load { input, .. } if Some(*input) == donor) {
-                self.term(id);
+                self.stored(id);
             }
         }
         let (data, dtype) =
@@ -147,13 +214,16 @@ impl<'a, 'b> Step<'a, 'b> {
             let row = data + emitter.size(&store.offset.start) * dtype.size() as i64;
             return row
                 .element(emitter.kept.get(), dtype.size())
-                .store_compressed(value, mask, exact);
+                .store_compressed(values[0], mask, exact);
         }
-        match single {
-            Some(further) => self
-                .address(data + further * dtype.size() as i64, &store.offset, dtype)
-                .store_one(value),
-            None => self.address(data, &store.offset, dtype).store(value, self.point.mask),
+        let data = single.map_or(data, |further| data + further * dtype.size() as i64);
+        let address = self.address(data, &store.offset, dtype);
+        match values[..] {
+            _ if single.is_some() => {
+                values.iter().enumerate().for_each(|(part, &it)| address.after(part).store_one(it));
+            }
+            [real, imaginary] => address.store_pairs([real, imaginary], self.point.mask),
+            _ => address.store(values[0], self.point.mask),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! From the views that compiled code passes to the calls that the kernels take.
 
-use std::sync::OnceLock;
+use std::sync::Arc;
 
 use anabranch_ir::{ConvSpec, Reduction};
 use anabranch_kernels as kernels;
@@ -9,13 +9,14 @@ use anabranch_team::Team;
 use anabranch_tensor::{DType, Dims, Result, strides};
 use smallvec::SmallVec;
 
+use super::weights::Weights;
 use super::{Context, View};
 
 /// When the packed copy of a product's weights can be used again.
 pub enum Reuse<P> {
     Never,
     /// The weights are a constant.
-    Always(OnceLock<P>),
+    Always(Arc<Weights<P>>),
     /// The weights stay the same for as long as the epoch that compiled code passes does.
     InEpoch {
         slot: usize,
@@ -33,7 +34,7 @@ impl<P: Default + Send + 'static> Reuse<P> {
     ) -> Option<&'a P> {
         match self {
             Self::Never => None,
-            Self::Always(cell) => Some(cell.get_or_init(|| {
+            Self::Always(weights) => Some(weights.packed.get_or_init(|| {
                 let mut packed = P::default();
                 pack(&mut packed);
                 packed
@@ -64,53 +65,70 @@ pub struct MatMul<T> {
 impl<T: Float> MatMul<T> {
     /// # Safety
     /// The views hold `T`s, their shapes agree, and `out` is new.
-    pub unsafe fn run(&self, cx: &mut Context, epoch: usize, [a, b, out]: [View; 3]) {
+    pub unsafe fn run(&self, cx: &mut Context, epoch: usize, views @ [a, b, out]: [View; 3]) {
         // SAFETY: the caller's promise.
-        let (left, right, product) =
-            unsafe { (a.elements::<T>(), b.elements::<T>(), out.elements_mut::<T>()) };
-        let split = |dims: &[usize]| (dims.len() - 2, dims[dims.len() - 2], dims[dims.len() - 1]);
-        let ((a_rank, a_rows, a_columns), (b_rank, b_rows, b_columns)) =
-            (split(a.dims), split(b.dims));
-        if product.is_empty() || left.is_empty() {
-            return product.fill(T::zero());
+        let (left, right, team) = unsafe { (a.elements::<T>(), b.elements::<T>(), cx.team) };
+        let ([a_rows, a_columns], [b_rows, b_columns]) = (sides(a.dims), sides(b.dims));
+        let shares_weights = right.len() == b_rows * b_columns
+            && (!self.transpose_a || left.len() == a_rows * a_columns);
+        if !shares_weights || left.is_empty() || right.is_empty() {
+            let transposes = [self.transpose_a, self.transpose_b];
+            // SAFETY: the caller's promise.
+            return unsafe { products::<T>(team, transposes, views, kernels::batch_matmul) };
         }
-        let team = cx.team;
-        let first_a = |from: usize| {
-            Matrix::new(&left[from..], a_rows, a_columns).transposed_if(self.transpose_a)
-        };
-        let first_b = |from: usize| {
-            Matrix::new(&right[from..], b_rows, b_columns).transposed_if(self.transpose_b)
-        };
-        let (a_size, b_size) = (a_rows * a_columns, b_rows * b_columns);
-        if right.len() == b_size && (!self.transpose_a || left.len() == a_size) {
-            // One right-hand side: the batch is just more rows.
-            let rows = Matrix::new(left, left.len() / a_columns, a_columns)
-                .transposed_if(self.transpose_a);
-            return match self.reuse.packed(cx, epoch, |packed| packed.pack(team, first_b(0))) {
-                Some(packed) => kernels::matmul_packed(team, rows, packed, Output::new(product)),
-                None => kernels::matmul(team, rows, first_b(0), Output::new(product)),
-            };
+        // The batch is just more rows.
+        let rows =
+            Matrix::new(left, left.len() / a_columns, a_columns).transposed_if(self.transpose_a);
+        let weights = Matrix::new(right, b_rows, b_columns).transposed_if(self.transpose_b);
+        // SAFETY: the caller's promise.
+        let out = Output::new(unsafe { out.elements_mut::<T>() });
+        match self.reuse.packed(cx, epoch, |packed| packed.pack(team, weights)) {
+            Some(packed) => kernels::matmul_packed(team, rows, packed, out),
+            None => kernels::matmul(team, rows, weights, out),
         }
-        let batch = &out.dims[..out.dims.len() - 2];
-        let count: usize = batch.iter().product();
-        let step = |len: usize, size: usize| {
-            [0, size].into_iter().find(|step| len == size + step * (count - 1))
-        };
-        if let (Some(a_step), Some(b_step)) = (step(left.len(), a_size), step(right.len(), b_size))
-        {
-            return kernels::batch_matmul(
-                team,
-                Batch { count, a_step, b_step },
-                first_a(0),
-                first_b(0),
-                product,
-            );
-        }
-        for (i, product) in product.chunks_mut(out.len() / count).enumerate() {
-            let a = first_a(broadcast_index(i, batch, &a.dims[..a_rank]) * a_size);
-            let b = first_b(broadcast_index(i, batch, &b.dims[..b_rank]) * b_size);
-            kernels::matmul(team, a, b, Output::new(product));
-        }
+    }
+}
+
+/// The rows and the columns of each matrix in a batch.
+fn sides(dims: &[usize]) -> [usize; 2] {
+    [dims[dims.len() - 2], dims[dims.len() - 1]]
+}
+
+/// Multiplies matrices whose batches broadcast, by as few calls of `kernel` as can be.
+///
+/// # Safety
+/// The views hold `T`s, their shapes agree, and `out` is new.
+pub unsafe fn products<T: Number>(
+    team: &Team,
+    transposes: [bool; 2],
+    [a, b, out]: [View; 3],
+    kernel: fn(&Team, Batch, Matrix<T>, Matrix<T>, &mut [T]),
+) {
+    // SAFETY: the caller's promise.
+    let (factors, product) =
+        unsafe { ([a.elements::<T>(), b.elements()], out.elements_mut::<T>()) };
+    if product.is_empty() || factors[0].is_empty() {
+        return product.fill(T::zero());
+    }
+    let (dims, batch) = ([a.dims, b.dims], &out.dims[..out.dims.len() - 2]);
+    let (sizes, count) = (dims.map(|it| sides(it)[0] * sides(it)[1]), batch.iter().product());
+    let matrix = |side: usize, number: usize| {
+        let [rows, columns] = sides(dims[side]);
+        Matrix::new(&factors[side][number * sizes[side]..], rows, columns)
+            .transposed_if(transposes[side])
+    };
+    let step = |side: usize| {
+        [0, sizes[side]]
+            .into_iter()
+            .find(|step| factors[side].len() == sizes[side] + step * (count - 1))
+    };
+    if let (Some(a_step), Some(b_step)) = (step(0), step(1)) {
+        return kernel(team, Batch { count, a_step, b_step }, matrix(0, 0), matrix(1, 0), product);
+    }
+    for (i, product) in product.chunks_mut(out.len() / count).enumerate() {
+        let [a, b] =
+            [0, 1].map(|it| matrix(it, broadcast_index(i, batch, &dims[it][..dims[it].len() - 2])));
+        kernel(team, Batch { count: 1, a_step: 0, b_step: 0 }, a, b, product);
     }
 }
 
@@ -148,6 +166,15 @@ pub fn conv(spec: &ConvSpec, image: &[usize], filter: &[usize]) -> Conv {
 
 pub type ConvGradient<T> = fn(&Team, &Conv, &[T], &[T], &mut [T]);
 
+pub fn reduction(op: Reduction) -> kernels::Reduction {
+    match op {
+        Reduction::Sum => kernels::Reduction::Sum,
+        Reduction::Prod => kernels::Reduction::Product,
+        Reduction::Max => kernels::Reduction::Max,
+        Reduction::Min => kernels::Reduction::Min,
+    }
+}
+
 /// Reduces the axes for which `is_reduced` holds, one run of neighbouring axes at a time.
 ///
 /// # Safety
@@ -159,12 +186,7 @@ pub unsafe fn reduce<T: Number>(
     is_reduced: impl Fn(usize) -> bool,
     [x, out]: [View; 2],
 ) -> Result<()> {
-    let op = match op {
-        Reduction::Sum => kernels::Reduction::Sum,
-        Reduction::Prod => kernels::Reduction::Product,
-        Reduction::Max => kernels::Reduction::Max,
-        Reduction::Min => kernels::Reduction::Min,
-    };
+    let op = reduction(op);
     let (mut runs, mut reduced) = (Dims::new(), SmallVec::<[usize; 2]>::new());
     let mut previous = None;
     for (axis, &size) in x.dims.iter().enumerate().filter(|(_, size)| **size != 1) {

@@ -3,6 +3,7 @@
 mod heap;
 pub mod library;
 pub mod rows;
+pub mod weights;
 mod words;
 
 use std::any::Any;
@@ -78,7 +79,7 @@ impl Context<'_> {
 }
 
 /// A closure that one place in compiled code calls.
-pub struct Site<F> {
+pub struct Callback<F> {
     pub action: F,
     pub origin: Origin,
 }
@@ -87,9 +88,9 @@ pub struct Site<F> {
 ///
 /// # Safety
 /// `words` points to `len` words that nothing else uses meanwhile.
-pub unsafe extern "C" fn run_site<F>(
+pub unsafe extern "C" fn run_callback<F>(
     cx: &mut Context,
-    site: &Site<F>,
+    site: &Callback<F>,
     words: *mut usize,
     len: usize,
 ) -> bool

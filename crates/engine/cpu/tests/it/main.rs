@@ -1,5 +1,6 @@
 //! The native engine against the interpreter, and what it promises about memory.
 
+mod dtypes;
 mod fused;
 mod memory;
 mod random;

@@ -3,7 +3,9 @@ use anabranch_testing::{Failures, Options, check_back_end};
 
 #[test]
 fn random_programs_give_the_interpreters_results_and_errors() {
-    check_back_end(300, Options::default(), Failures::Same, &|program, args| {
+    use anabranch_tensor::DType::*;
+    let options = Options { dtypes: &[F32, F32, F32, F64, I32, I64, Bool], ..Options::default() };
+    check_back_end(200, options, Failures::Same, &|program, args| {
         let executable =
             crate::compile(program).unwrap_or_else(|error| panic!("{program:#}\n{error}"));
         executable.run(&args, &Env::default())
@@ -18,4 +20,17 @@ fn random_programs_on_tensors_large_enough_to_fuse() {
     check_back_end(100, options, Failures::Same, &|program, args| {
         crate::compile(program).unwrap().run(&args, &Env::default())
     });
+}
+
+/// Lowering optimises again, which may drop an unused value that fails.
+#[test]
+fn random_programs_on_dtypes_that_are_lowered() {
+    use anabranch_tensor::DType::*;
+    let dtypes = &[F32, F16, BF16, I8, U8, I16, U32, U64, I32, Bool];
+    for sizes in [None, Some(&[1, 2, 7, 18, 33][..])] {
+        let options = Options { dtypes, sizes, ..Options::default() };
+        check_back_end(100, options, Failures::MayBePruned, &|program, args| {
+            crate::compile(program).unwrap().run(&args, &Env::default())
+        });
+    }
 }

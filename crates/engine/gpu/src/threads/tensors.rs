@@ -13,7 +13,7 @@ fn cost(prim: &Prim) -> usize {
         Cost::Simple | Cost::Combining | Cost::Heavy => 1,
         Cost::Quotient | Cost::Root => 10,
         Cost::Remainder | Cost::Exponential => 40,
-        Cost::Series | Cost::Power | Cost::Special => 150,
+        Cost::Series | Cost::Power => 150,
     }
 }
 

@@ -1,8 +1,9 @@
-//! Matrix products of `f32` and `f64`: the operands, and the choice of method.
+//! Matrix products of `f32` and `f64`, and plain ones of integers: the operands, and the choice of method.
 
 mod blocked;
 mod dot;
 mod packed;
+pub(crate) mod plain;
 mod tile;
 
 use std::ptr;
@@ -10,6 +11,7 @@ use std::ptr;
 pub(crate) use blocked::{Grid, row_tiles};
 pub use packed::Packed;
 pub(crate) use packed::{pack, packed_len};
+pub use plain::plain_matmul;
 pub use tile::Tiles;
 pub(crate) use tile::{F32_TILES, F64_TILES, Panels, Steps, Tile};
 
@@ -196,6 +198,9 @@ pub struct Batch {
     pub b_step: usize,
 }
 
+/// Up to this size of a right-hand side, setting up tiles costs more than the product.
+const MAX_PLAIN_SIDE: usize = 8;
+
 /// Multiplies `batch.count` pairs, of which `a` and `b` are the first, into a dense output.
 pub fn batch_matmul<T: Float>(
     team: &Team,
@@ -212,6 +217,9 @@ pub fn batch_matmul<T: Float>(
     if batch.b_step == 0 && a.column_stride == 1 && batch.a_step == a.rows * a.row_stride {
         let stacked = Matrix::strided(a.data, batch.count * a.rows, a.columns, a.row_stride);
         return matmul(team, stacked, b, Output::new(out));
+    }
+    if b.columns <= MAX_PLAIN_SIDE && a.columns <= MAX_PLAIN_SIDE {
+        return plain_matmul(team, batch, a, b, out);
     }
     let cost = (batch.count * a.rows).saturating_mul(a.columns * b.columns.div_ceil(8) + 8);
     // With few products, it is better to split each.

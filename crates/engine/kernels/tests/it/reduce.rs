@@ -45,8 +45,8 @@ fn check<T: Number>(rng: &mut Rng, draw: impl Fn(&mut Rng) -> T) {
                 .fold((0, worst), |best, next| if beats(&next.1, &best.1) { next } else { best })
                 .0
         };
-        assert_eq!(largest[at] as usize, first_best(T::min_value(), T::gt), "{axes:?}");
-        assert_eq!(smallest[at] as usize, first_best(T::max_value(), T::lt), "{axes:?}");
+        assert_eq!(largest[at] as usize, first_best(T::BOTTOM, T::gt), "{axes:?}");
+        assert_eq!(smallest[at] as usize, first_best(T::TOP, T::lt), "{axes:?}");
     }
 }
 

@@ -90,9 +90,9 @@ fn transcendental_count(program: &Program, inst: &Inst) -> Option<usize> {
     let Op::Prim(prim, _) = &inst.op else { return None };
     match prim.info().cost {
         Cost::Exponential | Cost::Series => program.ty(inst.results[0]).element_count(),
-        // Kernels gain little on these, or call the same library.
+        // Kernels gain little on these.
         Cost::Simple | Cost::Quotient | Cost::Remainder | Cost::Root => None,
-        Cost::Power | Cost::Special | Cost::Combining | Cost::Heavy => None,
+        Cost::Power | Cost::Combining | Cost::Heavy => None,
     }
 }
 

@@ -286,10 +286,10 @@ pub fn filtered_rows(program: &Program, gather: &Prim, x: Value) -> Option<usize
     }
 }
 
-/// The bits that every element of a tensor has, if they are all alike.
+/// The bits that every element of a tensor has, if they are all alike and fit.
 fn uniform_bits(tensor: &Tensor) -> Option<i64> {
     let mut elements = tensor.bytes().ok()?.chunks(tensor.dtype().size());
-    let first = elements.next()?;
+    let first = elements.next().filter(|first| first.len() <= 8)?;
     elements.all(|element| element == first).then(|| element_bits(first))
 }
 

@@ -42,13 +42,7 @@ pub(super) fn search<S: Scalars>(
     index: DType,
 ) -> Option<Vec<S::Element>> {
     let beats = Prim::Compare(if op == Reduction::Max { Compare::Gt } else { Compare::Lt });
-    // As in TensorFlow and the large kernels, a search starts from the worst finite number.
-    let sign = if op == Reduction::Max { -1.0 } else { 1.0 };
-    let worst = match x.dtype {
-        DType::F32 => (sign as f32 * f32::MAX).to_bits().into(),
-        DType::F64 => (sign * f64::MAX).to_bits() as i64,
-        _ => identity_bits(op, x.dtype)?,
-    };
+    let worst = identity_bits(op, x.dtype)?;
     let winner = |line: Vec<usize>| {
         let (mut best, mut position) = (s.constant(x.dtype, worst)?, s.constant(index, 0)?);
         for (i, element) in x.at(&line).into_iter().enumerate() {

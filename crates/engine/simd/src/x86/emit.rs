@@ -163,6 +163,7 @@ impl Emitter<'_> {
             }
             Kind::Store(size) => {
                 let a = self.register(operand(inst.a));
+                self.out.raw(if size == 2 { &[0x66] } else { &[] });
                 self.out.legacy(size == 8, &[if size == 1 { 0x88 } else { 0x89 }], a, in_memory());
             }
             Kind::Immediate(value) => self.write(inst, |it, result| it.immediate(result, value)),
@@ -173,6 +174,7 @@ impl Emitter<'_> {
             Kind::Load(size) => {
                 let opcode: &[u8] = match size {
                     1 => &[0x0F, 0xB6],
+                    2 => &[0x0F, 0xB7],
                     4 => &[0x63],
                     _ => &[0x8B],
                 };

@@ -170,6 +170,7 @@ impl Lowering<'_> {
             Op::Convert(a) => self.convert(a, ty),
             Op::Bitcast(a) => self.parts(a),
             Op::Swap(a, distance) => self.swap(a, distance.into()),
+            Op::Shuffle(shuffle, a, b) => self.shuffle(shuffle, a, b),
             Op::Count(mask) => {
                 let mut total = None;
                 for part in self.parts(mask) {

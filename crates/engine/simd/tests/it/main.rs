@@ -1,6 +1,7 @@
-//! Kernels of every available level, against plain Rust and against the portable evaluator.
+//! Kernels of every available level, against plain Rust and against the evaluator.
 #![allow(unsafe_code)]
 
+mod halves;
 mod math;
 #[cfg(unix)]
 mod memory;

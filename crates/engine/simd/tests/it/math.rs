@@ -116,25 +116,63 @@ fn activations() {
     check(BOTH, |x| x.tanh(), f64::tanh, 3, false);
     check(BOTH, |x| x.sigmoid(), |x| 1.0 / (1.0 + (-x).exp()), 3, true);
     check(BOTH, |x| x.softplus(), |x| x.max(0.0) + (-x.abs()).exp().ln_1p(), 3, false);
-    check(&[Ty::F32], |x| x.erf(), libm::erf, 2, false);
+}
+
+#[test]
+fn error_functions() {
+    check(BOTH, |x| x.erf(), libm::erf, 2, false);
+    check(BOTH, |x| x.erfc(), libm::erfc, 6, false);
+}
+
+#[test]
+fn hyperbolic_functions() {
+    check(BOTH, |x| x.sinh(), f64::sinh, 3, false);
+    check(BOTH, |x| x.cosh(), f64::cosh, 3, false);
+    check(BOTH, |x| x.asinh(), libm::asinh, 3, false);
+    check(BOTH, |x| x.acosh(), |x| if x < 1.0 { f64::NAN } else { libm::acosh(x) }, 3, false);
+    check(BOTH, |x| x.atanh(), libm::atanh, 3, false);
 }
 
 #[test]
 fn circular_functions() {
     check(BOTH, |x| x.sin(), f64::sin, 2, false);
     check(BOTH, |x| x.cos(), f64::cos, 2, false);
+    check(BOTH, |x| x.tan(), f64::tan, 4, false);
+    check(BOTH, |x| x.atan(), f64::atan, 3, false);
+    check(BOTH, |x| x.asin(), f64::asin, 3, false);
+    check(BOTH, |x| x.acos(), f64::acos, 3, false);
+}
+
+fn check_pairs(
+    (xs, ys): &(Vec<f64>, Vec<f64>),
+    f: for<'b> fn(Value<'b>, Value<'b>) -> Value<'b>,
+    exact: fn(f64, f64) -> f64,
+    bound: u64,
+) {
+    for (level, &ty) in Level::available().flat_map(|it| BOTH.iter().map(move |ty| (it, ty))) {
+        for ((&x, &y), got) in xs.iter().zip(ys).zip(apply(level, ty, &[&xs[..], ys].concat(), f)) {
+            let exact = exact(round(ty, x), round(ty, y));
+            assert!(
+                ulps(ty, got, exact) <= bound,
+                "{level:?} {ty:?} at {x:e}, {y:e}: {got:e} for {exact:e}"
+            );
+        }
+    }
 }
 
 #[test]
-fn powers() {
+fn powers_and_angles() {
     let xs = arguments();
     let grid = xs[..32].iter().flat_map(|&x| xs[..32].iter().map(move |&y| (x, y)));
-    let (xs, ys): (Vec<_>, Vec<_>) = grid.chain(xs.iter().copied().zip(xs[3..].to_vec())).unzip();
-    for level in Level::available() {
-        let got = apply(level, Ty::F32, &[&xs[..], &ys].concat(), |x, y| x.pow(y));
-        for ((&x, &y), got) in xs.iter().zip(&ys).zip(got) {
-            let exact = libm::pow(round(Ty::F32, x), round(Ty::F32, y));
-            assert!(ulps(Ty::F32, got, exact) <= 1, "{level:?} {x:e}^{y:e}: {got:e} for {exact:e}");
-        }
-    }
+    let shifted = [3, 4].into_iter().flat_map(|by| xs.iter().copied().zip(xs[by..].to_vec()));
+    let pairs = grid.chain(shifted).unzip();
+    check_pairs(&pairs, |x, y| x.pow(y), f64::powf, 1);
+    check_pairs(&pairs, |y, x| y.atan2(x), f64::atan2, 3);
+}
+
+#[test]
+fn powers_of_whole_numbers_are_exact() {
+    let all = (2..200).flat_map(|x| (0..53).map(move |y| (f64::from(x), f64::from(y))));
+    let exact = all.filter(|&(x, y)| x.powf(y) < 2f64.powi(24)).unzip();
+    check_pairs(&exact, |x, y| x.pow(y), f64::powf, 0);
 }

@@ -21,7 +21,7 @@ fn guarded() -> MmapMut {
 fn copies_of_every_length_end_at_the_last_element() {
     let (input, mut output) = (guarded(), guarded());
     for level in Level::available() {
-        for (ty, size) in [(Ty::I32, 1), (Ty::F32, 4), (Ty::I64, 8)] {
+        for (ty, size) in [(Ty::I32, 1), (Ty::I32, 2), (Ty::F32, 4), (Ty::I64, 8)] {
             let b = Builder::new(level, 32);
             each_vector(&b, b.param(2), |at, mask| {
                 let loaded = b.param(0).element(at, size).load(ty, mask);

@@ -1,6 +1,6 @@
 //! Random programs, large enough to spill, give the same bits natively as in the evaluator.
 
-use anabranch_simd::{Builder, Condition, Level, Scalar, Ty, Value};
+use anabranch_simd::{Builder, Condition, Kernel, Level, Scalar, Ty, Value};
 use fastrand::Rng;
 
 use crate::call;
@@ -38,14 +38,14 @@ impl<'b> Generator<'b> {
         let (from, start) = if ty.is_float() { (Ty::F64, 0) } else { (Ty::I64, 8 * LENGTH) };
         let (from, size) = if ty == Ty::I32 { (ty, 4) } else { (from, 8) };
         let address = (input + start).element(at, size);
-        let loaded = match self.rng.u8(..6) {
+        let narrow = (input + 16 * LENGTH).element(at, self.rng.usize(1..3));
+        let loaded = match self.rng.u8(..7) {
             0 => address.load_one(from),
             1 => address.gather(from, self.pick(Ty::I32) & 63, mask),
-            2 => (input + 16 * LENGTH).element(at, 1).load(Ty::I32, mask),
+            2 => narrow.load(Ty::I32, mask),
             3 => address.load(from, mask),
-            4 => {
-                (input + 16 * LENGTH).element(at, 1).gather(Ty::I32, self.pick(Ty::I32) & 63, mask)
-            }
+            4 => narrow.gather(Ty::I32, self.pick(Ty::I32) & 63, mask),
+            5 => address.load_pairs(from, mask)[self.rng.usize(..2)],
             _ => address.load(from, self.b.truth(true)),
         };
         loaded.convert(ty)
@@ -63,6 +63,7 @@ impl<'b> Generator<'b> {
             (4, _) => x.max(y),
             (5, _) => -x.abs(),
             (6, _) => self.pick(Ty::Mask32).select(x, y),
+            (7, _) if self.rng.bool() => [x.zip(y), x.unzip(y)].concat()[self.rng.usize(..4)],
             (7, _) => x.swap(1 << self.rng.u32(..self.b.lanes().ilog2())),
             (8, _) => x * self.rng.i64(-2..12),
             (9 | 10, _) => self.load(ty),
@@ -76,6 +77,7 @@ impl<'b> Generator<'b> {
             (18, true) => x.mul_add(0.25, y).mul_add(z, 3.0),
             (_, true) if self.rng.bool() => x.tanh(),
             (_, true) if ty.is_wide() => x.call(Scalar::Binary64(f64::hypot), y),
+            (_, true) if self.rng.bool() => x.to_float16().from_float16(),
             (_, true) => x.call(Scalar::Unary32(f32::cbrt), x),
             (12, false) => x / (y | 2).max(-y).max(2),
             (13, false) => (x & y) ^ z.and_not(x),
@@ -98,7 +100,7 @@ impl<'b> Generator<'b> {
 
     fn index(&mut self) -> Value<'b> {
         let [x, y] = [(); 2].map(|()| self.pick(Ty::Index));
-        let size = [1, 4, 8][self.rng.usize(..3)];
+        let size = 1 << self.rng.u8(..4);
         let loaded = (self.b.param(0) + 8 * LENGTH).element(x & 63, size).load_one(Ty::Index);
         let count = self.pick(Ty::Mask32).count();
         [x + y, x - y, x * y, x * 77, x.min(y), x.max(5), x ^ (1 << 40), x | y, count, loaded]
@@ -114,8 +116,8 @@ impl<'b> Generator<'b> {
         }
         let bytes = matches!(value.ty(), Ty::I32 | Ty::Index) && self.rng.u8(..3) == 0;
         let row = self.b.param(1) + (self.rows * ROW) as i64;
-        let address =
-            row.element(self.pick(Ty::Index) & 63, if bytes { 1 } else { value.ty().size() });
+        let size = if bytes { self.rng.usize(1..3) } else { value.ty().size() };
+        let address = row.element(self.pick(Ty::Index) & 63, size);
         self.rows += 1;
         match self.rng.u8(..6) {
             _ if ty == Ty::Index => address.store_one(value),
@@ -168,7 +170,7 @@ impl<'b> Generator<'b> {
     }
 }
 
-fn run(level: Level, lanes: usize, seed: u64) -> Vec<u8> {
+fn run(level: Level, lanes: usize, seed: u64, finish: fn(Builder) -> Kernel) -> Vec<u8> {
     let b = Builder::new(level, lanes);
     let first = b.iota(Ty::I32) - 3;
     let mut values = vec![b.param(2), b.index(2), (first & 2).eq(0), b.truth(true)];
@@ -182,7 +184,7 @@ fn run(level: Level, lanes: usize, seed: u64) -> Vec<u8> {
     let mut input: Vec<_> = (0..LENGTH).map(|_| float(&mut rng).to_bits() as i64).collect();
     input.extend((0..2 * LENGTH).map(|_| rng.i64(..) >> rng.u8(..64)));
     let mut output = vec![0u8; rows * ROW];
-    assert_eq!(call(&b.finish(), &input, &mut output, 7, 8), 9);
+    assert_eq!(call(&finish(b), &input, &mut output, 7, 8), 9);
     output
 }
 
@@ -190,10 +192,12 @@ fn run(level: Level, lanes: usize, seed: u64) -> Vec<u8> {
 fn machine_code_matches_the_evaluator() {
     let seeds = std::env::var("ANABRANCH_TEST_SEEDS").map_or(60, |it| it.parse().unwrap());
     for seed in 0..seeds {
-        let lanes = [16, 16, 32, 64][seed as usize % 4];
-        let expected = run(Level::Portable, lanes, seed);
-        for level in Level::available().skip(1) {
-            let got = run(level, lanes, seed);
+        for level in Level::available() {
+            let lanes = level.lanes() * [1, 1, 2, 4][seed as usize % 4];
+            let expected = run(level, lanes, seed, Builder::finish_evaluated);
+            let got = run(level, lanes, seed, |b| {
+                Some(b.finish()).filter(|it| it.entry().is_some()).expect("it has machine code")
+            });
             let wrong = got.chunks(ROW).zip(expected.chunks(ROW)).position(|(a, b)| a != b);
             assert_eq!(wrong, None, "the first wrong store of seed {seed} on {level:?}");
         }

@@ -19,8 +19,8 @@ use crate::{Context, Kernel, Pullback};
 pub(crate) enum Formula {
     Unary(for<'a> fn(Term<'a>) -> Term<'a>),
     Binary(for<'a> fn(Term<'a>, Term<'a>) -> Term<'a>),
-    Single(for<'a> fn(Site<'a>) -> Result<Term<'a>>),
-    Several(for<'a> fn(Site<'a>) -> Result<Vec<Term<'a>>>),
+    Single(for<'a> fn(NodeSite<'a>) -> Result<Term<'a>>),
+    Several(for<'a> fn(NodeSite<'a>) -> Result<Vec<Term<'a>>>),
 }
 
 /// An op of one input and one output, without attrs.
@@ -37,14 +37,17 @@ pub(crate) const fn binary(
 }
 
 /// An op with one output.
-pub(crate) const fn single(name: &'static str, f: for<'a> fn(Site<'a>) -> Result<Term<'a>>) -> Op {
+pub(crate) const fn single(
+    name: &'static str,
+    f: for<'a> fn(NodeSite<'a>) -> Result<Term<'a>>,
+) -> Op {
     formula(name, Formula::Single(f))
 }
 
 /// An op with any number of outputs.
 pub(crate) const fn several(
     name: &'static str,
-    f: for<'a> fn(Site<'a>) -> Result<Vec<Term<'a>>>,
+    f: for<'a> fn(NodeSite<'a>) -> Result<Vec<Term<'a>>>,
 ) -> Op {
     formula(name, Formula::Several(f))
 }
@@ -61,7 +64,7 @@ impl Formula {
         let (node, inputs, resources, scope) =
             (cx.node(), cx.all_inputs(), cx.resources(), cx.scope());
         let formula = library::Formula::new(cx);
-        let site = Site { terms: formula.site(), node, inputs, resources, scope, promised };
+        let site = NodeSite { terms: formula.site(), node, inputs, resources, scope, promised };
         let terms = match self {
             Self::Unary(f) => Ok(vec![f(site.input(0))]),
             Self::Binary(f) => Ok(vec![f(site.input(0), site.input(1))]),
@@ -75,14 +78,14 @@ impl Formula {
 /// A kernel's derivative as a formula. The site's inputs are the kernel's; the slices are its
 /// outputs and their cotangents, with zeros for those not given.
 pub(crate) type Rule =
-    for<'a> fn(Site<'a>, &[Term<'a>], &[Term<'a>]) -> Result<Vec<Option<Term<'a>>>>;
+    for<'a> fn(NodeSite<'a>, &[Term<'a>], &[Term<'a>]) -> Result<Vec<Option<Term<'a>>>>;
 
 impl Pullback<'_> {
     pub(crate) fn by(self, builder: &mut Builder, rule: Rule) -> Result<Vec<Option<Value>>> {
         let (resources, promised) = (&Resources::default(), &RefCell::default());
         let Self { node, inputs, .. } = self;
         let formula = library::Formula::new(builder);
-        let site = Site { terms: formula.site(), node, inputs, resources, scope: "", promised };
+        let site = NodeSite { terms: formula.site(), node, inputs, resources, scope: "", promised };
         let outputs = site.terms(self.outputs);
         let given = |(dy, y): (&Option<Value>, &Value)| {
             dy.map_or_else(|| site.term(*y).zeros_like(), |dy| site.term(dy))
@@ -95,7 +98,7 @@ impl Pullback<'_> {
 
 /// The node being translated. Dereferences to the site of its terms.
 #[derive(Clone, Copy)]
-pub(crate) struct Site<'a> {
+pub(crate) struct NodeSite<'a> {
     terms: library::Site<'a>,
     node: &'a Node,
     inputs: &'a [Value],
@@ -107,7 +110,7 @@ pub(crate) struct Site<'a> {
 /// See [`Context::promise`].
 type Promise = RefCell<Option<Shape>>;
 
-impl<'a> Deref for Site<'a> {
+impl<'a> Deref for NodeSite<'a> {
     type Target = library::Site<'a>;
 
     fn deref(&self) -> &Self::Target {
@@ -115,7 +118,7 @@ impl<'a> Deref for Site<'a> {
     }
 }
 
-impl<'a> Site<'a> {
+impl<'a> NodeSite<'a> {
     /// Runs `f` on the context, unless the site has failed. `f` must not use terms.
     pub(crate) fn with<T>(self, f: impl FnOnce(&mut Context) -> Result<T>) -> Result<T> {
         self.terms.with(|builder| {

@@ -8,7 +8,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{ABANDON, OPERANDS, ROUNDS, STOP, give_up_if};
 use crate::form::MAX_IN_REGISTERS;
-use crate::fused::elementwise::{self, lane_type, stored_type};
+use crate::fused::conversion::{self, lane_type, stored_type};
+use crate::fused::elementwise;
 
 /// A tiny tensor's elements, each with one lane for each trip.
 pub type Elements<'b> = Vec<Value<'b>>;
@@ -109,9 +110,10 @@ impl<'a, 'b> Trips<'a, 'b> {
     }
 
     pub fn bind_counter(&mut self, counter: ir::Value, first: Value<'b>, step: i64) {
-        let ty = stored_type(self.program.ty(counter).dtype().unwrap_or(DType::I64));
-        self.bind(counter, first.splat(ty) + self.b.iota(ty) * step);
-        self.consecutive.extend((step == 1).then_some((counter, first)));
+        let dtype = self.program.ty(counter).dtype().unwrap_or(DType::I64);
+        let (ty, is_index) = (stored_type(dtype), matches!(dtype, DType::I32 | DType::I64));
+        self.bind(counter, conversion::wrapped(first.splat(ty) + self.b.iota(ty) * step, dtype));
+        self.consecutive.extend((step == 1 && is_index).then_some((counter, first)));
     }
 
     /// The address and the number of rows of a value from outside the loop.
@@ -130,12 +132,12 @@ impl<'a, 'b> Trips<'a, 'b> {
         let (b, (dtype, count)) = (self.b, tiny(self.program.ty(value))?);
         if let Some(tensor) = self.program.constant(value) {
             let bits = tensor.bytes().ok()?.chunks(dtype.size()).map(anabranch_plan::element_bits);
-            return Some(bits.map(|bits| elementwise::constant(b, dtype, bits)).collect());
+            return Some(bits.map(|bits| conversion::constant(b, dtype, bits)).collect());
         }
         let data = self.input(value)?.0;
         Some(
             (0..count as i64)
-                .map(|i| elementwise::load_one(data.element(i, dtype.size()), dtype))
+                .map(|i| conversion::load_one(data.element(i, dtype.size()), dtype))
                 .collect(),
         )
     }
@@ -212,7 +214,7 @@ impl<'a, 'b> Trips<'a, 'b> {
             } else {
                 let zeros = |&result: &ir::Value| {
                     let (dtype, count) = tiny(self.program.ty(result))?;
-                    Some(vec![elementwise::constant(b, dtype, 0); count])
+                    Some(vec![conversion::constant(b, dtype, 0); count])
                 };
                 let variables =
                     self.variables(&inst.results.iter().map(zeros).collect::<Option<Vec<_>>>()?);

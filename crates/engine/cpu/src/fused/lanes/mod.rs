@@ -17,7 +17,7 @@ use anabranch_team::Team;
 use anabranch_tensor::DType;
 use smallvec::SmallVec;
 
-use super::elementwise::{stored_type, to_stored};
+use super::conversion::{stored_type, to_stored};
 use control::Trips;
 
 /// With fewer trips, most lanes would idle and the ordinary loop is quicker.
@@ -42,7 +42,6 @@ const OPERANDS: usize = 3;
 #[derive(Debug, PartialEq, Eq)]
 pub enum Refusal {
     FewTrips,
-    NoSimd,
     /// A trip depends on the one before.
     TiedTrips,
     LongBody,
@@ -79,8 +78,6 @@ impl LaneLoop {
         let mut lengths = body.walk().map(|inst| control::own_cost(program, inst).max(4));
         let short = lengths.try_fold(MAX_BODY, usize::checked_sub).is_some();
         (!few).then_some(()).ok_or(Refusal::FewTrips)?;
-        // The evaluator takes longer over a vector than scalar code does over its lanes.
-        (level != Level::Portable).then_some(()).ok_or(Refusal::NoSimd)?;
         short.then_some(()).ok_or(Refusal::LongBody)?;
         let Independent { counted, carries } =
             Independent::of(program, repeat).ok_or(Refusal::TiedTrips)?;

@@ -6,7 +6,8 @@ use anabranch_simd::{Ty, Value};
 use anabranch_tensor::DType;
 
 use super::control::{Elements, Trips, tiny};
-use crate::fused::elementwise::{self, from_stored, lane_type, stored_type};
+use crate::fused::conversion::{self, from_stored, lane_type, stored_type};
+use crate::fused::elementwise;
 
 /// The trips that reach an instruction.
 struct Active<'t, 'a, 'b> {
@@ -22,11 +23,11 @@ impl<'b> Scalars for Active<'_, '_, 'b> {
     }
 
     fn constant(&mut self, dtype: DType, bits: i64) -> Option<Value<'b>> {
-        lane_type(dtype).map(|_| elementwise::constant(self.trips.b, dtype, bits))
+        lane_type(dtype).map(|_| conversion::constant(self.trips.b, dtype, bits))
     }
 
     fn apply(&mut self, prim: &Prim, dtype: DType, operands: &[Value<'b>]) -> Option<Value<'b>> {
-        elementwise::has_code(prim, dtype).then(|| elementwise::apply(prim, operands))
+        elementwise::has_code(prim, dtype).then(|| elementwise::apply(prim, dtype, operands))
     }
 
     fn fail_if(&mut self, condition: &Value<'b>) {

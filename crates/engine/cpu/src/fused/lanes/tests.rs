@@ -7,7 +7,6 @@ use anabranch_ir::{
     Binary, Builder, Compare, Datum, Env, LoopPart, Op, Prim, Program, Reduction, Type, Unary,
     Value, Values, parse,
 };
-use anabranch_simd::Level;
 use anabranch_team::Team;
 use anabranch_tensor::{Code, DType, Result, Tensor, err};
 use anabranch_testing::{Failures, compare_outcomes, seeds, small_map_arguments, small_maps};
@@ -133,7 +132,7 @@ fn compile_in_lanes(program: &Program) -> Executable {
         ty => Some(ty.fixed_dims()?.iter().skip(1).product()),
     };
     let in_lanes = LaneLoop::new(program, repeat, &row_len).is_ok();
-    assert_eq!(in_lanes, Level::current() != Level::Portable, "{program}");
+    assert!(in_lanes, "{program}");
     Executable::compile(program, Arc::new(Team::new(2))).unwrap()
 }
 

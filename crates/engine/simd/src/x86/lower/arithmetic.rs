@@ -20,6 +20,7 @@ impl Lowering<'_> {
                     Unary::Round => round(0),
                     Unary::Floor => round(1),
                     Unary::Ceil => round(2),
+                    Unary::FromHalf | Unary::ToHalf | Unary::AsHalf => return self.half(op, of(a)),
                 };
                 self.vector(inst.b(of(a)))
             }

@@ -1,7 +1,7 @@
-//! Operations that move lanes: changes of type and width, and swaps.
+//! Operations that move lanes: changes of type and width, swaps and shuffles.
 
 use super::{Lowering, Parts};
-use crate::program::{Id, Ty};
+use crate::program::{Id, Shuffle, Ty, Unary};
 use crate::x86::inst::{Class, FRAME_WORK, Form, Inst, Kind, Length, Memory, Reg};
 use crate::x86::opcodes::*;
 
@@ -85,10 +85,60 @@ impl Lowering<'_> {
             let insert = if self.function.evex { VINSERTF64X4 } else { VINSERTF128 };
             return self.vector(Inst::vector(insert).a(low).b(high).immediate(1));
         }
-        // Each 128 bits get the low words of two lanes of `low`, then of two lanes of `high`.
-        let mixed = self.vector(Inst::vector(VSHUFPS).a(low).b(high).immediate(0x88));
-        let half = self.part_lanes(from);
-        self.permute(mixed, |lane| lane % half / 2 * 4 + lane % 2 + lane / half * 2)
+        self.unzip([low, high], Ty::I32, false)
+    }
+
+    /// Every other lane of two registers.
+    fn unzip(&mut self, [low, high]: [Reg; 2], ty: Ty, odd: bool) -> Reg {
+        // Each 128 bits get two words of `low`, then two of `high`.
+        let words = [[0x88, 0xDD], [0x44, 0xEE]][usize::from(ty.is_wide())][usize::from(odd)];
+        let mixed = self.vector(Inst::vector(VSHUFPS).a(low).b(high).immediate(words));
+        let half = self.part_lanes(Ty::I64);
+        self.permute(mixed, |word| word % half / 2 * 4 + word % 2 + word / half * 2)
+    }
+
+    pub(super) fn shuffle(&mut self, shuffle: Shuffle, a: Id, b: Id) -> Parts {
+        let (ty, a, b) = (self.program.ty(a), self.parts(a), self.parts(b));
+        let half = self.part_lanes(Ty::I64);
+        match shuffle {
+            Shuffle::Unzip { odd } => [&a[..], &b[..]]
+                .concat()
+                .chunks(2)
+                .map(|it| self.unzip([it[0], it[1]], ty, odd))
+                .collect(),
+            Shuffle::Zip { high } => {
+                let mut parts = Parts::new();
+                for pair in a.iter().zip(&b) {
+                    // Each 128 bits get two words of the low half, then two of the high half.
+                    let spread = |word: usize| word / 4 * 2 + word % 2 + word / 2 % 2 * half;
+                    let [a, b] = [*pair.0, *pair.1].map(|it| self.permute(it, spread));
+                    let unpack =
+                        |opcode: Opcode| Inst::vector(opcode.sized(ty.is_wide())).a(a).b(b);
+                    parts.extend([VUNPCKLPS, VUNPCKHPS].map(|it| self.vector(unpack(it))));
+                }
+                parts[usize::from(high) * a.len()..][..a.len()].into()
+            }
+        }
+    }
+
+    /// The low `size` bytes of each 32-bit lane, next to each other.
+    pub(super) fn pack(&mut self, part: Reg, size: usize) -> Reg {
+        if self.function.evex {
+            let opcode = if size == 1 { VPMOVDB } else { VPMOVDW };
+            return self.vector(Inst::vector(opcode).form(Form::Store).b(part));
+        }
+        let bytes = if size == 1 { [0x0C08_0400; 2] } else { [0x0504_0100, 0x0D0C_0908] };
+        let bytes = self.constant(Ty::I32, |word| bytes[word % 2]);
+        let halves = self.vector(Inst::vector(VPSHUFB).a(part).b(bytes));
+        self.permute(halves, |word| word / size % 2 * 4 + word % size)
+    }
+
+    pub(super) fn half(&mut self, op: Unary, part: Reg) -> Reg {
+        let packed = match op {
+            Unary::FromHalf => self.pack(part, 2),
+            _ => self.vector(Inst::vector(VCVTPS2PH).form(Form::Store).immediate(0).b(part)),
+        };
+        self.vector(Inst::vector(if op == Unary::ToHalf { VPMOVZXWD } else { VCVTPH2PS }).b(packed))
     }
 
     /// Gives each 32-bit word the one that `source` names.

@@ -20,6 +20,11 @@ static POSITIONS: [[u8; 8]; 256] = {
     table
 };
 
+/// What loads elements of one or two bytes into 32-bit lanes.
+fn widening(size: u8) -> Opcode {
+    if size == 1 { VPMOVZXBD } else { VPMOVZXWD }
+}
+
 impl Lowering<'_> {
     pub(super) fn memory(&self, at: Place) -> Memory {
         let (base, index) = (Some(self.part(at.base, 0)), at.index.map(|id| self.part(id, 0)));
@@ -31,13 +36,14 @@ impl Lowering<'_> {
     }
 
     pub(super) fn load(&mut self, at: Place, ty: Ty, mask: Option<Id>) -> Parts {
-        let opcode = if at.size == 1 { VPMOVZXBD } else { VMOVUPS.sized(ty.is_wide()) };
+        let opcode = if at.size < 4 { widening(at.size) } else { VMOVUPS.sized(ty.is_wide()) };
         let mut parts = Parts::new();
         for part in 0..self.part_count(ty) {
             let memory = self.part_memory(at, ty, part);
             let inst = match mask.map(|mask| self.part(mask, part)) {
-                Some(mask) if !self.function.evex && at.size == 1 => {
-                    parts.push(self.load_bytes(mask, |_, lane| memory.after(lane)));
+                Some(mask) if !self.function.evex && at.size < 4 => {
+                    let source = |_: &mut Self, lane| memory.after(lane * usize::from(at.size));
+                    parts.push(self.load_narrow(mask, at.size, source));
                     continue;
                 }
                 Some(mask) if !self.function.evex => Inst::vector(VMASKMOVPS).a(mask).at(memory),
@@ -56,10 +62,11 @@ impl Lowering<'_> {
             if wide && part % 2 == 1 {
                 offsets = self.high_half(offsets, Ty::I32);
             }
-            if at.size == 1 {
+            if at.size < 4 {
                 self.store_whole(Memory::frame(FRAME_OFFSETS), offsets);
                 let mask = self.part(mask, part);
-                parts.push(self.load_bytes(mask, |this, lane| this.indexed(memory, lane)));
+                parts
+                    .push(self.load_narrow(mask, at.size, |this, lane| this.indexed(memory, lane)));
                 continue;
             }
             let gather = Inst::new(Kind::Gather { wide }).a(offsets).c(self.part(mask, part));
@@ -83,7 +90,7 @@ impl Lowering<'_> {
         for (part, &reg) in parts.iter().enumerate() {
             let (memory, mask) = (self.part_memory(at, ty, part), mask.map(|m| self.part(m, part)));
             match at.size {
-                1 => self.store_bytes(memory, reg, mask),
+                1 | 2 => self.store_narrow(memory, reg, at.size, mask),
                 _ => self.store_part(memory, reg, ty, mask),
             }
         }
@@ -104,36 +111,44 @@ impl Lowering<'_> {
     pub(super) fn store_first(&mut self, memory: Memory, part: Reg, size: usize) {
         let inst = match size {
             1 => Inst::vector(VPEXTRB).immediate(0),
+            2 => Inst::vector(VPEXTRW).immediate(0),
             4 => Inst::vector(VMOVSS_STORE),
-            _ => Inst::vector(VMOVSD_STORE),
+            8 => Inst::vector(VMOVSD_STORE),
+            _ => Inst::vector(VMOVUPS_STORE),
         };
         self.push(inst.length(Length::Low).form(Form::Store).b(part).at(memory));
     }
 
-    fn store_bytes(&mut self, memory: Memory, part: Reg, mask: Option<Reg>) {
+    fn store_narrow(&mut self, memory: Memory, part: Reg, size: u8, mask: Option<Reg>) {
         if self.function.evex {
-            return self.push(Inst::vector(VPMOVDB).form(Form::Store).b(part).c(mask).at(memory));
+            let store = Inst::vector(if size == 1 { VPMOVDB } else { VPMOVDW }).form(Form::Store);
+            return self.push(store.b(part).c(mask).at(memory));
         }
-        let low_bytes = self.constant(Ty::I32, |_| 0x0C08_0400);
-        let halves = self.vector(Inst::vector(VPSHUFB).a(part).b(low_bytes));
-        let packed = self.permute(halves, |word| word % 2 * 4);
-        let work = Memory::frame(FRAME_WORK[0]);
-        self.store_first(if mask.is_some() { work } else { memory }, packed, 8);
+        let (work, bytes) = (Memory::frame(FRAME_WORK[0]), usize::from(size));
+        let packed = self.pack(part, bytes);
+        self.store_first(if mask.is_some() { work } else { memory }, packed, 8 * bytes);
         if let Some(mask) = mask {
-            self.copy_lanes(mask, 1, |_, lane| [work.after(lane), memory.after(lane)]);
+            self.copy_lanes(mask, size, |_, lane| [work, memory].map(|it| it.after(lane * bytes)));
         }
     }
 
-    /// Loads the bytes of a mask's true lanes, each from the place that `source` works out.
-    fn load_bytes(&mut self, mask: Reg, source: impl Fn(&mut Self, usize) -> Memory) -> Reg {
+    /// Loads elements of one or two bytes for a mask's true lanes, from where `source` says.
+    fn load_narrow(
+        &mut self,
+        mask: Reg,
+        size: u8,
+        source: impl Fn(&mut Self, usize) -> Memory,
+    ) -> Reg {
         let (work, zero) = (Memory::frame(FRAME_WORK[0]), self.constant(Ty::I32, |_| 0));
         self.store_whole(work, zero);
-        self.copy_lanes(mask, 1, |this, lane| [source(this, lane), work.after(lane)]);
-        self.vector(Inst::vector(VPMOVZXBD).at(work))
+        self.copy_lanes(mask, size, |it, lane| {
+            [source(it, lane), work.after(lane * usize::from(size))]
+        });
+        self.vector(Inst::vector(widening(size)).at(work))
     }
 
     /// For each true lane, copies `size` bytes between the two places that `ends` works out. This
-    /// does what AVX2 has no instruction for: masking bytes, gathering them, and scattering.
+    /// does what AVX2 has no instruction for: masking narrow elements, gathering them, and scattering.
     fn copy_lanes(&mut self, mask: Reg, size: u8, ends: impl Fn(&mut Self, usize) -> [Memory; 2]) {
         let bits = self.mask_bits(mask, Ty::Mask32);
         for lane in 0..self.part_lanes(Ty::I32) {

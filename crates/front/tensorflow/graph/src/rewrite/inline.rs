@@ -14,7 +14,7 @@ use crate::{Attr, Attrs, Function, Node, NodeId, Port};
 
 /// Where a copy of a function goes.
 #[derive(Clone, Copy)]
-pub(super) struct Site<'a> {
+pub(super) struct CallSite<'a> {
     /// The call or region that the copy is a part of.
     pub origin: NodeId,
     /// Comes between the origin's name and each node's, such as `then/`.
@@ -128,8 +128,8 @@ impl Editor {
         let gate = self.entry_gate(id, workshop)?;
         let (node, function) = (self[id].clone(), &callee.function);
         let operands = &node.inputs[region::first_operand(&node)..];
-        let args = self.arguments(Site { origin: id, scope: "", gate }, function, operands);
-        let site = Site { origin: id, scope: "", gate: gate.or(self.notes(id).pivot) };
+        let args = self.arguments(CallSite { origin: id, scope: "", gate }, function, operands);
+        let site = CallSite { origin: id, scope: "", gate: gate.or(self.notes(id).pivot) };
         let Copied { mut results, effects } = self.copy(site, function, &args, workshop)?;
         let done = self.join(id, "done", effects);
         let types = function.result_types();
@@ -149,7 +149,12 @@ impl Editor {
     }
 
     /// An Identity for each argument. It reads a reference, and can have control edges.
-    pub fn arguments(&mut self, site: Site, function: &Function, operands: &[Port]) -> Vec<Port> {
+    pub fn arguments(
+        &mut self,
+        site: CallSite,
+        function: &Function,
+        operands: &[Port],
+    ) -> Vec<Port> {
         let args = function.args.iter().zip(function.arg_types()).zip(operands);
         args.map(|((&arg, ty), &operand)| {
             let part = format!("{}{}", site.scope, function.body[arg].name);
@@ -161,7 +166,7 @@ impl Editor {
     /// Copies the nodes of `function` that a call would run, in topological order.
     pub fn copy(
         &mut self,
-        site: Site,
+        site: CallSite,
         function: &Function,
         args: &[Port],
         workshop: &mut Workshop,

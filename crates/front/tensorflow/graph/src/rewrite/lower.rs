@@ -6,11 +6,11 @@
 //! be (it is recursive, say) is lowered where it stands. What XLA compiles is left, since XLA takes
 //! no frames.
 
-use anabranch_tensor::{Result, Shape, Tensor};
+use anabranch_tensor::{Result, Shape, Tensor, bail};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::editor::{Editor, Taint, Workshop};
-use super::inline::{Copied, Descent, Site, asks_for_xla, call_stays_whole};
+use super::inline::{CallSite, Copied, Descent, asks_for_xla, call_stays_whole};
 use super::purity::Purity;
 use super::region::{self, Callee};
 use super::{Keep, deeper};
@@ -118,6 +118,13 @@ impl Lowering<'_> {
     fn node(&mut self, id: NodeId) -> Result<()> {
         let (node, library) = (&self.editor[id], &self.workshop.library);
         let functions = region::functions(node, library)?;
+        if let Some(name) = node.gradient_override().filter(|_| region::is_region(node)) {
+            bail!(
+                Unimplemented,
+                "lowering '{}' would lose its gradient override '{name}'",
+                node.name
+            );
+        }
         match &functions[..] {
             [] => Ok(()),
             [condition, body] if region::is_while(node) => self.lower_loop(id, condition, body),
@@ -156,7 +163,7 @@ impl Lowering<'_> {
     }
 
     /// Runs `callee` whenever the site's gate is live: as a copy if possible, and else as a call.
-    fn place(&mut self, site: Site, callee: &Callee, operands: &[Port]) -> Result<Copied> {
+    fn place(&mut self, site: CallSite, callee: &Callee, operands: &[Port]) -> Result<Copied> {
         let function = &callee.function;
         if self.workshop.may_copy_with(callee, Descent::Regions) {
             let args = self.editor.arguments(site, function, operands);
@@ -226,7 +233,7 @@ impl Lowering<'_> {
                 choice_type,
                 [],
             );
-            let site = Site { origin: id, scope, gate: Some(self.inside(pivot).node) };
+            let site = CallSite { origin: id, scope, gate: Some(self.inside(pivot).node) };
             let operands: Vec<_> = switches.iter().map(|switch| switch.out(index)).collect();
             let copied = self.place(site, branch, &operands)?;
             has_effects |= !copied.effects.is_empty();
@@ -295,7 +302,7 @@ impl Lowering<'_> {
         let (merges, first) = (values.clone(), carried[0]);
 
         let pivot = self.editor.identity(id, "cond/pivot", merges[first], types[first], []);
-        let site = Site { origin: id, scope: "cond/", gate: Some(self.inside(pivot).node) };
+        let site = CallSite { origin: id, scope: "cond/", gate: Some(self.inside(pivot).node) };
         let Copied { results, effects } = self.place(site, condition, &values[..count])?;
         let go_on = self.scalar_bool(id, results[0], condition.function.result_types()[0]);
         let go_on =
@@ -309,7 +316,7 @@ impl Lowering<'_> {
             values[i] = switch.out(1);
         }
         let pivot = self.editor.identity(id, "body/pivot", values[first], types[first], []);
-        let site = Site { origin: id, scope: "body/", gate: Some(self.inside(pivot).node) };
+        let site = CallSite { origin: id, scope: "body/", gate: Some(self.inside(pivot).node) };
         let Copied { mut results, effects } = self.place(site, body, &values[..count])?;
         results.push(pivot);
         let done = self.editor.join(id, "body/done", effects);

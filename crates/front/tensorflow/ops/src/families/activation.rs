@@ -5,7 +5,7 @@ use anabranch_tensor::{Result, Shape, ensure};
 
 use super::indexing::hits;
 use super::math::alike;
-use crate::formula::{Site, Term, several, single, unary};
+use crate::formula::{NodeSite, Term, several, single, unary};
 use crate::registry::Op;
 
 const SELU_SCALE: f64 = 1.050_700_987_355_480_5;
@@ -51,7 +51,7 @@ pub(super) fn leaky_relu(x: Term, alpha: f64) -> Term {
 }
 
 /// The axis of `x` that the node's `data_format` gives to channels.
-pub(super) fn channel_axis(s: Site, x: Term) -> Result<usize> {
+pub(super) fn channel_axis(s: NodeSite, x: Term) -> Result<usize> {
     let rank = x.rank()?;
     ensure!(rank >= 2, "expected a tensor of rank 2 or more, got {}", x.ty());
     let format = s.attr_or("data_format", "NHWC")?;
@@ -59,18 +59,18 @@ pub(super) fn channel_axis(s: Site, x: Term) -> Result<usize> {
 }
 
 /// Every axis but the channels.
-pub(super) fn other_axes(s: Site, x: Term) -> Result<Vec<usize>> {
+pub(super) fn other_axes(s: NodeSite, x: Term) -> Result<Vec<usize>> {
     let channels = channel_axis(s, x)?;
     Ok((0..x.rank()?).filter(|&axis| axis != channels).collect())
 }
 
 /// A vector with an element for each channel of `x`, shaped to broadcast against it.
-pub(super) fn per_channel<'a>(s: Site<'a>, vector: Term<'a>, x: Term<'a>) -> Result<Term<'a>> {
+pub(super) fn per_channel<'a>(s: NodeSite<'a>, vector: Term<'a>, x: Term<'a>) -> Result<Term<'a>> {
     let axis = channel_axis(s, x)?;
     Ok(vector.expect(Shape::from_iter([x.known_shape().dim(axis)])).expand_to(x.rank()? - axis))
 }
 
-pub(super) fn bias_add<'a>(s: Site<'a>, x: Term<'a>, bias: Term<'a>) -> Result<Term<'a>> {
+pub(super) fn bias_add<'a>(s: NodeSite<'a>, x: Term<'a>, bias: Term<'a>) -> Result<Term<'a>> {
     let shaped = per_channel(s, bias, x)?;
     let axis = channel_axis(s, x)?;
     if x.known_shape().dim(axis).is_none() {
@@ -81,7 +81,7 @@ pub(super) fn bias_add<'a>(s: Site<'a>, x: Term<'a>, bias: Term<'a>) -> Result<T
 }
 
 /// As in TensorFlow, the derivative takes each row of labels to sum to 1.
-fn cross_entropy(s: Site) -> Result<Vec<Term>> {
+fn cross_entropy(s: NodeSite) -> Result<Vec<Term>> {
     let [logits, labels] = s.inputs();
     let shape = (logits + labels).expect_rank(2).shape();
     let [logits, labels] = [logits, labels].map(|x| x.broadcast_as(shape));
@@ -92,7 +92,7 @@ fn cross_entropy(s: Site) -> Result<Vec<Term>> {
     Ok(vec![loss, backprop])
 }
 
-fn sparse_cross_entropy(s: Site) -> Result<Vec<Term>> {
+fn sparse_cross_entropy(s: NodeSite) -> Result<Vec<Term>> {
     let (logits, labels) = (s.input(0).expect_rank(2), s.input(1).expect_rank(1));
     let loss = -logits
         .softmax(true)

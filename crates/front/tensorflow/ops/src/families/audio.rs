@@ -9,7 +9,7 @@ use anabranch_tensor::{Complex64, Result, Shape, Tensor, ensure, memory};
 use super::wav;
 use crate::Kernel;
 use crate::elements::{dims_of, size};
-use crate::formula::{Site, Term, several, single};
+use crate::formula::{NodeSite, Term, several, single};
 use crate::registry::Op;
 
 pub(super) const OPS: &[Op] = &[
@@ -20,7 +20,7 @@ pub(super) const OPS: &[Op] = &[
 ];
 
 /// Each frame has a Hann window, and is padded to a power of two.
-fn spectrogram(s: Site) -> Result<Term> {
+fn spectrogram(s: NodeSite) -> Result<Term> {
     let (window, stride) = (s.attr::<usize>("window_size")?, s.attr::<usize>("stride")?);
     ensure!(
         (2..1 << 30).contains(&window) && stride > 0,
@@ -87,7 +87,7 @@ impl MelBank {
     }
 }
 
-fn mfcc(s: Site) -> Result<Term> {
+fn mfcc(s: NodeSite) -> Result<Term> {
     const LOG_FLOOR: f64 = 1e-12;
     let (channels, count) =
         (s.attr::<usize>("filterbank_channel_count")?, s.attr::<usize>("dct_coefficient_count")?);

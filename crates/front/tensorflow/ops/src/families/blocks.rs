@@ -4,7 +4,7 @@ use anabranch_tensor::{Result, ensure};
 
 use super::activation::channel_axis;
 use super::joining::pairs;
-use crate::formula::{Site, Term, single};
+use crate::formula::{NodeSite, Term, single};
 use crate::registry::Op;
 
 pub(super) const OPS: &[Op] = &[
@@ -33,14 +33,14 @@ pub(super) const OPS: &[Op] = &[
     single("BatchToSpaceND", |s| batch_to_space(s.input(0), &s.input(1).entries()?, s.input(2))),
 ];
 
-fn block_size(s: Site) -> Result<Term> {
+fn block_size(s: NodeSite) -> Result<Term> {
     let size: usize = s.attr("block_size")?;
     ensure!(size >= 2, "block_size must be at least 2, not {size}");
     Ok(s.size(size))
 }
 
 /// The input with its channels last, the block size, and where the channels were.
-fn image(s: Site) -> Result<(Term, Term, usize)> {
+fn image(s: NodeSite) -> Result<(Term, Term, usize)> {
     let x = s.input(0).expect_rank(4);
     let channels = channel_axis(s, x)?;
     Ok((x.move_axis(channels, 3), block_size(s)?, channels))

@@ -3,7 +3,7 @@
 use anabranch_tensor::Result;
 
 use super::reduction::mean;
-use crate::formula::{Site, Term, single};
+use crate::formula::{NodeSite, Term, single};
 use crate::registry::Op;
 
 pub(super) const OPS: &[Op] = &[
@@ -30,7 +30,10 @@ pub(super) const OPS: &[Op] = &[
     }),
 ];
 
-fn recolor<'a>(s: Site<'a>, change: impl Fn([Term<'a>; 3]) -> [Term<'a>; 3]) -> Result<Term<'a>> {
+fn recolor<'a>(
+    s: NodeSite<'a>,
+    change: impl Fn([Term<'a>; 3]) -> [Term<'a>; 3],
+) -> Result<Term<'a>> {
     let (x, last) = (s.input(0), s.input(0).axis(-1)?);
     x.dim(last).eq(3).require("an image needs 3 channels", &[x.shape()])?;
     Ok(s.concat(&change(x.widened().parts(last)), last).cast(x.dtype()))

@@ -5,7 +5,7 @@ use siphasher::sip::SipHasher24;
 
 use crate::Kernel;
 use crate::elements::{dims_of, row_splits, sparse_layout, sparse_shapes, split_ranges};
-use crate::formula::{Site, Term, several};
+use crate::formula::{NodeSite, Term, several};
 use crate::registry::Op;
 
 pub(super) const OPS: &[Op] = &[
@@ -101,7 +101,7 @@ enum Crossing {
 }
 
 impl Crossing {
-    fn from_attrs(s: Site) -> Result<Self> {
+    fn from_attrs(s: NodeSite) -> Result<Self> {
         let (key, buckets) = (s.attr::<i64>("hash_key")? as u64, s.attr::<i64>("num_buckets")?);
         Ok(if s.attr("hashed_output")? {
             Self::Hashed { key: Some(key), salt: None, buckets }
@@ -171,7 +171,7 @@ fn sparse_columns(args: &[Tensor], count: usize) -> impl Iterator<Item = Result<
     (0..count).map(move |i| Column::sparse(&args[i], &args[count + i], &args[2 * count + i]))
 }
 
-fn sparse_cross(s: Site, crossing: Crossing) -> Result<Vec<Term>> {
+fn sparse_cross(s: NodeSite, crossing: Crossing) -> Result<Vec<Term>> {
     let (sparse, dense) = (s.attr::<usize>("N")?, s.attr::<Vec<DType>>("dense_types")?.len());
     ensure!(3 * sparse + dense <= s.all_inputs().len(), "a sparse column is incomplete");
     let kernel = Kernel::pure(move |args| {
@@ -184,7 +184,7 @@ fn sparse_cross(s: Site, crossing: Crossing) -> Result<Vec<Term>> {
     s.kernel(kernel.shapes(sparse_shapes(2)))
 }
 
-fn ragged_cross(s: Site) -> Result<Vec<Term>> {
+fn ragged_cross(s: NodeSite) -> Result<Vec<Term>> {
     let (crossing, dtype) = (Crossing::from_attrs(s)?, s.attr("out_row_splits_type")?);
     let order = s.attr::<&str>("input_order")?.to_owned();
     let (ragged, sparse) = (order.matches('R').count(), order.matches('S').count());

@@ -7,7 +7,7 @@ use anabranch_tensor::{Result, ensure};
 use super::activation::channel_axis;
 use super::joining::mirror_pad;
 use super::window::slides;
-use crate::formula::{Site, Term, single};
+use crate::formula::{NodeSite, Term, single};
 use crate::registry::Op;
 
 pub(super) const OPS: &[Op] = &[
@@ -54,7 +54,7 @@ struct Layout {
 }
 
 impl Layout {
-    fn of(s: Site, x: Term) -> Result<Self> {
+    fn of(s: NodeSite, x: Term) -> Result<Self> {
         let (channels, mut slides) = (channel_axis(s, x)?, slides(s, x.rank()?)?);
         let others = [slides.remove(channels), slides.remove(0)];
         let plain = others.iter().all(|slide| slide.is_still() && slide.dilation == 1);
@@ -71,7 +71,7 @@ impl Layout {
     }
 }
 
-pub(super) fn convolve<'a>(s: Site<'a>, x: Term<'a>, filter: Term<'a>) -> Result<Term<'a>> {
+pub(super) fn convolve<'a>(s: NodeSite<'a>, x: Term<'a>, filter: Term<'a>) -> Result<Term<'a>> {
     let rank = filter.rank()?;
     ensure!((3..=5).contains(&rank), "a filter needs 1 to 3 spatial axes, not {}", filter.ty());
     let layout = Layout::of(s, x.expect_rank(rank))?;
@@ -84,7 +84,7 @@ fn grouped(filter: Term) -> Result<Term> {
     Ok(filter.reshape(&[height, width, filter.site.int(1), channels * multiplier]))
 }
 
-fn depthwise<'a>(s: Site<'a>, x: Term<'a>, filter: Term<'a>) -> Result<Term<'a>> {
+fn depthwise<'a>(s: NodeSite<'a>, x: Term<'a>, filter: Term<'a>) -> Result<Term<'a>> {
     let x = x.expect_rank(4);
     let fits = x.dim(channel_axis(s, x)?).eq(filter.expect_rank(4).dim(2));
     fits.require(
@@ -95,7 +95,7 @@ fn depthwise<'a>(s: Site<'a>, x: Term<'a>, filter: Term<'a>) -> Result<Term<'a>>
 }
 
 /// `shape` is the image's, or only its height and width.
-fn image_grad<'a>(s: Site<'a>, shape: Term<'a>, filter: Term<'a>) -> Result<Term<'a>> {
+fn image_grad<'a>(s: NodeSite<'a>, shape: Term<'a>, filter: Term<'a>) -> Result<Term<'a>> {
     let filter = filter.expect_rank(4);
     let layout = Layout::of(s, s.input(2).expect_rank(4))?;
     let (dy, mut dims) = (layout.channels_last(s.input(2)), shape.expect_rank(1).entries()?);
@@ -110,7 +110,7 @@ fn image_grad<'a>(s: Site<'a>, shape: Term<'a>, filter: Term<'a>) -> Result<Term
     ))
 }
 
-fn filter_grad<'a>(s: Site<'a>, shape: Term<'a>) -> Result<Term<'a>> {
+fn filter_grad<'a>(s: NodeSite<'a>, shape: Term<'a>) -> Result<Term<'a>> {
     let layout = Layout::of(s, s.input(0).expect_rank(4))?;
     let [x, dy] = [0, 2].map(|input| layout.channels_last(s.input(input)));
     Ok(s.prim(
@@ -119,18 +119,18 @@ fn filter_grad<'a>(s: Site<'a>, shape: Term<'a>) -> Result<Term<'a>> {
     ))
 }
 
-fn volume_grad<'a>(s: Site<'a>, shape: Term<'a>) -> Result<Term<'a>> {
+fn volume_grad<'a>(s: NodeSite<'a>, shape: Term<'a>) -> Result<Term<'a>> {
     let [_, filter, dy] = s.inputs();
     s.zeros(dy.dtype(), &shape.entries_of_len(5)?).pull_back(dy, &|x| convolve(s, x, filter))
 }
 
-fn volume_filter_grad<'a>(s: Site<'a>, shape: Term<'a>) -> Result<Term<'a>> {
+fn volume_filter_grad<'a>(s: NodeSite<'a>, shape: Term<'a>) -> Result<Term<'a>> {
     let [x, _, dy] = s.inputs();
     s.zeros(dy.dtype(), &shape.entries_of_len(5)?).pull_back(dy, &|filter| convolve(s, x, filter))
 }
 
 /// Any number of batch axes, which act as one.
-fn any_batch(s: Site) -> Result<Term> {
+fn any_batch(s: NodeSite) -> Result<Term> {
     let ([x, filter], batch_dims) = (s.inputs(), s.attr::<usize>("batch_dims")?);
     let dims = x.dims()?;
     ensure!(batch_dims < dims.len(), "{batch_dims} batch axes are too many for {}", x.ty());
@@ -140,7 +140,7 @@ fn any_batch(s: Site) -> Result<Term> {
 }
 
 /// The greatest sum of a pixel and the weight above it.
-fn dilate<'a>(s: Site<'a>, x: Term<'a>, filter: Term<'a>) -> Result<Term<'a>> {
+fn dilate<'a>(s: NodeSite<'a>, x: Term<'a>, filter: Term<'a>) -> Result<Term<'a>> {
     let filter = filter.expect_rank(3);
     let (height, width) = (filter.known_dim(0)?, filter.known_dim(1)?);
     let lowest = s.number(x.dtype(), f64::NEG_INFINITY);
@@ -154,7 +154,7 @@ fn dilate<'a>(s: Site<'a>, x: Term<'a>, filter: Term<'a>) -> Result<Term<'a>> {
     Ok((1..taps.len()).fold(sum(0), |best, i| best.max(sum(i))))
 }
 
-fn patches(s: Site, rank: usize) -> Result<Term> {
+fn patches(s: NodeSite, rank: usize) -> Result<Term> {
     let (x, sizes) = (s.input(0), s.attr::<Vec<usize>>("ksizes")?);
     Ok(s.concat(&Slide::all_taps(&slides(s, rank)?, &sizes, x, s.zero(x.dtype()))?, rank - 1))
 }

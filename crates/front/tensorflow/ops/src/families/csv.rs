@@ -5,7 +5,7 @@ use anabranch_tensor::{Bytes, DType, Result, Tensor, bail, ensure, err};
 use super::text::parse_numbers;
 use crate::Kernel;
 use crate::elements::{cells, from_cells};
-use crate::formula::{Site, Term};
+use crate::formula::{NodeSite, Term};
 
 #[derive(Clone, Copy)]
 struct Dialect {
@@ -77,7 +77,7 @@ fn column(texts: &[Option<&Bytes>], default: &Tensor, dims: &[usize]) -> Result<
     from_cells(dtype, dims, &all.ok_or_else(|| err!("it is required, but empty"))?)
 }
 
-pub(super) fn decode(s: Site) -> Result<Vec<Term>> {
+pub(super) fn decode(s: NodeSite) -> Result<Vec<Term>> {
     let &[delimiter] = s.attr::<&[u8]>("field_delim")? else {
         bail!("a delimiter must be one byte")
     };

@@ -9,7 +9,7 @@ use crate::Kernel;
 use crate::elements::{
     cast, cells, dims_of, doubles, from_cells, integers, sparse_layout, sparse_shapes,
 };
-use crate::formula::{Site, Term, several, single};
+use crate::formula::{NodeSite, Term, several, single};
 use crate::registry::Op;
 
 pub(super) const OPS: &[Op] = &[
@@ -88,7 +88,7 @@ fn sequences<'l>(
 
 /// An op that gives the best `paths` of each sequence as sparse matrices, and their scores.
 fn decoder<'a>(
-    s: Site<'a>,
+    s: NodeSite<'a>,
     paths: usize,
     decode: impl Fn(&[&[f64]], usize) -> Result<Vec<Path>> + Send + Sync + 'static,
 ) -> Result<Vec<Term<'a>>> {
@@ -296,7 +296,7 @@ fn unpadded(labels: &[usize], blank: usize) -> Result<&[usize]> {
     Ok(real)
 }
 
-fn loss(s: Site) -> Result<Vec<Term>> {
+fn loss(s: NodeSite) -> Result<Vec<Term>> {
     let (collapse, merge) =
         (s.attr::<bool>("preprocess_collapse_repeated")?, s.attr("ctc_merge_repeated")?);
     let ignore_longer: bool = s.attr("ignore_longer_outputs_than_inputs")?;
@@ -356,7 +356,7 @@ fn levenshtein(a: &[&[u8]], b: &[&[u8]]) -> usize {
 }
 
 /// Between the sequences along the last axis of two sparse tensors.
-fn edit_distance(s: Site) -> Result<Term> {
+fn edit_distance(s: NodeSite) -> Result<Term> {
     let (normalize, rank) = (s.attr::<bool>("normalize")?, Sparse::input(s, 0)?.dims.len());
     ensure!(
         rank >= 2 && Sparse::input(s, 3)?.dims.len() == rank,

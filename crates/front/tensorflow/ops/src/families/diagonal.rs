@@ -3,7 +3,7 @@
 use anabranch_library::matrices::{self, heights};
 use anabranch_tensor::{Result, bail, ensure};
 
-use crate::formula::{Site, Term, single};
+use crate::formula::{NodeSite, Term, single};
 use crate::registry::Op;
 
 pub(super) const OPS: &[Op] = &[
@@ -52,7 +52,7 @@ struct Band {
 
 impl Band {
     /// The band that an input names, or the main diagonal if there is no such input.
-    fn new(s: Site, input: usize) -> Result<Self> {
+    fn new(s: NodeSite, input: usize) -> Result<Self> {
         let k = s.all_inputs().get(input).map_or(Ok(vec![0]), |k| k.known_ints())?;
         let (&[low @ high] | &[low, high]) = &k[..] else { bail!("k must have 1 or 2 entries") };
         ensure!(low <= high, "the band {k:?} is empty");
@@ -108,7 +108,7 @@ impl Band {
     }
 }
 
-fn matrix_diag(s: Site) -> Result<Term> {
+fn matrix_diag(s: NodeSite) -> Result<Term> {
     let (packed, band) = (s.input(0), Band::new(s, 1)?);
     let width = packed.dim(packed.axis(-1)?);
     let &[_, _, rows, columns, padding] = &s.all_inputs()[..] else {
@@ -124,12 +124,12 @@ fn matrix_diag(s: Site) -> Result<Term> {
     band.unpack(packed, size, padding.expect_rank(0))
 }
 
-fn set_diag(s: Site) -> Result<Term> {
+fn set_diag(s: NodeSite) -> Result<Term> {
     let [x, packed] = s.inputs();
     Ok(Band::new(s, 2)?.unpack(packed, matrices::size(x)?, x)?.expect(x.known_shape()))
 }
 
-fn diag_part<'a>(s: Site<'a>) -> Result<Term<'a>> {
+fn diag_part<'a>(s: NodeSite<'a>) -> Result<Term<'a>> {
     let (x, band) = (s.input(0), Band::new(s, 1)?);
     let (size, axis) = (matrices::size(x)?, x.axis(-2)?);
     let flat = x.reshape(&[&x.dims()?[..axis], &[size[0] * size[1]]].concat());

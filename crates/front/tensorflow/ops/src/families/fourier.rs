@@ -3,7 +3,7 @@
 use anabranch_library::fourier::{bins, fft, inverse_real_fft, real_fft};
 use anabranch_tensor::{DType, Result};
 
-use crate::formula::{Site, Term, single};
+use crate::formula::{NodeSite, Term, single};
 use crate::registry::Op;
 
 pub(super) const OPS: &[Op] = &[
@@ -27,7 +27,7 @@ fn complex(x: Term, mut axes: std::ops::Range<i64>, inverse: bool) -> Result<Ter
 }
 
 /// The input with its last axes cut to `lengths`. An empty axis stands for zeros.
-fn cropped<'a>(s: Site<'a>, lengths: &[Term<'a>]) -> Result<Term<'a>> {
+fn cropped<'a>(s: NodeSite<'a>, lengths: &[Term<'a>]) -> Result<Term<'a>> {
     let first = s.input(0).axis(-(lengths.len() as i64))?;
     (first..).zip(lengths).try_fold(s.input(0), |x, (axis, &len)| {
         let fits = len.ge(0) & (x.dim(axis).ge(len) | x.dim(axis).eq(0));
@@ -37,12 +37,12 @@ fn cropped<'a>(s: Site<'a>, lengths: &[Term<'a>]) -> Result<Term<'a>> {
     })
 }
 
-fn real(s: Site, rank: usize) -> Result<Term> {
+fn real(s: NodeSite, rank: usize) -> Result<Term> {
     let x = cropped(s, &s.input(1).entries_of_len(rank)?)?;
     complex(real_fft(x, x.axis(-1)?).cast(s.attr::<DType>("Tcomplex")?), 1..rank as i64, false)
 }
 
-fn inverse_real(s: Site, rank: usize) -> Result<Term> {
+fn inverse_real(s: NodeSite, rank: usize) -> Result<Term> {
     let mut lengths = s.input(1).entries_of_len(rank)?;
     let len = lengths[rank - 1];
     lengths[rank - 1] = bins(len);

@@ -9,7 +9,7 @@ use super::activation::{bias_add, leaky_relu};
 use super::convolution::convolve;
 use super::matmul::matmul;
 use super::normalization::normalize;
-use crate::formula::{Site, Term, single};
+use crate::formula::{NodeSite, Term, single};
 use crate::registry::Op;
 
 pub(super) const OPS: &[Op] = &[
@@ -18,7 +18,7 @@ pub(super) const OPS: &[Op] = &[
 ];
 
 /// Applies the node's `fused_ops`, which take their operands in turn from its further inputs.
-fn epilogue<'a>(s: Site<'a>, product: Term<'a>) -> Result<Term<'a>> {
+fn epilogue<'a>(s: NodeSite<'a>, product: Term<'a>) -> Result<Term<'a>> {
     let mut args = s.all_inputs().into_iter().skip(2);
     let mut next = || args.next().ok_or_else(|| err!("the fused ops need more arguments"));
     s.attr::<Vec<&str>>("fused_ops")?.into_iter().try_fold(product, |x, op| match op {

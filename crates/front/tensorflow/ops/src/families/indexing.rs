@@ -3,7 +3,7 @@
 use anabranch_ir::{Combine, Indexing, Reduction};
 use anabranch_tensor::{DType, Result, ensure, normalize_axis};
 
-use crate::formula::{Site, Term, binary, several, single};
+use crate::formula::{NodeSite, Term, binary, several, single};
 use crate::registry::Op;
 
 pub(super) const OPS: &[Op] = &[
@@ -54,7 +54,7 @@ pub(super) const OPS: &[Op] = &[
     }),
 ];
 
-fn gather(s: Site) -> Result<Term> {
+fn gather(s: NodeSite) -> Result<Term> {
     let [x, indices, axis] = s.inputs();
     let (axis, batch_dims) = (x.axis(axis.known_int()?)?, s.attr::<i64>("batch_dims")?);
     let batch_dims = if batch_dims < 0 { indices.axis(batch_dims)? } else { batch_dims as usize };
@@ -97,7 +97,7 @@ struct Target<'a> {
 }
 
 impl<'a> Target<'a> {
-    fn new(s: Site<'a>, x: Term<'a>, coordinates: Term<'a>) -> Result<Self> {
+    fn new(s: NodeSite<'a>, x: Term<'a>, coordinates: Term<'a>) -> Result<Self> {
         let (dims, last) = (x.dims()?, coordinates.axis(-1)?);
         let depth = coordinates.known_dim(last)?;
         ensure!(depth <= dims.len(), "{depth} coordinates are too many for {}", x.ty());
@@ -120,7 +120,7 @@ impl<'a> Target<'a> {
 }
 
 fn scatter_nd<'a>(
-    s: Site<'a>,
+    s: NodeSite<'a>,
     x: Term<'a>,
     indices: Term<'a>,
     updates: Term<'a>,
@@ -133,12 +133,12 @@ fn scatter_nd<'a>(
     Ok(rows.scatter_by(indexing, indices, updates, combine).reshape(&x.dims()?))
 }
 
-fn update_rows<'a>(s: Site<'a>, rows: Term<'a>, combine: Combine) -> Term<'a> {
+fn update_rows<'a>(s: NodeSite<'a>, rows: Term<'a>, combine: Combine) -> Term<'a> {
     let [x, indices] = s.inputs();
     x.scatter(indices.index().floor_mod(x.dim(0).max(1)), rows, combine)
 }
 
-fn dynamic_stitch(s: Site) -> Result<Term> {
+fn dynamic_stitch(s: NodeSite) -> Result<Term> {
     let inputs = s.all_inputs();
     ensure!(inputs.len() >= 2, "there is nothing to stitch");
     let (indices, data) = inputs.split_at(inputs.len() / 2);
@@ -150,7 +150,7 @@ fn dynamic_stitch(s: Site) -> Result<Term> {
     Ok(indices.iter().zip(data).fold(empty, |all, (&i, &rows)| all.scatter(i, rows, Combine::Set)))
 }
 
-fn dynamic_partition(s: Site) -> Result<Vec<Term>> {
+fn dynamic_partition(s: NodeSite) -> Result<Vec<Term>> {
     let ([x, labels], count) = (s.inputs(), s.attr::<i64>("num_partitions")?);
     let (dims, leading) = (x.dims()?, labels.rank()?);
     ensure!(leading <= dims.len(), "{} does not fit {}", labels.ty(), x.ty());
@@ -165,7 +165,7 @@ pub(super) fn hits<'a>(indices: Term<'a>, depth: Term<'a>, axis: usize) -> Resul
     Ok(indices.index().expand(&[axis]).eq(classes))
 }
 
-fn one_hot(s: Site) -> Result<Term> {
+fn one_hot(s: NodeSite) -> Result<Term> {
     let [indices, depth, on, off] = s.inputs();
     let axis = normalize_axis(s.attr("axis")?, indices.rank()? + 1)?;
     let hits = hits(indices, depth.expect_rank(0).index(), axis)?;

@@ -4,7 +4,7 @@ use anabranch_ir::{Combine, Indexing};
 use anabranch_tensor::{Result, Shape, bail, ensure, normalize_axis};
 
 use super::reduction::distinct_axes;
-use crate::formula::{Site, Term, several, single};
+use crate::formula::{NodeSite, Term, several, single};
 use crate::registry::Op;
 
 pub(super) const OPS: &[Op] = &[
@@ -46,13 +46,13 @@ fn of_one_rank<'a>(parts: &[Term<'a>]) -> Result<Vec<Term<'a>>> {
     Ok(parts.iter().map(|part| part.expect_rank(rank)).collect())
 }
 
-fn concat<'a>(s: Site<'a>, axis: Term<'a>, parts: &[Term<'a>]) -> Result<Term<'a>> {
+fn concat<'a>(s: NodeSite<'a>, axis: Term<'a>, parts: &[Term<'a>]) -> Result<Term<'a>> {
     let parts = of_one_rank(parts)?;
     s.promise(Shape::of_rank(parts[0].rank()?));
     Ok(s.concat(&parts, parts[0].axis(axis.known_int()?)?))
 }
 
-fn concat_offset(s: Site) -> Result<Vec<Term>> {
+fn concat_offset(s: NodeSite) -> Result<Vec<Term>> {
     let (rank, dtype) = (s.input(1).known_dim(0)?, s.input(1).dtype());
     let axis = normalize_axis(s.input(0).known_int()?, rank)?;
     let mut offset = vec![s.int(0); rank];
@@ -64,12 +64,12 @@ fn concat_offset(s: Site) -> Result<Vec<Term>> {
     Ok(offsets.collect())
 }
 
-fn pack(s: Site) -> Result<Term> {
+fn pack(s: NodeSite) -> Result<Term> {
     let parts = of_one_rank(&s.all_inputs())?;
     Ok(s.stack(&parts, normalize_axis(s.attr("axis")?, parts[0].rank()? + 1)?))
 }
 
-fn unpack(s: Site) -> Result<Vec<Term>> {
+fn unpack(s: NodeSite) -> Result<Vec<Term>> {
     let (x, count) = (s.input(0), s.attr::<usize>("num")?);
     let (axis, mut dims) = (x.axis(s.attr("axis")?)?, x.known_dims()?);
     dims[axis] = Some(count);
@@ -78,7 +78,7 @@ fn unpack(s: Site) -> Result<Vec<Term>> {
     Ok((0..count).map(|position| x.at(axis, s.size(position))).collect())
 }
 
-fn split(s: Site) -> Result<Vec<Term>> {
+fn split(s: NodeSite) -> Result<Vec<Term>> {
     let (x, count) = (s.input(1), s.attr::<i64>("num_split")?);
     ensure!(count > 0, "num_split must be positive, not {count}");
     let axis = x.axis(s.input(0).known_int()?)?;
@@ -89,7 +89,7 @@ fn split(s: Site) -> Result<Vec<Term>> {
 }
 
 /// One size may be -1, for whatever is left.
-fn split_by_sizes(s: Site) -> Result<Vec<Term>> {
+fn split_by_sizes(s: NodeSite) -> Result<Vec<Term>> {
     let ([x, sizes, axis], count) = (s.inputs(), s.attr::<usize>("num_split")?);
     let (axis, sizes) = (x.axis(axis.known_int()?)?, sizes.expect(Shape::fixed(&[count])));
     sizes.value()?;
@@ -110,7 +110,7 @@ fn split_by_sizes(s: Site) -> Result<Vec<Term>> {
 }
 
 /// A broadcast along a new axis before each axis that repeats.
-fn tile(s: Site) -> Result<Term> {
+fn tile(s: NodeSite) -> Result<Term> {
     let [x, multiples] = s.inputs();
     let dims = x.dims()?;
     let (mut new_axes, mut spread, mut tiled) = (vec![], vec![], vec![]);
@@ -131,13 +131,13 @@ pub(super) fn pairs(matrix: Term, count: usize) -> Result<Vec<[Term; 2]>> {
     Ok(matrix.expect(Shape::fixed(&[count, 2])).entries()?.as_chunks().0.to_vec())
 }
 
-fn pad<'a>(s: Site<'a>, value: Term<'a>) -> Result<Term<'a>> {
+fn pad<'a>(s: NodeSite<'a>, value: Term<'a>) -> Result<Term<'a>> {
     let [x, paddings] = s.inputs();
     x.pad(&pairs(paddings, x.rank()?)?, value)
 }
 
 /// How many elements at each edge are not mirrored.
-fn edge(s: Site) -> Result<i64> {
+fn edge(s: NodeSite) -> Result<i64> {
     match s.attr("mode")? {
         "REFLECT" => Ok(1),
         "SYMMETRIC" => Ok(0),
@@ -145,7 +145,7 @@ fn edge(s: Site) -> Result<i64> {
     }
 }
 
-pub(super) fn mirror_pad<'a>(s: Site<'a>, x: Term<'a>, paddings: Term<'a>) -> Result<Term<'a>> {
+pub(super) fn mirror_pad<'a>(s: NodeSite<'a>, x: Term<'a>, paddings: Term<'a>) -> Result<Term<'a>> {
     let (edge, widths) = (edge(s)?, pairs(paddings, x.rank()?)?);
     Ok(widths.into_iter().enumerate().fold(x, |x, (axis, [before, after])| {
         let mirrored = |start, len: Term<'a>| {
@@ -160,7 +160,7 @@ pub(super) fn mirror_pad<'a>(s: Site<'a>, x: Term<'a>, paddings: Term<'a>) -> Re
     }))
 }
 
-fn mirror_pad_grad(s: Site) -> Result<Term> {
+fn mirror_pad_grad(s: NodeSite) -> Result<Term> {
     let [dy, paddings] = s.inputs();
     let (edge, widths) = (edge(s)?, pairs(paddings, dy.rank()?)?);
     Ok(widths.into_iter().enumerate().fold(dy, |dy, (axis, [before, after])| {
@@ -172,7 +172,7 @@ fn mirror_pad_grad(s: Site) -> Result<Term> {
     }))
 }
 
-fn reverse_sequence(s: Site) -> Result<Term> {
+fn reverse_sequence(s: NodeSite) -> Result<Term> {
     let [x, lengths] = s.inputs();
     let (batch, time) = (x.axis(s.attr("batch_dim")?)?, x.axis(s.attr("seq_dim")?)?);
     ensure!(batch != time, "batch_dim and seq_dim are both {time}");
@@ -189,7 +189,7 @@ fn reverse_sequence(s: Site) -> Result<Term> {
         .expect(x.known_shape()))
 }
 
-fn roll(s: Site) -> Result<Term> {
+fn roll(s: NodeSite) -> Result<Term> {
     let [x, shifts, axes] = s.inputs();
     s.promise(x.known_shape());
     let (axes, shifts) = (axes.known_ints()?, shifts.entries()?);

@@ -7,7 +7,7 @@ use anabranch_library::matrices::{
 };
 use anabranch_tensor::{DType, Result, ensure};
 
-use crate::formula::{Site, Term, several, single, unary};
+use crate::formula::{NodeSite, Term, several, single, unary};
 use crate::registry::Op;
 
 pub(super) const OPS: &[Op] = &[
@@ -34,7 +34,7 @@ pub(super) const OPS: &[Op] = &[
     single("TridiagonalSolve", tridiagonal_solve),
 ];
 
-fn lu(s: Site) -> Result<Vec<Term>> {
+fn lu(s: NodeSite) -> Result<Vec<Term>> {
     let (parts, [rows, columns]) =
         (matrices::apply(Routine::Lu, &[s.input(0)])?, size(s.input(0))?);
     rows.eq(columns).require("the matrix must be square", &[rows, columns])?;
@@ -43,7 +43,7 @@ fn lu(s: Site) -> Result<Vec<Term>> {
 }
 
 /// By the normal equations if `fast`, and otherwise by the pseudo-inverse, without the penalty.
-fn least_squares<'a>(s: Site<'a>) -> Result<Term<'a>> {
+fn least_squares<'a>(s: NodeSite<'a>) -> Result<Term<'a>> {
     let [a, b, penalty] = s.inputs();
     if !s.attr::<bool>("fast")? {
         let (real, [rows, columns]) = (a.dtype().real(), size(a)?);
@@ -73,13 +73,13 @@ fn spectrum(routine: Routine, a: Term, count: usize) -> Result<Vec<Term>> {
     Ok(parts)
 }
 
-fn eigen(s: Site) -> Result<Vec<Term>> {
+fn eigen(s: NodeSite) -> Result<Vec<Term>> {
     let a = s.input(0);
     let folded = a.with_gradient(&[a], |da| vec![s.attempt(|| lower_half(da + da.adjoint()))]);
     spectrum(Routine::Eigen { vectors: s.attr("compute_v")? }, folded, 1)
 }
 
-fn svd(s: Site) -> Result<Vec<Term>> {
+fn svd(s: NodeSite) -> Result<Vec<Term>> {
     let (vectors, full) = (s.attr("compute_uv")?, s.attr("full_matrices")?);
     let mut parts = spectrum(Routine::Svd { vectors, full }, s.input(0), 2)?;
     if vectors {
@@ -89,7 +89,7 @@ fn svd(s: Site) -> Result<Vec<Term>> {
 }
 
 /// The diagonals come from the upper to the lower, each as long as the main one.
-fn tridiagonal_product(s: Site) -> Result<Term> {
+fn tridiagonal_product(s: NodeSite) -> Result<Term> {
     let (x, rows) = (s.input(3), s.input(3).axis(-2)?);
     let mut dims = x.known_dims()?;
     (dims[rows], dims[rows + 1]) = (Some(1), dims[rows]);
@@ -99,7 +99,7 @@ fn tridiagonal_product(s: Site) -> Result<Term> {
     Ok(upper * shifted(x, rows, 1)? + main * x + lower * shifted(x, rows, -1)?)
 }
 
-fn tridiagonal_solve(s: Site) -> Result<Term> {
+fn tridiagonal_solve(s: NodeSite) -> Result<Term> {
     let perturbs = s.attr::<bool>("perturb_singular")?;
     ensure!(!perturbs, Unimplemented, "perturb_singular is not supported");
     let ([diagonals, b], axis) = (s.inputs(), s.input(0).axis(-2)?);

@@ -4,7 +4,7 @@ use anabranch_ir::{Binary, Prim, Unary};
 use anabranch_library::bits::{bits, next_after, population_count, reinterpret};
 use anabranch_tensor::{DType, Result, Shape};
 
-use crate::formula::{Site, Term, binary, single, unary};
+use crate::formula::{NodeSite, Term, binary, single, unary};
 use crate::registry::Op;
 
 pub(super) const OPS: &[Op] = &[
@@ -113,7 +113,7 @@ pub(super) const OPS: &[Op] = &[
 
 /// An op of two inputs that does not broadcast them.
 pub(super) fn alike<'a>(
-    s: Site<'a>,
+    s: NodeSite<'a>,
     f: impl Fn(Term<'a>, Term<'a>) -> Term<'a>,
 ) -> Result<Term<'a>> {
     let [x, y] = s.inputs();
@@ -170,7 +170,7 @@ fn times_log<'a>(x: Term<'a>, y: Term<'a>, log: Term<'a>, argument: Term<'a>) ->
     })
 }
 
-fn add_n(s: Site) -> Result<Term> {
+fn add_n(s: NodeSite) -> Result<Term> {
     let rest = s.all_inputs().into_iter().skip(1);
     let add = |sum: Term, x: Term| {
         let (sum, x) = (sum.value()?, x.value()?);
@@ -181,7 +181,7 @@ fn add_n(s: Site) -> Result<Term> {
 
 /// Shapes that are known not to broadcast may give a plain answer. Those that prove so only at run
 /// time always fail, since the result's rank would otherwise be unknown.
-fn equality(s: Site, equal: bool) -> Result<Term> {
+fn equality(s: NodeSite, equal: bool) -> Result<Term> {
     let [x, y] = s.inputs();
     let (a, b) = (x.known_shape(), y.known_shape());
     let aligned =
@@ -194,7 +194,7 @@ fn equality(s: Site, equal: bool) -> Result<Term> {
 }
 
 /// The condition is a scalar, a vector that picks whole rows, or as large as the alternatives.
-fn select_rows(s: Site) -> Result<Term> {
+fn select_rows(s: NodeSite) -> Result<Term> {
     let [condition, x, y] = s.inputs();
     x.require_shape_of(y)?;
     s.promise(x.known_shape());
@@ -208,7 +208,7 @@ fn select_rows(s: Site) -> Result<Term> {
     }
 }
 
-fn cast(s: Site) -> Result<Term> {
+fn cast(s: NodeSite) -> Result<Term> {
     let (x, to) = (s.input(0), s.attr::<DType>("DstT")?);
     let precision = |dtype| match dtype {
         DType::BF16 => 7,
@@ -226,7 +226,7 @@ fn cast(s: Site) -> Result<Term> {
     Ok(x.cast(to))
 }
 
-fn to_bool(s: Site) -> Result<Term> {
+fn to_bool(s: NodeSite) -> Result<Term> {
     let x = s.input(0);
     s.promise(Shape::scalar());
     Ok(if x.rank()? == 0 { x.ne(s.zero(x.dtype())) } else { x.element_count().gt(0) })

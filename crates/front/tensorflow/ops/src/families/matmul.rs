@@ -3,7 +3,7 @@
 use anabranch_library::einsum::{self, Sizes};
 use anabranch_tensor::{DType, Result, Shape, err};
 
-use crate::formula::{Site, Term, single};
+use crate::formula::{NodeSite, Term, single};
 use crate::registry::Op;
 
 pub(super) const OPS: &[Op] = &[
@@ -16,12 +16,12 @@ pub(super) const OPS: &[Op] = &[
     single("Cross", cross),
 ];
 
-pub(super) fn matmul<'a>(s: Site<'a>, a: Term<'a>, b: Term<'a>) -> Result<Term<'a>> {
+pub(super) fn matmul<'a>(s: NodeSite<'a>, a: Term<'a>, b: Term<'a>) -> Result<Term<'a>> {
     let (a, b) = (a.expect_rank(2), b.expect_rank(2));
     Ok(a.matmul_transposed(s.attr("transpose_a")?, b, s.attr("transpose_b")?))
 }
 
-fn batch_matmul(s: Site, dtype: DType) -> Result<Term> {
+fn batch_matmul(s: NodeSite, dtype: DType) -> Result<Term> {
     let (adjoint_a, adjoint_b) = (s.attr("adj_x")?, s.attr("adj_y")?);
     let [a, b] = [(0, adjoint_a), (1, adjoint_b)].map(|(input, adjoint)| {
         let x = s.input(input).cast(dtype);
@@ -30,7 +30,7 @@ fn batch_matmul(s: Site, dtype: DType) -> Result<Term> {
     Ok(a.matmul_transposed(adjoint_a, b, adjoint_b))
 }
 
-fn cross(s: Site) -> Result<Term> {
+fn cross(s: NodeSite) -> Result<Term> {
     let [a, b] = s.inputs();
     a.require_shape_of(b)?;
     let last = a.axis(-1)?;
@@ -39,7 +39,7 @@ fn cross(s: Site) -> Result<Term> {
     Ok(s.concat(&[(1, 2), (2, 0), (0, 1)].map(|(i, j)| a[i] * b[j] - a[j] * b[i]), last))
 }
 
-fn einsum(s: Site) -> Result<Term> {
+fn einsum(s: NodeSite) -> Result<Term> {
     let equation: &str = s.attr("equation")?;
     let (_, output) =
         equation.split_once("->").ok_or_else(|| err!("the equation '{equation}' has no '->'"))?;

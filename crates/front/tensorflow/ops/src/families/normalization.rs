@@ -5,7 +5,7 @@ use anabranch_tensor::{DType, Result, ensure};
 
 use super::activation::{other_axes, per_channel};
 use super::reduction::mean;
-use crate::formula::{Site, Term, several, single};
+use crate::formula::{NodeSite, Term, several, single};
 use crate::registry::Op;
 
 pub(super) const OPS: &[Op] = &[
@@ -26,7 +26,7 @@ pub(super) const OPS: &[Op] = &[
 ];
 
 pub(super) fn normalize<'a>(
-    s: Site<'a>,
+    s: NodeSite<'a>,
     x: Term<'a>,
     [scale, offset, mean, variance]: [Term<'a>; 4],
     epsilon: f64,
@@ -36,7 +36,7 @@ pub(super) fn normalize<'a>(
 }
 
 /// The mean and the variance of each channel.
-fn moments<'a>(s: Site<'a>, x: Term<'a>) -> Result<[Term<'a>; 2]> {
+fn moments<'a>(s: NodeSite<'a>, x: Term<'a>) -> Result<[Term<'a>; 2]> {
     let axes = other_axes(s, x)?;
     let average = mean(x, &axes);
     let centred = x - per_channel(s, average, x)?;
@@ -44,7 +44,7 @@ fn moments<'a>(s: Site<'a>, x: Term<'a>) -> Result<[Term<'a>; 2]> {
 }
 
 /// As in TensorFlow, only `y` has a derivative, and not by the moving statistics.
-fn batch_norm(s: Site) -> Result<Vec<Term>> {
+fn batch_norm(s: NodeSite) -> Result<Vec<Term>> {
     let [input, scale, offset, old_mean, old_variance] = s.inputs();
     ensure!(
         matches!(input.rank()?, 4 | 5),
@@ -77,7 +77,7 @@ fn frozen(x: Term) -> Term {
     if x.as_constant().is_some() { x } else { x.stop_gradient() }
 }
 
-fn batch_norm_grad(s: Site) -> Result<Vec<Term>> {
+fn batch_norm_grad(s: NodeSite) -> Result<Vec<Term>> {
     let [dy, input, scale, saved_mean, saved_variance] = s.inputs();
     let (dy, x, axes) = (dy.cast(scale.dtype()), input.cast(scale.dtype()), other_axes(s, input)?);
     let training = s.attr("is_training")?;
@@ -96,7 +96,7 @@ fn batch_norm_grad(s: Site) -> Result<Vec<Term>> {
     Ok(vec![dx, (dy * unit).sum(&axes), dy.sum(&axes), unused, unused])
 }
 
-fn local_response<'a>(s: Site<'a>, x: Term<'a>) -> Result<Term<'a>> {
+fn local_response<'a>(s: NodeSite<'a>, x: Term<'a>) -> Result<Term<'a>> {
     let wide = x.expect_rank(4).widened();
     let radius: usize = s.attr("depth_radius")?;
     let slide = Slide { padding: Some([radius; 2]), ..Slide::STILL };

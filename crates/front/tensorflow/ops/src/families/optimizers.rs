@@ -9,11 +9,11 @@ use anabranch_tensor::{Result, Shape, err};
 use super::basic::scalar;
 use super::variables::{changed, read, same_shape, update_rows, write};
 use crate::Context;
-use crate::formula::{Formula, Site, Term};
+use crate::formula::{Formula, NodeSite, Term};
 use crate::registry::{Op, multi};
 
 /// Gives the new content of each variable, in the order of the op's inputs.
-type Rule = for<'a> fn(Site<'a>) -> Result<Vec<Term<'a>>>;
+type Rule = for<'a> fn(NodeSite<'a>) -> Result<Vec<Term<'a>>>;
 
 macro_rules! optimizers {
     ($($rule:ident: $($name:literal)*;)*) => {
@@ -87,12 +87,12 @@ fn update(cx: &mut Context, rule: Rule) -> Result<Values> {
 }
 
 /// The input that the signature calls `name`, if the op has one.
-fn optional<'a>(s: Site<'a>, name: &str) -> Option<Term<'a>> {
+fn optional<'a>(s: NodeSite<'a>, name: &str) -> Option<Term<'a>> {
     position(&s.node().op, name).map(|position| s.input(position))
 }
 
 /// The inputs that the signature calls by these names, which spaces separate.
-fn named<'a, const N: usize>(s: Site<'a>, names: &str) -> [Term<'a>; N] {
+fn named<'a, const N: usize>(s: NodeSite<'a>, names: &str) -> [Term<'a>; N] {
     let mut names = names.split(' ');
     let missing = || err!(Internal, "an optimiser lacks an input");
     std::array::from_fn(|_| {
@@ -100,30 +100,30 @@ fn named<'a, const N: usize>(s: Site<'a>, names: &str) -> [Term<'a>; N] {
     })
 }
 
-fn descent(s: Site) -> Result<Vec<Term>> {
+fn descent(s: NodeSite) -> Result<Vec<Term>> {
     let [var, rate, grad] = s.inputs();
     Ok(vec![var - grad * rate])
 }
 
 /// A step, followed by the shrinking that the penalties `l1` and `l2` ask for.
-fn proximal<'a>(s: Site<'a>, var: Term<'a>, grad: Term<'a>, rate: Term<'a>) -> Term<'a> {
+fn proximal<'a>(s: NodeSite<'a>, var: Term<'a>, grad: Term<'a>, rate: Term<'a>) -> Term<'a> {
     let ([l1, l2], stepped) = (named(s, "l1 l2"), var - grad * rate);
     stepped.sign() * (stepped.abs() - rate * l1.max(0)).max(0) / (1 + l2 * rate)
 }
 
-fn proximal_descent(s: Site) -> Result<Vec<Term>> {
+fn proximal_descent(s: NodeSite) -> Result<Vec<Term>> {
     let [var, rate, _, _, grad] = s.inputs();
     Ok(vec![proximal(s, var, grad, rate)])
 }
 
-fn momentum(s: Site) -> Result<Vec<Term>> {
+fn momentum(s: NodeSite) -> Result<Vec<Term>> {
     let [var, accum, lr, grad, momentum] = named(s, "var accum lr grad momentum");
     let accum = accum * momentum + grad;
     let step = if s.attr("use_nesterov")? { grad * lr + accum * momentum * lr } else { accum * lr };
     Ok(vec![var - step, accum])
 }
 
-fn keras_momentum(s: Site) -> Result<Vec<Term>> {
+fn keras_momentum(s: NodeSite) -> Result<Vec<Term>> {
     let [var, accum, lr, grad, momentum] = named(s, "var accum lr grad momentum");
     let accum = accum * momentum - grad * lr;
     Ok(vec![
@@ -132,34 +132,34 @@ fn keras_momentum(s: Site) -> Result<Vec<Term>> {
     ])
 }
 
-fn adagrad(s: Site) -> Result<Vec<Term>> {
+fn adagrad(s: NodeSite) -> Result<Vec<Term>> {
     let [var, accum, lr, grad] = named(s, "var accum lr grad");
     let accum = if s.attr("update_slots")? { accum + grad * grad } else { accum };
     let scale = optional(s, "epsilon").map_or(accum.sqrt(), |epsilon| accum.sqrt() + epsilon);
     Ok(vec![var - grad * lr / scale, accum])
 }
 
-fn proximal_adagrad(s: Site) -> Result<Vec<Term>> {
+fn proximal_adagrad(s: NodeSite) -> Result<Vec<Term>> {
     let [var, accum, lr, grad] = named(s, "var accum lr grad");
     let accum = accum + grad * grad;
     Ok(vec![proximal(s, var, grad, lr / accum.sqrt()), accum])
 }
 
-fn adadelta(s: Site) -> Result<Vec<Term>> {
+fn adadelta(s: NodeSite) -> Result<Vec<Term>> {
     let [var, accum, updates, lr, rho, epsilon, grad] = s.inputs();
     let accum = accum * rho + grad * grad * (1 - rho);
     let step = (updates + epsilon).sqrt() / (accum + epsilon).sqrt() * grad;
     Ok(vec![var - step * lr, accum, updates * rho + step * step * (1 - rho)])
 }
 
-fn rms_prop(s: Site) -> Result<Vec<Term>> {
+fn rms_prop(s: NodeSite) -> Result<Vec<Term>> {
     let [var, square, velocity, lr, rho, momentum, epsilon, grad] = s.inputs();
     let square = square + (grad * grad - square) * (1 - rho);
     let velocity = velocity * momentum + grad * lr / (square + epsilon).sqrt();
     Ok(vec![var - velocity, square, velocity])
 }
 
-fn centered_rms_prop(s: Site) -> Result<Vec<Term>> {
+fn centered_rms_prop(s: NodeSite) -> Result<Vec<Term>> {
     let [var, mean, square, velocity, lr, rho, momentum, epsilon, grad] = s.inputs();
     let (mean, square) =
         (mean + (grad - mean) * (1 - rho), square + (grad * grad - square) * (1 - rho));
@@ -167,7 +167,7 @@ fn centered_rms_prop(s: Site) -> Result<Vec<Term>> {
     Ok(vec![var - velocity, mean, square, velocity])
 }
 
-fn ftrl(s: Site) -> Result<Vec<Term>> {
+fn ftrl(s: NodeSite) -> Result<Vec<Term>> {
     let [var, accum, linear, grad, lr, l1, l2, power] =
         named(s, "var accum linear grad lr l1 l2 lr_power");
     let shrunk = optional(s, "l2_shrinkage").map_or(grad, |shrinkage| grad + 2 * shrinkage * var);
@@ -181,7 +181,7 @@ fn ftrl(s: Site) -> Result<Vec<Term>> {
     Ok(vec![var, grown, linear])
 }
 
-fn adam(s: Site) -> Result<Vec<Term>> {
+fn adam(s: NodeSite) -> Result<Vec<Term>> {
     let [var, m, v, grad] = named(s, "var m v grad");
     let [power1, power2, lr, beta1, beta2, epsilon] =
         named(s, "beta1_power beta2_power lr beta1 beta2 epsilon");
@@ -194,7 +194,7 @@ fn adam(s: Site) -> Result<Vec<Term>> {
     Ok([var, m, v].into_iter().chain(highest).collect())
 }
 
-fn adamax(s: Site) -> Result<Vec<Term>> {
+fn adamax(s: NodeSite) -> Result<Vec<Term>> {
     let [var, m, v, power1, lr, beta1, beta2, epsilon, grad] = s.inputs();
     let (m, v) = (m + (grad - m) * (1 - beta1), (beta2 * v).max(grad.abs()));
     Ok(vec![var - lr / (1 - power1) * (m / (v + epsilon)), m, v])

@@ -5,7 +5,7 @@ use regex::bytes::{CaptureLocations, Regex, RegexBuilder};
 
 use super::re2;
 use super::strings::each;
-use crate::formula::{Site, Term, single};
+use crate::formula::{NodeSite, Term, single};
 use crate::registry::Op;
 
 pub(super) const OPS: &[Op] = &[
@@ -18,7 +18,7 @@ pub(super) const OPS: &[Op] = &[
 ];
 
 /// An input that is one string, and that shapes the kernel.
-fn known_text(s: Site, input: usize) -> Result<Bytes> {
+fn known_text(s: NodeSite, input: usize) -> Result<Bytes> {
     s.promise(s.input(0).known_shape());
     s.input(input).known_tensor()?.item()
 }
@@ -36,7 +36,7 @@ fn compile(pattern: &[u8], around: [&str; 2]) -> Result<Regex> {
     })
 }
 
-fn full_match<'a>(s: Site<'a>, pattern: &[u8]) -> Result<Term<'a>> {
+fn full_match<'a>(s: NodeSite<'a>, pattern: &[u8]) -> Result<Term<'a>> {
     let regex = compile(pattern, [r"\A(?:", r")\z"])?;
     Ok(each(s, move |text| Ok(regex.is_match(text))))
 }
@@ -95,7 +95,7 @@ fn replace_all(regex: &Regex, rewrite: &[u8], text: &[u8]) -> Bytes {
 }
 
 /// As in RE2, a rewrite that names a group that the pattern lacks changes nothing.
-fn replace<'a>(s: Site<'a>, pattern: &[u8], rewrite: Bytes) -> Result<Term<'a>> {
+fn replace<'a>(s: NodeSite<'a>, pattern: &[u8], rewrite: Bytes) -> Result<Term<'a>> {
     let (regex, is_global) = (compile(pattern, ["", ""])?, s.attr::<bool>("replace_global")?);
     let (mut bytes, mut is_usable) = (rewrite.iter(), true);
     while bytes.any(|&byte| byte == b'\\') {

@@ -7,7 +7,7 @@ use anabranch_tensor::{Result, Shape, ensure};
 
 use super::segment::{finite_identity, identity};
 use super::window::slides;
-use crate::formula::{Site, Term, several, single};
+use crate::formula::{NodeSite, Term, several, single};
 use crate::registry::Op;
 
 pub(super) const OPS: &[Op] = &[
@@ -39,26 +39,26 @@ pub(super) const OPS: &[Op] = &[
     single("AvgPool3DGrad", |s| average_pool_grad(s, 5)),
 ];
 
-fn window(s: Site, rank: usize) -> Result<Window> {
+fn window(s: NodeSite, rank: usize) -> Result<Window> {
     let (sizes, slides) = (s.attr::<Vec<usize>>("ksize")?, slides(s, rank)?);
     let valid = sizes.len() == rank && !sizes.contains(&0);
     ensure!(valid, "ksize must be {rank} positive numbers, not {sizes:?}");
     Ok(Window { sizes, slides })
 }
 
-fn max_pool<'a>(s: Site<'a>, rank: usize, x: Term<'a>) -> Result<Term<'a>> {
+fn max_pool<'a>(s: NodeSite<'a>, rank: usize, x: Term<'a>) -> Result<Term<'a>> {
     window(s, rank)?.reduce(x, finite_identity(x, Combine::Max)?, Term::max)
 }
 
 /// The element of `values` at the first maximum of each window of the first input.
-fn at_maxima<'a>(s: Site<'a>, rank: usize, values: Term<'a>) -> Result<Term<'a>> {
+fn at_maxima<'a>(s: NodeSite<'a>, rank: usize, values: Term<'a>) -> Result<Term<'a>> {
     let keys = [s.input(0), s.number(s.input(0).dtype(), f64::NEG_INFINITY)];
     window(s, rank)?.select(keys, values, Term::gt)
 }
 
 /// Unlike in a plane, every element that is about as great as its window's maximum gets all of the
 /// window's gradient.
-fn volume_max_grad(s: Site) -> Result<Term> {
+fn volume_max_grad(s: NodeSite) -> Result<Term> {
     const NEAR: f64 = 1e-5;
     let ([x, y, dy], window) = (s.inputs(), window(s, 5)?);
     let taps = |x| window.taps(x, s.zero(y.dtype()));
@@ -67,13 +67,13 @@ fn volume_max_grad(s: Site) -> Result<Term> {
     Ok(s.pull_back(&[x], &seeds, &|x| taps(x[0]))?[0])
 }
 
-fn average_pool_grad(s: Site, rank: usize) -> Result<Term> {
+fn average_pool_grad(s: NodeSite, rank: usize) -> Result<Term> {
     let ([shape, dy], window) = (s.inputs(), window(s, rank)?);
     s.zeros(dy.dtype(), &shape.entries_of_len(rank)?).pull_back(dy, &|x| window.average(x))
 }
 
 /// The op whose attrs `ksize` and `strides` this node has as inputs, after `data` others.
-fn with_window_inputs<'a>(s: Site<'a>, op: &str, data: usize) -> Result<Term<'a>> {
+fn with_window_inputs<'a>(s: NodeSite<'a>, op: &str, data: usize) -> Result<Term<'a>> {
     s.promise(Shape::of_rank(4));
     let attrs = [
         ("ksize", Attr::list(s.input(data).known_ints()?)),
@@ -85,7 +85,7 @@ fn with_window_inputs<'a>(s: Site<'a>, op: &str, data: usize) -> Result<Term<'a>
 }
 
 /// What an argmax leaves out of a row-major position in the input.
-fn skipped_images(s: Site) -> Result<Term> {
+fn skipped_images(s: NodeSite) -> Result<Term> {
     let [batch, height, width, channels] = s.input(0).dims_of_rank()?;
     let starts = (s.iota(batch) * (height * width * channels)).expand_to(4);
     Ok(if s.attr("include_batch_in_index")? { s.int(0) } else { starts })

@@ -4,7 +4,7 @@
 use anabranch_ir::Reduction;
 use anabranch_tensor::{DType, Result, bail, dispatch, ensure};
 
-use crate::formula::{Site, Term, several, single};
+use crate::formula::{NodeSite, Term, several, single};
 use crate::registry::Op;
 
 pub(super) const OPS: &[Op] = &[
@@ -50,7 +50,7 @@ struct Grid<'a> {
 }
 
 impl<'a> Grid<'a> {
-    fn new(s: Site<'a>, min: Term<'a>, max: Term<'a>) -> Result<Self> {
+    fn new(s: NodeSite<'a>, min: Term<'a>, max: Term<'a>) -> Result<Self> {
         let (bits, narrow) = (s.attr::<i64>("num_bits")?, s.attr::<bool>("narrow_range")?);
         ensure!((2..=16).contains(&bits), "num_bits must be from 2 to 16, not {bits}");
         let (first, last) = (f64::from(narrow), ((1 << bits) - 1) as f64);
@@ -60,7 +60,7 @@ impl<'a> Grid<'a> {
         Ok(Self { min, max, steps: last - first, low, high, is_unset: min.eq(0) & max.eq(0) })
     }
 
-    fn from_attrs(s: Site<'a>) -> Result<Self> {
+    fn from_attrs(s: NodeSite<'a>) -> Result<Self> {
         let (min, max) = (s.float("min")?, s.float("max")?);
         ensure!(min < max, "min must be below max");
         Self::new(s, s.number(DType::F32, min), s.number(DType::F32, max))
@@ -85,7 +85,7 @@ impl<'a> Grid<'a> {
 }
 
 /// A bound, or a vector of them along the node's `axis`, shaped to broadcast against `x`.
-fn along_axis<'a>(s: Site<'a>, bound: Term<'a>, x: Term<'a>) -> Result<Term<'a>> {
+fn along_axis<'a>(s: NodeSite<'a>, bound: Term<'a>, x: Term<'a>) -> Result<Term<'a>> {
     match s.attr("axis")? {
         -1 => Ok(bound),
         axis => Ok(bound.expand_to(x.rank()? - x.axis(axis)?)),
@@ -94,7 +94,7 @@ fn along_axis<'a>(s: Site<'a>, bound: Term<'a>, x: Term<'a>) -> Result<Term<'a>>
 
 /// Scales by as much as lets both bounds fit. The derivative passes straight through, or, if
 /// `clips`, only between the given bounds.
-fn symmetric(s: Site, bits: i64, clips: bool) -> Result<Term> {
+fn symmetric(s: NodeSite, bits: i64, clips: bool) -> Result<Term> {
     let ([x, min, max], signed) = (s.inputs(), s.attr::<bool>("signed_input")?);
     ensure!((1..62).contains(&bits), "num_bits must be from 1 to 61, not {bits}");
     let top = (1i64 << (bits - i64::from(signed))) as f64;
@@ -123,7 +123,7 @@ fn symmetric(s: Site, bits: i64, clips: bool) -> Result<Term> {
 }
 
 /// The numbers that quantised integers stand for, as in a graph whose weights were shrunk.
-fn dequantize(s: Site) -> Result<Term> {
+fn dequantize(s: NodeSite) -> Result<Term> {
     let (x, axis) = (s.input(0), s.attr::<i64>("axis")?);
     let trailing = if axis == -1 { 0 } else { x.rank()? - x.axis(axis)? };
     let [low, high] = [1, 2].map(|input| match trailing {

@@ -5,7 +5,7 @@ use anabranch_tensor::{DType, Result, bail, ensure};
 
 use super::segment::{LENIENT, bincount};
 use super::sparse::{fill_empty_rows, fill_empty_rows_grad};
-use crate::formula::{Site, Term, several, single};
+use crate::formula::{NodeSite, Term, several, single};
 use crate::registry::Op;
 
 pub(super) const OPS: &[Op] = &[
@@ -84,7 +84,7 @@ impl<'a> Rows<'a> {
     }
 }
 
-fn range(s: Site) -> Result<Vec<Term>> {
+fn range(s: NodeSite) -> Result<Vec<Term>> {
     let [starts, limits, deltas] = s.inputs();
     let (shape, dtype) = ((starts + limits + deltas).flatten().shape(), starts.dtype());
     let [starts, limits, deltas] = [starts, limits, deltas].map(|x| x.broadcast_as(shape));
@@ -97,7 +97,7 @@ fn range(s: Site) -> Result<Vec<Term>> {
     Ok(vec![rows.splits.cast(s.attr("Tsplits")?), values])
 }
 
-fn gather(s: Site) -> Result<Vec<Term>> {
+fn gather(s: NodeSite) -> Result<Vec<Term>> {
     let depth: usize = s.attr("PARAMS_RAGGED_RANK")?;
     let (values, indices) = (s.input(depth), s.input(depth + 1));
     let dims = indices.dims()?;
@@ -116,7 +116,7 @@ fn gather(s: Site) -> Result<Vec<Term>> {
     Ok(splits.chain([values.gather(0, chosen)]).collect())
 }
 
-fn to_sparse(s: Site) -> Result<Vec<Term>> {
+fn to_sparse(s: NodeSite) -> Result<Vec<Term>> {
     let depth: usize = s.attr("RAGGED_RANK")?;
     let (values, outer) = (s.input(depth), Rows::from_splits(s.input(0))?.count());
     let (mut columns, mut dims) = (vec![s.iota(outer)], vec![outer]);
@@ -138,7 +138,7 @@ fn to_sparse(s: Site) -> Result<Vec<Term>> {
 }
 
 /// The node's row partitions, outermost first.
-fn partitions(s: Site) -> Result<Vec<Rows>> {
+fn partitions(s: NodeSite) -> Result<Vec<Rows>> {
     let (mut levels, mut count) = (Vec::<Rows>::new(), None);
     for (kind, tensor) in s
         .attr::<Vec<&str>>("row_partition_types")?
@@ -159,7 +159,7 @@ fn partitions(s: Site) -> Result<Vec<Rows>> {
 }
 
 /// The shape may cut rows short. Where it is unknown, it fits the longest.
-fn to_dense(s: Site) -> Result<Term> {
+fn to_dense(s: NodeSite) -> Result<Term> {
     let ([shape, mut values, default], levels) = (s.inputs(), partitions(s)?);
     let mut dims = vec![levels[0].count()];
     dims.extend(levels.iter().map(|rows| rows.longest()).chain(values.dims()?.into_iter().skip(1)));

@@ -3,7 +3,7 @@
 use anabranch_ir::Combine;
 use anabranch_tensor::Result;
 
-use crate::formula::{Site, Term, several};
+use crate::formula::{NodeSite, Term, several};
 use crate::registry::Op;
 
 pub(super) const OPS: &[Op] = &[
@@ -37,7 +37,7 @@ struct Lstm<'a> {
 }
 
 impl<'a> Lstm<'a> {
-    fn new(s: Site<'a>, order: Order, peepholes: [Term<'a>; 3]) -> Result<Self> {
+    fn new(s: NodeSite<'a>, order: Order, peepholes: [Term<'a>; 3]) -> Result<Self> {
         Ok(Self {
             order,
             peepholes: s.attr::<bool>("use_peephole")?.then_some(peepholes),
@@ -91,7 +91,7 @@ impl<'a> Lstm<'a> {
     }
 }
 
-fn lstm_cell_grad(s: Site) -> Result<Vec<Term>> {
+fn lstm_cell_grad(s: NodeSite) -> Result<Vec<Term>> {
     let [_, previous, _, _, wci, wcf, wco, _, saved @ .., dcs, dh] = s.inputs::<16>();
     Ok(Lstm::new(s, Order::Icfo, [wci, wcf, wco])?.step_back(previous, saved, [dcs, dh]).into())
 }
@@ -102,7 +102,7 @@ fn set_step<'a>(sequence: Term<'a>, t: Term<'a>, step: Term<'a>) -> Term<'a> {
 }
 
 /// Steps past `seq_len_max` are zeros.
-fn block_lstm(s: Site, order: Order) -> Result<Vec<Term>> {
+fn block_lstm(s: NodeSite, order: Order) -> Result<Vec<Term>> {
     let [len, x, cs, h, w, wci, wcf, wco, bias] = s.inputs();
     let (lstm, [steps, batch, features]) =
         (Lstm::new(s, order, [wci, wcf, wco])?, x.dims_of_rank()?);
@@ -120,7 +120,7 @@ fn block_lstm(s: Site, order: Order) -> Result<Vec<Term>> {
     Ok(results[2..].into())
 }
 
-fn block_lstm_grad(s: Site, order: Order) -> Result<Vec<Term>> {
+fn block_lstm_grad(s: NodeSite, order: Order) -> Result<Vec<Term>> {
     let [len, x, cs0, h0, w, wci, wcf, wco, _, saved @ .., h, dcs, dh] = s.inputs::<18>();
     let (lstm, [steps, batch, features]) =
         (Lstm::new(s, order, [wci, wcf, wco])?, x.dims_of_rank()?);
@@ -153,14 +153,14 @@ fn block_lstm_grad(s: Site, order: Order) -> Result<Vec<Term>> {
     Ok(vec![dx, results[0], results[1], dw, results[3], results[4], results[5], gates.sum(&[0])])
 }
 
-fn gru_cell(s: Site) -> Result<Vec<Term>> {
+fn gru_cell(s: NodeSite) -> Result<Vec<Term>> {
     let [x, h, w_gates, w_candidate, b_gates, b_candidate] = s.inputs();
     let [r, u] = (s.concat(&[x, h], 1).matmul(w_gates) + b_gates).sigmoid().parts(1);
     let c = (s.concat(&[x, h * r], 1).matmul(w_candidate) + b_candidate).tanh();
     Ok(vec![r, u, c, u * (h - c) + c])
 }
 
-fn gru_cell_grad(s: Site) -> Result<Vec<Term>> {
+fn gru_cell_grad(s: NodeSite) -> Result<Vec<Term>> {
     let [x, h, w_gates, w_candidate, _, _, r, u, c, dh] = s.inputs();
     let (features, cells) = (x.dim(1), h.dim(1));
     let (dc, du) = (dh * (1 - u) * (1 - c * c), dh * (h - c) * u * (1 - u));

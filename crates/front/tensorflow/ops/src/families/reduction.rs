@@ -3,7 +3,7 @@
 use anabranch_ir::{Combine, Prim, Reduction, Unary};
 use anabranch_tensor::{DType, Result, Shape, ensure};
 
-use crate::formula::{Site, Term, single, unary};
+use crate::formula::{NodeSite, Term, single, unary};
 use crate::registry::Op;
 
 pub(super) const OPS: &[Op] = &[
@@ -32,7 +32,7 @@ pub(super) fn distinct_axes(x: Term, axes: Term) -> Result<Vec<usize>> {
     Ok(axes)
 }
 
-fn reduction<'a>(s: Site<'a>, reduce: fn(Term<'a>, &[usize]) -> Term<'a>) -> Result<Term<'a>> {
+fn reduction<'a>(s: NodeSite<'a>, reduce: fn(Term<'a>, &[usize]) -> Term<'a>) -> Result<Term<'a>> {
     let [x, axes] = s.inputs();
     let keep_dims: bool = s.attr("keep_dims")?;
     if !keep_dims && names_every_axis(x, axes) {
@@ -55,7 +55,7 @@ fn names_every_axis<'a>(x: Term<'a>, axes: Term<'a>) -> bool {
 }
 
 /// Gradient graphs sum over axes that they work out at run time.
-fn sum(s: Site) -> Result<Term> {
+fn sum(s: NodeSite) -> Result<Term> {
     let [x, axes] = s.inputs();
     if axes.as_constant().is_some() || x.ty().rank().is_none() {
         return reduction(s, |x, axes| x.sum(axes));
@@ -112,7 +112,7 @@ fn euclidean_norm<'a>(x: Term<'a>, axes: &[usize]) -> Term<'a> {
     (wide * wide.conj()).sum(axes).unary(Unary::Sqrt).cast(x.dtype())
 }
 
-fn position(s: Site, op: Reduction) -> Result<Term> {
+fn position(s: NodeSite, op: Reduction) -> Result<Term> {
     let [x, axis] = s.inputs();
     let (axis, dtype) = (x.axis(axis.known_int()?)?, s.attr("output_type")?);
     let x = if x.dtype() == DType::Bool { x.cast(DType::U8) } else { x };
@@ -120,7 +120,7 @@ fn position(s: Site, op: Reduction) -> Result<Term> {
     Ok(s.prim(Prim::ArgReduce { op, axis, dtype: native }, &[x]).cast(dtype))
 }
 
-fn running(s: Site, op: Reduction) -> Result<Term> {
+fn running(s: NodeSite, op: Reduction) -> Result<Term> {
     let [x, axis] = s.inputs();
     s.promise(x.known_shape());
     Ok(x.cumulative(op, x.axis(axis.known_int()?)?, s.attr("exclusive")?, s.attr("reverse")?))

@@ -3,7 +3,7 @@
 use anabranch_library::resample::{Alignment, Method, lerp, resample};
 use anabranch_tensor::{DType, Result, bail};
 
-use crate::formula::{Site, Term, single};
+use crate::formula::{NodeSite, Term, single};
 use crate::registry::Op;
 
 pub(super) const OPS: &[Op] = &[
@@ -42,11 +42,16 @@ pub(super) const OPS: &[Op] = &[
     }),
 ];
 
-fn resize<'a>(s: Site<'a>, x: Term<'a>, method: Method) -> Result<Term<'a>> {
+fn resize<'a>(s: NodeSite<'a>, x: Term<'a>, method: Method) -> Result<Term<'a>> {
     resize_to(s, x, &s.input(1).entries_of_len(2)?, method)
 }
 
-fn resize_to<'a>(s: Site<'a>, x: Term<'a>, size: &[Term<'a>], method: Method) -> Result<Term<'a>> {
+fn resize_to<'a>(
+    s: NodeSite<'a>,
+    x: Term<'a>,
+    size: &[Term<'a>],
+    method: Method,
+) -> Result<Term<'a>> {
     let alignment = match (s.attr("align_corners")?, s.attr_or("half_pixel_centers", false)?) {
         (false, false) => Alignment::FirstPixels,
         (true, false) => Alignment::Corners,
@@ -58,14 +63,14 @@ fn resize_to<'a>(s: Site<'a>, x: Term<'a>, size: &[Term<'a>], method: Method) ->
     resample(taller, 2, size[1], method, alignment)
 }
 
-fn resize_grad<'a>(s: Site<'a>, dims: [Term<'a>; 4], method: Method) -> Result<Term<'a>> {
+fn resize_grad<'a>(s: NodeSite<'a>, dims: [Term<'a>; 4], method: Method) -> Result<Term<'a>> {
     let (dy, [_, height, width, _]) = (s.input(0), s.input(0).dims_of_rank()?);
     s.zeros(dy.dtype(), &dims).pull_back(dy, &|x| resize_to(s, x, &[height, width], method))
 }
 
 /// Each box gives its corners as fractions of the image that `owners` names for it.
 fn crop_and_resize<'a>(
-    s: Site<'a>,
+    s: NodeSite<'a>,
     image: Term<'a>,
     boxes: Term<'a>,
     owners: Term<'a>,

@@ -3,7 +3,7 @@
 use anabranch_ir::{Combine, Indexing, Reduction};
 use anabranch_tensor::{DType, Result, Tensor, bail, bf16, dispatch, ensure, f16};
 
-use crate::formula::{Site, Term, several, single};
+use crate::formula::{NodeSite, Term, several, single};
 use crate::registry::Op;
 
 pub(super) const OPS: &[Op] = &[
@@ -95,7 +95,7 @@ fn segments_from<'a>(
         .scatter_by(LENIENT, ids, data, combine))
 }
 
-fn unsorted(s: Site, combine: Combine) -> Result<Term> {
+fn unsorted(s: NodeSite, combine: Combine) -> Result<Term> {
     let (data, ids, count) = (s.input(0), s.input(1), s.input(2).scalar_index());
     ids.index().lt(count).require("a segment id is out of range", &[ids, count])?;
     segments_from(finite_identity(data, combine)?, data, ids, count, combine)
@@ -153,13 +153,13 @@ impl<'a> Sorted<'a> {
     }
 }
 
-fn sparse(s: Site, scale: Scale) -> Result<Term> {
+fn sparse(s: NodeSite, scale: Scale) -> Result<Term> {
     let [data, indices, ids] = s.inputs();
     let count = s.all_inputs().get(3).map(|count| count.scalar_index());
     Sorted::new(ids, count)?.scaled_sum(data.gather(0, indices.expect_rank(1)), scale)
 }
 
-fn sparse_grad(s: Site, scale: Scale) -> Result<Term> {
+fn sparse_grad(s: NodeSite, scale: Scale) -> Result<Term> {
     let [dy, indices, ids, rows] = s.inputs();
     let shares = Sorted { ids, count: dy.dim(0) }.scale(dy, scale)?.gather(0, ids);
     let mut dims = dy.dims()?;
@@ -169,7 +169,7 @@ fn sparse_grad(s: Site, scale: Scale) -> Result<Term> {
 }
 
 /// The rows of the gradient that any index names, and those indices.
-fn touched_rows(s: Site, scale: Scale) -> Result<Vec<Term>> {
+fn touched_rows(s: NodeSite, scale: Scale) -> Result<Vec<Term>> {
     let [_, indices, _, rows] = s.inputs();
     let marks = s.flag(true).broadcast_as(indices.shape());
     let named = s.zeros(DType::Bool, &[rows.scalar_index()]).scatter(indices, marks, Combine::Set);
@@ -179,7 +179,7 @@ fn touched_rows(s: Site, scale: Scale) -> Result<Vec<Term>> {
 
 /// Counts `values` below `size`, each in its row of `rows` if there are any. Empty weights are ones.
 pub(super) fn bincount<'a>(
-    s: Site<'a>,
+    s: NodeSite<'a>,
     values: Term<'a>,
     row: Term<'a>,
     rows: Option<Term<'a>>,
@@ -205,7 +205,7 @@ pub(super) fn bincount<'a>(
     Ok(segments(weights, bins, s.product(&dims), combine)?.reshape(&dims))
 }
 
-fn histogram(s: Site) -> Result<Term> {
+fn histogram(s: NodeSite) -> Result<Term> {
     let [values, range, count] = s.inputs();
     let range = range.expect(anabranch_tensor::Shape::fixed(&[2])).cast(DType::F64);
     let (low, high, count) = (range.element(0), range.element(1), count.scalar_index());

@@ -6,7 +6,7 @@ use anabranch_tensor::{Bytes, DType, Result, Shape, Tensor, bail, ensure, err, s
 
 use crate::Kernel;
 use crate::elements::{cast, dims_of, integers};
-use crate::formula::{Site, Term, several, single};
+use crate::formula::{NodeSite, Term, several, single};
 use crate::registry::Op;
 
 pub(super) const OPS: &[Op] = &[
@@ -87,7 +87,7 @@ impl Sets {
 }
 
 /// The first operand is made of `first` inputs.
-fn operation(s: Site, first: usize) -> Result<Vec<Term>> {
+fn operation(s: NodeSite, first: usize) -> Result<Vec<Term>> {
     let (validate, dtype) = (s.attr("validate_indices")?, s.attr("T")?);
     let keeps: fn(bool, bool) -> bool = match &*s.attr::<&str>("set_operation")?.to_lowercase() {
         "a-b" => |a, b| a && !b,
@@ -119,7 +119,7 @@ fn operation(s: Site, first: usize) -> Result<Vec<Term>> {
     s.kernel(kernel.shapes([2, 1, 1].map(Shape::of_rank)))
 }
 
-fn size(s: Site) -> Result<Term> {
+fn size(s: NodeSite) -> Result<Term> {
     let validate = s.attr("validate_indices")?;
     Ok(s.call(Kernel::pure(move |args| {
         let sets = Sets::new(args, validate)?;

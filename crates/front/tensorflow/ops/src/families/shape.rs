@@ -3,7 +3,7 @@
 use anabranch_ir::{Combine, Prim, Type};
 use anabranch_tensor::{DType, Result, Shape, ensure, err, normalize_axis};
 
-use crate::formula::{Site, Term, binary, several, single, unary};
+use crate::formula::{NodeSite, Term, binary, several, single, unary};
 use crate::registry::Op;
 
 pub(super) const OPS: &[Op] = &[
@@ -47,7 +47,7 @@ fn as_vector(shape: Term) -> Term {
     if shape.is_scalar() { shape.flatten() } else { shape }
 }
 
-fn reshape(s: Site) -> Result<Term> {
+fn reshape(s: NodeSite) -> Result<Term> {
     let (mut x, shape) = (s.input(0), as_vector(s.input(1)));
     // A sum over axes found at run time loses its rank only to regain it here.
     if let Some((Prim::Reshape, args)) = x.producer()
@@ -66,14 +66,14 @@ fn reshape(s: Site) -> Result<Term> {
     Ok(x.reshape_as(shape))
 }
 
-fn expand_dims(s: Site) -> Result<Term> {
+fn expand_dims(s: NodeSite) -> Result<Term> {
     let [x, axis] = s.inputs();
     let rank = x.rank()? + 1;
     s.promise(Shape::of_rank(rank));
     Ok(x.expand(&[normalize_axis(axis.known_int()?, rank)?]))
 }
 
-fn squeeze(s: Site) -> Result<Term> {
+fn squeeze(s: NodeSite) -> Result<Term> {
     let (x, named) = (s.input(0), s.attr::<Vec<i64>>("squeeze_dims")?);
     let mut axes = named.iter().map(|&axis| x.axis(axis)).collect::<Result<Vec<_>>>()?;
     if named.is_empty() {
@@ -84,7 +84,7 @@ fn squeeze(s: Site) -> Result<Term> {
     Ok(x.squeeze(&axes))
 }
 
-fn transpose<'a>(s: Site<'a>, x: Term<'a>, permutation: Term<'a>) -> Result<Term<'a>> {
+fn transpose<'a>(s: NodeSite<'a>, x: Term<'a>, permutation: Term<'a>) -> Result<Term<'a>> {
     let rank = permutation.ty().element_count().or(x.ty().rank());
     let x = x.expect(rank.filter(|&rank| rank <= 64).map_or(Shape::UNKNOWN, Shape::of_rank));
     s.promise(Shape::of_rank(x.rank()?));
@@ -93,7 +93,7 @@ fn transpose<'a>(s: Site<'a>, x: Term<'a>, permutation: Term<'a>) -> Result<Term
 }
 
 /// The entries of two shapes that must broadcast, with ones before the shorter.
-fn aligned_shapes(s: Site) -> Result<[Vec<Term>; 2]> {
+fn aligned_shapes(s: NodeSite) -> Result<[Vec<Term>; 2]> {
     s.with(|cx| {
         cx.promise([Shape::of_rank(1), Shape::of_rank(1)]);
         Ok(())
@@ -109,7 +109,7 @@ fn aligned_shapes(s: Site) -> Result<[Vec<Term>; 2]> {
 }
 
 /// For each shape, the axes on which it is 1; none if the shapes are the same.
-fn broadcast_gradient_args(s: Site) -> Result<Vec<Term>> {
+fn broadcast_gradient_args(s: NodeSite) -> Result<Vec<Term>> {
     let ([a, b], dtype) = (aligned_shapes(s)?, s.input(0).dtype());
     let ranks_differ = s.flag(s.input(0).known_dim(0)? != s.input(1).known_dim(0)?);
     let differ = a.iter().zip(&b).fold(ranks_differ, |any, (a, b)| any | a.ne(*b));
@@ -120,7 +120,7 @@ fn broadcast_gradient_args(s: Site) -> Result<Vec<Term>> {
     Ok([a, b].map(|dims| axes(dims).cast(dtype)).into())
 }
 
-fn range(s: Site) -> Result<Term> {
+fn range(s: NodeSite) -> Result<Term> {
     let [start, limit, delta] = s.inputs().map(|x| x.reshape(&[]));
     let dtype = start.dtype();
     if start.as_int() == Some(0) && delta.as_int() == Some(1) {
@@ -138,7 +138,7 @@ fn range(s: Site) -> Result<Term> {
     Ok((start + steps.cast(dtype) * delta).stop_gradient())
 }
 
-fn lin_space(s: Site) -> Result<Term> {
+fn lin_space(s: NodeSite) -> Result<Term> {
     let [start, stop, count] = s.inputs().map(|x| x.expect_rank(0));
     let (count, dtype) = (count.index(), start.dtype());
     count.gt(0).require("num must be positive", &[count])?;
@@ -147,7 +147,7 @@ fn lin_space(s: Site) -> Result<Term> {
     Ok(steps.eq(last).select(stop, spaced).stop_gradient())
 }
 
-fn invert_permutation(s: Site) -> Result<Term> {
+fn invert_permutation(s: NodeSite) -> Result<Term> {
     let x = s.input(0).expect_rank(1);
     let positions = s.prim(Prim::Iota(x.dtype()), &[x.dim(0)]);
     let inverse =
@@ -157,20 +157,20 @@ fn invert_permutation(s: Site) -> Result<Term> {
 }
 
 /// The position in `within` of each letter of `letters`.
-fn positions<'a>(s: Site<'a>, letters: &str, within: &str) -> Result<Term<'a>> {
+fn positions<'a>(s: NodeSite<'a>, letters: &str, within: &str) -> Result<Term<'a>> {
     ensure!(letters.len() == within.len(), "formats {letters} and {within} differ in length");
     let find = |letter| within.find(letter).ok_or_else(|| err!("{within} has no axis {letter}"));
     let found = letters.chars().map(|letter| Ok(s.size(find(letter)?)));
     Ok(s.vector(&found.collect::<Result<Vec<_>>>()?))
 }
 
-fn data_format_dim_map(s: Site) -> Result<Term> {
+fn data_format_dim_map(s: NodeSite) -> Result<Term> {
     let (x, table) = (s.input(0), positions(s, s.attr("src_format")?, s.attr("dst_format")?)?);
     Ok(table.gather(0, x.index().floor_mod(table.dim(0))).cast(x.dtype()))
 }
 
 /// A shorter input has only the spatial axes.
-fn data_format_vec_permute(s: Site) -> Result<Term> {
+fn data_format_vec_permute(s: NodeSite) -> Result<Term> {
     let (x, from, to) = (s.input(0), s.attr::<&str>("src_format")?, s.attr::<&str>("dst_format")?);
     let dropped: &[char] = if x.known_dim(0)? == from.len() { &[] } else { &['N', 'C'] };
     Ok(x.gather(0, positions(s, &to.replace(dropped, ""), &from.replace(dropped, ""))?))

@@ -3,7 +3,7 @@
 use anabranch_ir::Combine;
 use anabranch_tensor::{Result, Shape, ensure};
 
-use crate::formula::{Site, Term, single};
+use crate::formula::{NodeSite, Term, single};
 use crate::registry::Op;
 
 pub(super) const OPS: &[Op] = &[
@@ -13,7 +13,7 @@ pub(super) const OPS: &[Op] = &[
     single("TensorStridedSliceUpdate", strided_slice_update),
 ];
 
-fn slice(s: Site) -> Result<Term> {
+fn slice(s: NodeSite) -> Result<Term> {
     let [x, begin, size] = s.inputs();
     let x =
         x.expect(begin.known_shape().dim(0).map_or(Shape::UNKNOWN, |n| Shape::of_rank(n.min(64))));
@@ -48,7 +48,7 @@ struct Selection<'a> {
 
 impl<'a> Selection<'a> {
     /// Reads the masks, and inputs 1 to 3.
-    fn new(s: Site<'a>, dims: &[Term<'a>]) -> Result<Self> {
+    fn new(s: NodeSite<'a>, dims: &[Term<'a>]) -> Result<Self> {
         let [_, begin, end, strides] = s.inputs();
         let strides = strides.expect_rank(1).known_ints()?;
         let count = strides.len();
@@ -92,7 +92,7 @@ impl<'a> Selection<'a> {
     }
 
     /// The dimensions of the result.
-    fn dims(&self, s: Site<'a>) -> Vec<Term<'a>> {
+    fn dims(&self, s: NodeSite<'a>) -> Vec<Term<'a>> {
         let mut dims: Vec<_> = self.kept().map(|pick| pick.len).collect();
         self.new_axes.iter().for_each(|&axis| dims.insert(axis, s.int(1)));
         dims
@@ -142,7 +142,7 @@ fn range<'a>(
     Ok(Pick { start, len, stride: stride as isize, shrinks: false })
 }
 
-fn strided_slice(s: Site) -> Result<Term> {
+fn strided_slice(s: NodeSite) -> Result<Term> {
     let mut x = s.input(0);
     let selection = Selection::new(s, &x.dims()?)?;
     let mut axis = 0;
@@ -157,7 +157,7 @@ fn strided_slice(s: Site) -> Result<Term> {
     Ok(x.expand(&selection.new_axes))
 }
 
-fn strided_slice_grad(s: Site) -> Result<Term> {
+fn strided_slice_grad(s: NodeSite) -> Result<Term> {
     let (dims, dy) = (s.input(0).expect_rank(1).entries()?, s.input(4));
     let selection = Selection::new(s, &dims)?;
     let mut current = selection.lens();
@@ -172,7 +172,7 @@ fn strided_slice_grad(s: Site) -> Result<Term> {
     Ok(dx)
 }
 
-fn strided_slice_update(s: Site) -> Result<Term> {
+fn strided_slice_update(s: NodeSite) -> Result<Term> {
     let (x, value) = (s.input(0), s.input(4));
     let dims = x.dims()?;
     let selection = Selection::new(s, &dims)?;

@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::Kernel;
 use crate::elements::{cast, cells, dims_of, from_cells, integers, order_keys, picked};
-use crate::formula::{Site, Term, several, single};
+use crate::formula::{NodeSite, Term, several, single};
 use crate::registry::Op;
 
 pub(super) const OPS: &[Op] = &[
@@ -27,13 +27,13 @@ pub(super) const OPS: &[Op] = &[
     several("ListDiff", list_diff),
 ];
 
-fn top_k<'a>(s: Site<'a>, k: Term<'a>) -> Result<Vec<Term<'a>>> {
+fn top_k<'a>(s: NodeSite<'a>, k: Term<'a>) -> Result<Vec<Term<'a>>> {
     let [values, positions] = sorting::top(s.input(0), k)?;
     Ok(vec![values, positions.cast(s.attr_or("index_type", DType::I32)?)])
 }
 
 /// Exact, as it is in TensorFlow on a CPU.
-fn approximate_top_k(s: Site) -> Result<Vec<Term>> {
+fn approximate_top_k(s: NodeSite) -> Result<Vec<Term>> {
     let (x, k) = (s.input(0), s.size(s.attr("k")?));
     let (axis, last) = (x.axis(s.attr("reduction_dimension")?)?, x.axis(-1)?);
     let sign = if s.attr("is_max_k")? { 1 } else { -1 };
@@ -42,7 +42,7 @@ fn approximate_top_k(s: Site) -> Result<Vec<Term>> {
 }
 
 /// Elements that tie share the derivative.
-fn nth_element(s: Site) -> Result<Term> {
+fn nth_element(s: NodeSite) -> Result<Term> {
     let (x, n) = (s.input(0), s.input(1).scalar_index());
     let last = x.axis(-1)?;
     let rank = if s.attr("reverse")? { n } else { x.dim(last) - 1 - n };
@@ -53,7 +53,7 @@ fn nth_element(s: Site) -> Result<Term> {
     }))
 }
 
-fn in_top_k<'a>(s: Site<'a>, k: Term<'a>) -> Result<Term<'a>> {
+fn in_top_k<'a>(s: NodeSite<'a>, k: Term<'a>) -> Result<Term<'a>> {
     let (scores, targets) = (s.input(0).expect_rank(2), s.input(1).expect_rank(1).index());
     let own = scores.gather_by(Indexing { axis: 1, batch_dims: 1, lenient: true }, targets);
     let ahead = scores.gt(own.expand(&[1])).cast(DType::I64).sum(&[1]);
@@ -62,14 +62,14 @@ fn in_top_k<'a>(s: Site<'a>, k: Term<'a>) -> Result<Term<'a>> {
 }
 
 /// For each value, how many in its sorted row are below it or, if `inclusive`, not above it.
-fn search(s: Site, inclusive: bool) -> Result<Term> {
+fn search(s: NodeSite, inclusive: bool) -> Result<Term> {
     let [sorted, values] = s.inputs().map(|x| x.expect_rank(2));
     let fits = sorted.dim(0).eq(values.dim(0));
     fits.require("the sorted rows do not fit those of values", &[sorted.shape(), values.shape()])?;
     Ok(sorting::search(sorted, values, inclusive).cast(s.attr("out_type")?))
 }
 
-fn bucketize(s: Site) -> Result<Term> {
+fn bucketize(s: NodeSite) -> Result<Term> {
     let (x, boundaries) = (s.input(0), s.attr::<Vec<f32>>("boundaries")?);
     ensure!(boundaries.is_sorted(), "the boundaries are not in order");
     let dtype = if x.dtype() == DType::F64 { DType::F64 } else { DType::F32 };
@@ -94,7 +94,7 @@ pub(super) fn identities(tensor: &Tensor) -> Result<Tensor> {
 }
 
 /// The distinct slices along an axis, in order of first appearance.
-fn unique(s: Site, with_counts: bool) -> Result<Vec<Term>> {
+fn unique(s: NodeSite, with_counts: bool) -> Result<Vec<Term>> {
     let (x, dtype) = (s.input(0), s.attr("out_idx")?);
     let named =
         s.all_inputs().get(1).map(|axis| axis.known_ints()).transpose()?.unwrap_or_default();
@@ -145,7 +145,7 @@ fn unique(s: Site, with_counts: bool) -> Result<Vec<Term>> {
     ]))
 }
 
-fn list_diff(s: Site) -> Result<Vec<Term>> {
+fn list_diff(s: NodeSite) -> Result<Vec<Term>> {
     let dtype = s.attr("out_idx")?;
     let kernel = Kernel::pure(move |args| {
         let ([len], [_]) = (dims_of(&args[0], "x")?, dims_of(&args[1], "y")?);

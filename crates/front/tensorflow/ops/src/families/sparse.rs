@@ -7,7 +7,7 @@ use anabranch_tensor::{DType, Result, Shape, Tensor, ensure, normalize_axis};
 
 use super::indexing::{coordinates, positions};
 use super::segment::{bincount, identity};
-use crate::formula::{Site, Term, several, single};
+use crate::formula::{NodeSite, Term, several, single};
 use crate::registry::Op;
 
 pub(super) const OPS: &[Op] = &[
@@ -92,7 +92,7 @@ impl<'a> Sparse<'a> {
     }
 
     /// From three inputs in a row.
-    pub fn input(s: Site<'a>, first: usize) -> Result<Self> {
+    pub fn input(s: NodeSite<'a>, first: usize) -> Result<Self> {
         Self::new(s.input(first), s.input(first + 1), s.input(first + 2))
     }
 
@@ -158,7 +158,7 @@ pub(super) fn groups(keys: Term) -> Result<[Term; 2]> {
 
 /// For each row of `wanted`, the value that has those `indices`, or zero.
 fn values_at<'a>(
-    s: Site<'a>,
+    s: NodeSite<'a>,
     wanted: Term<'a>,
     indices: Term<'a>,
     values: Term<'a>,
@@ -181,7 +181,7 @@ fn combined<'a>(
     Ok(identity(values, combine)?.broadcast(&[count]).scatter(group, values, combine))
 }
 
-fn to_dense(s: Site) -> Result<Term> {
+fn to_dense(s: NodeSite) -> Result<Term> {
     let [indices, shape, values, default] = s.inputs();
     let (indices, dims) = (indices.expand_to(2), shape.expect_rank(1).entries()?);
     let positions =
@@ -196,7 +196,7 @@ fn to_dense(s: Site) -> Result<Term> {
         .reshape(&dims))
 }
 
-fn reshape(s: Site) -> Result<Vec<Term>> {
+fn reshape(s: NodeSite) -> Result<Vec<Term>> {
     let [indices, old, new] = s.inputs();
     let (old, new) = (old.expect_rank(1).entries()?, new.expect_rank(1).entries()?);
     let (count, given) = (s.product(&old), s.product(&new).abs());
@@ -231,13 +231,13 @@ pub(super) fn fill_empty_rows<'a>(
     Ok(vec![s.concat(&[indices, added], 0).gather(0, order), values.gather(0, order), empty, moved])
 }
 
-pub(super) fn fill_empty_rows_grad(s: Site) -> Result<Vec<Term>> {
+pub(super) fn fill_empty_rows_grad(s: NodeSite) -> Result<Vec<Term>> {
     let [moved, dy] = s.inputs().map(|x| x.expect_rank(1));
     let own = dy.gather(0, moved);
     Ok(vec![own, dy.scatter(moved, own.zeros_like(), Combine::Set).sum(&[0])])
 }
 
-fn concat(s: Site) -> Result<Vec<Term>> {
+fn concat(s: NodeSite) -> Result<Vec<Term>> {
     let count: usize = s.attr("N")?;
     let part = |i| Sparse::new(s.input(i), s.input(count + i), s.input(2 * count + i));
     let mut dims = part(0)?.dims;
@@ -261,7 +261,7 @@ fn concat(s: Site) -> Result<Vec<Term>> {
 }
 
 /// The first parts take what does not divide.
-fn split(s: Site) -> Result<Vec<Term>> {
+fn split(s: NodeSite) -> Result<Vec<Term>> {
     let (x, count) = (Sparse::input(s, 1)?, s.attr::<i64>("num_split")?);
     let axis = normalize_axis(s.input(0).known_int()?, x.dims.len())?;
     let dim = x.dims[axis];
@@ -276,13 +276,13 @@ fn split(s: Site) -> Result<Vec<Term>> {
     Ok((0..3).flat_map(|field| parts.iter().map(move |part| part[field])).collect())
 }
 
-fn merge<'a>(s: Site<'a>, op: fn(Term<'a>, Term<'a>) -> Term<'a>) -> Result<Sparse<'a>> {
+fn merge<'a>(s: NodeSite<'a>, op: fn(Term<'a>, Term<'a>) -> Term<'a>) -> Result<Sparse<'a>> {
     merge_with(s, |values| values, op)
 }
 
 /// `op` of two sparse inputs wherever either has a value, after `read` of each one's values.
 fn merge_with<'a>(
-    s: Site<'a>,
+    s: NodeSite<'a>,
     read: impl Fn(Term<'a>) -> Term<'a>,
     op: fn(Term<'a>, Term<'a>) -> Term<'a>,
 ) -> Result<Sparse<'a>> {
@@ -304,7 +304,7 @@ struct Reduced<'a> {
 }
 
 impl<'a> Reduced<'a> {
-    fn new(s: Site<'a>) -> Result<Self> {
+    fn new(s: NodeSite<'a>) -> Result<Self> {
         let (x, keep_dims) = (Sparse::input(s, 0)?, s.attr::<bool>("keep_dims")?);
         let axes =
             s.input(3).known_ints()?.into_iter().map(|axis| normalize_axis(axis, x.dims.len()));
@@ -342,7 +342,7 @@ impl<'a> Reduced<'a> {
 }
 
 /// Over the values that are present along the last axis.
-fn softmax(s: Site) -> Result<Term> {
+fn softmax(s: NodeSite) -> Result<Term> {
     let x = Sparse::input(s, 0)?.sorted()?;
     let [keys, group] = groups(x.positions()? / x.dims[x.dims.len() - 1])?;
     let of_row = |values, combine| {
@@ -353,7 +353,7 @@ fn softmax(s: Site) -> Result<Term> {
 }
 
 /// The dense fourth input, broadcast, at the indices of the sparse first.
-fn dense_at_entries(s: Site) -> Result<Term> {
+fn dense_at_entries(s: NodeSite) -> Result<Term> {
     let (x, dense) = (Sparse::input(s, 0)?, s.input(3));
     let dims = dense.dims()?;
     ensure!(dims.len() <= x.dims.len(), "{} has more axes than the sparse tensor", dense.ty());
@@ -366,7 +366,7 @@ fn dense_at_entries(s: Site) -> Result<Term> {
     Ok(dense.flatten().gather(0, positions))
 }
 
-fn matmul(s: Site) -> Result<Term> {
+fn matmul(s: NodeSite) -> Result<Term> {
     let (a, b) = (Sparse::input(s, 0)?, s.input(3).expect_rank(2));
     ensure!(a.dims.len() == 2, "the sparse operand must be a matrix");
     let b = if s.attr("adjoint_b")? { b.adjoint() } else { b };

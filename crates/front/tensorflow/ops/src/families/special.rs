@@ -4,7 +4,7 @@ use anabranch_ir::{Combine, Unary};
 use anabranch_library::special::Function;
 use anabranch_tensor::Result;
 
-use crate::formula::{Site, Term, single};
+use crate::formula::{NodeSite, Term, single};
 use crate::registry::Op;
 
 macro_rules! functions {
@@ -49,7 +49,7 @@ functions! {
     FresnelCos = "FresnelCos",
 }
 
-fn running_log_sum(s: Site) -> Result<Term> {
+fn running_log_sum(s: NodeSite) -> Result<Term> {
     let (x, exclusive, reverse) =
         (s.input(0), s.attr::<bool>("exclusive")?, s.attr::<bool>("reverse")?);
     s.promise(x.known_shape());

@@ -10,7 +10,7 @@ use crate::Kernel;
 use crate::elements::{
     broadcast, dims_of, integers, size, sparse_layout, sparse_shapes, split_ranges,
 };
-use crate::formula::{Site, Term, several, single};
+use crate::formula::{NodeSite, Term, several, single};
 use crate::registry::Op;
 
 pub(super) const OPS: &[Op] = &[
@@ -73,7 +73,7 @@ pub(super) const OPS: &[Op] = &[
 
 /// Applies `f` to each string of the first input.
 pub(super) fn each<'a, T: Element>(
-    s: Site<'a>,
+    s: NodeSite<'a>,
     f: impl Fn(&[u8]) -> Result<T> + Send + Sync + 'static,
 ) -> Term<'a> {
     type Rule<T> = Box<dyn Fn(&[u8]) -> Result<T> + Send + Sync>;
@@ -98,7 +98,7 @@ fn strong_hash(key: [i64; 2], text: &[u8]) -> u64 {
 }
 
 fn hash_bucket<'a>(
-    s: Site<'a>,
+    s: NodeSite<'a>,
     hash: impl Fn(&[u8]) -> u64 + Send + Sync + 'static,
 ) -> Result<Term<'a>> {
     let buckets = s.attr::<usize>("num_buckets")? as u64;
@@ -106,7 +106,7 @@ fn hash_bucket<'a>(
     Ok(each(s, move |text| Ok((hash(text) % buckets) as i64)))
 }
 
-fn counts_chars(s: Site) -> Result<bool> {
+fn counts_chars(s: NodeSite) -> Result<bool> {
     match s.attr("unit")? {
         "BYTE" => Ok(false),
         "UTF8_CHAR" => Ok(true),
@@ -120,7 +120,7 @@ fn char_starts(text: &[u8]) -> impl Iterator<Item = usize> {
 }
 
 fn recase<'a>(
-    s: Site<'a>,
+    s: NodeSite<'a>,
     ascii: fn(&[u8]) -> Bytes,
     unicode: fn(&str) -> String,
 ) -> Result<Term<'a>> {
@@ -147,12 +147,12 @@ pub(super) fn strip(text: &[u8]) -> &[u8] {
     &text[..text.len() - text.iter().rev().take_while(|byte| is_space(byte)).count()]
 }
 
-fn separator(s: Site) -> Result<Term> {
+fn separator(s: NodeSite) -> Result<Term> {
     Ok(s.constant(Tensor::scalar(s.attr::<&[u8]>("separator")?.to_vec())))
 }
 
 /// The first of the axes changes fastest in the joined text.
-fn reduce_join(s: Site) -> Result<Term> {
+fn reduce_join(s: NodeSite) -> Result<Term> {
     let [x, axes] = s.inputs();
     let (dims, sorted) = (x.dims()?, super::reduction::distinct_axes(x, axes)?);
     let joined = axes
@@ -173,7 +173,7 @@ fn reduce_join(s: Site) -> Result<Term> {
 }
 
 /// No separator follows empty strings at the start of a segment.
-fn segment_join(s: Site) -> Result<Term> {
+fn segment_join(s: NodeSite) -> Result<Term> {
     let ([x, ids, count], separator) = (s.inputs(), s.attr::<&[u8]>("separator")?.to_vec());
     let leading = ids.rank()?;
     let rest = x
@@ -205,7 +205,7 @@ fn segment_join(s: Site) -> Result<Term> {
     Ok(s.call(kernel.shapes([s.shape_of_sizes(&[&[count.scalar_index()], &rest[..]].concat())])))
 }
 
-fn substr(s: Site) -> Result<Term> {
+fn substr(s: NodeSite) -> Result<Term> {
     let [x, start, len] = s.inputs();
     let is_simple = start.is_scalar() && len.is_scalar();
     let by_chars = counts_chars(s)?;
@@ -261,7 +261,7 @@ fn split_like_python<'t>(mut text: &'t [u8], separator: &[u8], cuts: usize) -> V
 }
 
 fn split<'a>(
-    s: Site<'a>,
+    s: NodeSite<'a>,
     cut: impl for<'t> Fn(&'t [u8], &[u8]) -> Vec<&'t [u8]> + Send + Sync + 'static,
 ) -> Result<Vec<Term<'a>>> {
     let kernel = Kernel::pure(move |args| {
@@ -280,7 +280,7 @@ fn split<'a>(
     s.kernel(kernel.shapes(sparse_shapes(2)))
 }
 
-fn ngrams(s: Site) -> Result<Vec<Term>> {
+fn ngrams(s: NodeSite) -> Result<Vec<Term>> {
     let text = |name| s.attr::<&[u8]>(name).map(<[u8]>::to_vec);
     let (separator, left, right) = (text("separator")?, text("left_pad")?, text("right_pad")?);
     let (widths, keep_short) =

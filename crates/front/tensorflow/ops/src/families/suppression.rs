@@ -7,7 +7,7 @@ use anabranch_tensor::{DType, Result, Shape, Tensor, ensure, memory};
 
 use crate::Kernel;
 use crate::elements::{cast, dims_of, double, integers, size};
-use crate::formula::{Site, Term, several};
+use crate::formula::{NodeSite, Term, several};
 use crate::registry::Op;
 
 pub(super) const OPS: &[Op] = &[
@@ -104,7 +104,7 @@ impl Limits {
     }
 }
 
-fn suppress(s: Site, outputs: Outputs, kind: Overlap) -> Result<Vec<Term>> {
+fn suppress(s: NodeSite, outputs: Outputs, kind: Overlap) -> Result<Vec<Term>> {
     let (threshold, padded) =
         (s.attr_or("iou_threshold", 0f32)?, s.attr_or("pad_to_max_output_size", false)?);
     let kernel = Kernel::pure(move |args| {
@@ -152,7 +152,7 @@ fn suppress(s: Site, outputs: Outputs, kind: Overlap) -> Result<Vec<Term>> {
 }
 
 /// Suppresses within each class of each image, and keeps the best of all classes.
-fn combined(s: Site) -> Result<Vec<Term>> {
+fn combined(s: NodeSite) -> Result<Vec<Term>> {
     let (pad_per_class, clip) = (s.attr::<bool>("pad_per_class")?, s.attr::<bool>("clip_boxes")?);
     let kernel = Kernel::pure(move |args| {
         let ([batch, len, sets, four], [images, rows, classes]) =

@@ -11,7 +11,7 @@ use anabranch_tensor::{
 use super::strings::strip;
 use crate::Kernel;
 use crate::elements::{cast, doubles, size};
-use crate::formula::{Site, Term, single};
+use crate::formula::{NodeSite, Term, single};
 use crate::registry::Op;
 
 pub(super) const OPS: &[Op] = &[
@@ -149,7 +149,7 @@ fn quote(text: &[u8]) -> String {
     format!("\"{}\"", String::from_utf8_lossy(text).chars().map(escape).collect::<String>())
 }
 
-fn as_string(s: Site) -> Result<Term> {
+fn as_string(s: NodeSite) -> Result<Term> {
     const MAX_WIDTH: usize = 10_000;
     let (x, fill) = (s.input(0), s.attr::<&str>("fill")?.to_owned());
     let given = |name| s.attr::<i64>(name).map(|n| usize::try_from(n).ok());
@@ -239,7 +239,7 @@ fn summarize(tensor: &Tensor, edge: usize) -> Result<Bytes> {
         .into_bytes())
 }
 
-fn format(s: Site) -> Result<Term> {
+fn format(s: NodeSite) -> Result<Term> {
     let parts: Vec<String> =
         s.attr::<&str>("template")?.split(s.attr::<&str>("placeholder")?).map(Into::into).collect();
     let (edge, count) =
@@ -260,7 +260,7 @@ fn format(s: Site) -> Result<Term> {
 }
 
 /// With a second input, strings are cut or padded to that many bytes; without, they must be alike.
-fn decode_raw(s: Site) -> Result<Term> {
+fn decode_raw(s: NodeSite) -> Result<Term> {
     let (dtype, little_endian) = (s.attr::<DType>("out_type")?, s.attr::<bool>("little_endian")?);
     let kernel = Kernel::pure(move |args| {
         let texts = args[0].data::<Bytes>()?;

@@ -5,7 +5,7 @@ use anabranch_tensor::{Bytes, DType, Result, Shape, Tensor, bail, err};
 use super::strings::each;
 use crate::Kernel;
 use crate::elements::{integers, row_splits, split_ranges};
-use crate::formula::{Site, Term, several, single};
+use crate::formula::{NodeSite, Term, several, single};
 use crate::registry::Op;
 
 pub(super) const OPS: &[Op] = &[
@@ -35,7 +35,7 @@ enum Encoding {
 }
 
 impl Encoding {
-    fn new(s: Site, attr: &str) -> Result<Self> {
+    fn new(s: NodeSite, attr: &str) -> Result<Self> {
         match &*s.attr::<&str>(attr)?.to_lowercase().replace(['-', '_'], "") {
             "utf8" => Ok(Self::Utf8),
             "utf16be" => Ok(Self::Utf16),
@@ -97,7 +97,7 @@ struct Repair {
 }
 
 impl Repair {
-    fn new(s: Site) -> Result<Self> {
+    fn new(s: NodeSite) -> Result<Self> {
         let (errors, code) = (s.attr::<&str>("errors")?, s.attr::<i64>("replacement_char")?);
         let replacement = u32::try_from(code)
             .ok()
@@ -121,7 +121,7 @@ impl Repair {
     }
 }
 
-fn decode(s: Site, with_offsets: bool) -> Result<Vec<Term>> {
+fn decode(s: NodeSite, with_offsets: bool) -> Result<Vec<Term>> {
     let (encoding, repair, dtype) =
         (Encoding::new(s, "input_encoding")?, Repair::new(s)?, s.attr("Tsplits")?);
     let kernel = Kernel::pure(move |args| {
@@ -142,7 +142,7 @@ fn decode(s: Site, with_offsets: bool) -> Result<Vec<Term>> {
     s.kernel(kernel.shapes([splits, Shape::of_rank(1), Shape::of_rank(1)]))
 }
 
-fn encode(s: Site) -> Result<Term> {
+fn encode(s: NodeSite) -> Result<Term> {
     let (encoding, repair) = (Encoding::new(s, "output_encoding")?, Repair::new(s)?);
     let kernel = Kernel::pure(move |args| {
         let codes = args[0].data::<i32>()?;

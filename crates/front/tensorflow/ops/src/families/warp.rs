@@ -5,7 +5,7 @@ use std::f64::consts::PI;
 use anabranch_ir::Unary;
 use anabranch_tensor::{DType, Result, Shape, bail};
 
-use crate::formula::{Site, Term, single};
+use crate::formula::{NodeSite, Term, single};
 use crate::registry::Op;
 
 pub(super) const OPS: &[Op] = &[
@@ -47,7 +47,7 @@ fn filter(name: &str) -> Result<Filter> {
 }
 
 /// The node's inputs 2 and 3 give the scale and the translation of each axis.
-fn scale_and_translate<'a>(s: Site<'a>, x: Term<'a>, size: &[Term<'a>]) -> Result<Term<'a>> {
+fn scale_and_translate<'a>(s: NodeSite<'a>, x: Term<'a>, size: &[Term<'a>]) -> Result<Term<'a>> {
     let mut x = x.expect_rank(4);
     let ((radius, weight), antialias) = (filter(s.attr("kernel_type")?)?, s.attr("antialias")?);
     let [scales, shifts] = [2, 3].map(|i| s.input(i).expect(Shape::fixed(&[2])).stop_gradient());
@@ -75,7 +75,7 @@ fn scale_and_translate<'a>(s: Site<'a>, x: Term<'a>, size: &[Term<'a>]) -> Resul
 }
 
 /// As in TensorFlow, the derivative is the inverse map of the cotangent, which is an approximation.
-fn project<'a>(s: Site<'a>, fill: Term<'a>) -> Result<Term<'a>> {
+fn project<'a>(s: NodeSite<'a>, fill: Term<'a>) -> Result<Term<'a>> {
     let (image, [batch, height, width, _]) = (s.input(0), s.input(0).dims_of_rank()?);
     let maps = s.input(1).expect(Shape::from_iter([None, Some(8)]));
     let size = s.input(2).entries_of_len(2)?;
@@ -100,7 +100,7 @@ fn project<'a>(s: Site<'a>, fill: Term<'a>) -> Result<Term<'a>> {
 
 /// Each row of `maps` takes a pixel of the output to where it is sampled.
 fn warp<'a>(
-    s: Site<'a>,
+    s: NodeSite<'a>,
     image: Term<'a>,
     maps: Term<'a>,
     size: [Term<'a>; 2],

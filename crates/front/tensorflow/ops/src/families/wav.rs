@@ -4,7 +4,7 @@ use anabranch_tensor::{Bytes, Result, Shape, Tensor, bail, ensure, err, memory};
 
 use crate::Kernel;
 use crate::elements::{dims_of, size};
-use crate::formula::{Site, Term};
+use crate::formula::{NodeSite, Term};
 
 const FULL_SCALE: f32 = 32768.0;
 const HEADER_BYTES: usize = 44;
@@ -53,7 +53,7 @@ fn parse(file: &[u8]) -> Result<(usize, u32, &[[u8; 2]])> {
 }
 
 /// Missing samples are zeros, and missing channels repeat the last.
-pub(super) fn decode(s: Site) -> Result<Vec<Term>> {
+pub(super) fn decode(s: NodeSite) -> Result<Vec<Term>> {
     let desired = |name| s.attr::<i64>(name).map(|n| usize::try_from(n).ok());
     let (samples, channels) = (desired("desired_samples")?, desired("desired_channels")?);
     let kernel = Kernel::pure(move |args| {

@@ -3,11 +3,11 @@
 use anabranch_library::windows::Slide;
 use anabranch_tensor::{Result, bail, ensure};
 
-use crate::formula::Site;
+use crate::formula::NodeSite;
 
 /// One for each of `rank` axes, from the attrs `strides`, `padding`, `explicit_paddings` and
 /// `dilations` or `rates`.
-pub(super) fn slides(s: Site, rank: usize) -> Result<Vec<Slide>> {
+pub(super) fn slides(s: NodeSite, rank: usize) -> Result<Vec<Slide>> {
     let strides: Vec<usize> = s.attr("strides")?;
     let mut dilations: Vec<usize> = s.attr_or("dilations", s.attr_or("rates", vec![])?)?;
     if dilations.is_empty() {

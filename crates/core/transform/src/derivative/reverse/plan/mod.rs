@@ -349,6 +349,6 @@ fn is_cheap(prim: &Prim, tiny: bool) -> bool {
     match prim.info().cost {
         Simple | Quotient | Remainder => true,
         Combining => tiny,
-        Root | Exponential | Series | Power | Special | Heavy => false,
+        Root | Exponential | Series | Power | Heavy => false,
     }
 }

@@ -1,12 +1,12 @@
 //! How many elements a stack can come to hold, where constants prove it. XLA needs the number.
 
 use super::Access;
-use super::sites::Site;
+use super::sites::ArraySite;
 use crate::structure::program::{Kind, Program};
 use crate::{NodeId, Port};
 
 /// The most pushes that can reach one of a site's stacks.
-pub(super) fn most_pushes(program: &Program, site: &Site) -> Option<i32> {
+pub(super) fn most_pushes(program: &Program, site: &ArraySite) -> Option<i32> {
     let mut pushes =
         site.ops.iter().filter(|&&op| Access::of(&program[op].node.op) == Some(Access::Push));
     pushes.try_fold(0i32, |total, &push| {

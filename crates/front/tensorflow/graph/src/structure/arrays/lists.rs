@@ -3,7 +3,7 @@
 use anabranch_tensor::{Result, Shape, Tensor, err};
 
 use super::Access;
-use super::sites::{Site, Sites};
+use super::sites::{ArraySite, Sites};
 use crate::structure::Client;
 use crate::structure::program::{Need, Program, RegionId, typed};
 use crate::{Attr, DataType, Node, NodeId, Port};
@@ -29,7 +29,12 @@ impl<'p, 'l> Writer<'p, 'l> {
     }
 
     /// Translates an op that makes an array or stack, and gives its list.
-    pub fn create(&mut self, access: Access, site: &Site, history: Option<Port>) -> Result<Port> {
+    pub fn create(
+        &mut self,
+        access: Access,
+        site: &ArraySite,
+        history: Option<Port>,
+    ) -> Result<Port> {
         let node = self.program[self.op].node.clone();
         self.controls = node.controls.clone();
         let list = match (access, node.inputs.first().copied()) {
@@ -149,7 +154,7 @@ impl<'p, 'l> Writer<'p, 'l> {
         item.need = Need::IfUsed;
     }
 
-    fn write(&mut self, site: &Site, list: Port, index: Port, mut value: Port) -> Port {
+    fn write(&mut self, site: &ArraySite, list: Port, index: Port, mut value: Port) -> Port {
         if site.parent.is_some() && !self.is_zeros(list) {
             let shape = self.typed("Shape", &[value], site.dtype);
             let old = self.get(list, index, shape, site.dtype);
@@ -166,7 +171,7 @@ impl<'p, 'l> Writer<'p, 'l> {
     fn scatter(
         &mut self,
         sites: &Sites,
-        site: &Site,
+        site: &ArraySite,
         list: Port,
         indices: Option<Port>,
         mut value: Port,
@@ -209,7 +214,7 @@ impl<'p, 'l> Writer<'p, 'l> {
         self.list_op("TensorListScatterIntoExistingList", &[list, value, indices], dtype)
     }
 
-    fn split(&mut self, site: &Site, list: Port, value: Port, lengths: Port) -> Port {
+    fn split(&mut self, site: &ArraySite, list: Port, value: Port, lengths: Port) -> Port {
         let inputs = [value, self.shape(&Shape::UNKNOWN), lengths];
         let pieces = self.shaped("TensorListSplit", &inputs, site.dtype);
         if site.parent.is_none() || self.is_zeros(list) {
@@ -228,7 +233,7 @@ impl<'p, 'l> Writer<'p, 'l> {
     fn gather(
         &mut self,
         sites: &Sites,
-        site: &Site,
+        site: &ArraySite,
         list: Port,
         indices: Option<Port>,
         shape: &Shape,
@@ -255,7 +260,7 @@ impl<'p, 'l> Writer<'p, 'l> {
     }
 
     /// The size of an array that cannot grow.
-    fn fixed_size(&self, sites: &Sites, site: &Site) -> Option<Count> {
+    fn fixed_size(&self, sites: &Sites, site: &ArraySite) -> Option<Count> {
         match site.parent {
             Some(parent) => {
                 self.fixed_size(sites, &sites.sites[parent]).filter(|_| site.pops.is_empty())
@@ -367,6 +372,6 @@ impl<'p, 'l> Writer<'p, 'l> {
 }
 
 /// A stack of handles holds the integers that they become.
-fn element_type(site: &Site) -> DataType {
+fn element_type(site: &ArraySite) -> DataType {
     if site.holds.is_some() { DataType::I32 } else { site.dtype }
 }

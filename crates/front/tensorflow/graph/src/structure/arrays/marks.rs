@@ -5,7 +5,7 @@ use anabranch_tensor::{Shape, Tensor};
 
 use super::Access;
 use super::lists::Writer;
-use super::sites::Site;
+use super::sites::ArraySite;
 use crate::{Attr, DataType, Node, Port};
 
 /// What an unwritten element of the marks reads as.
@@ -26,7 +26,7 @@ impl Writer<'_, '_> {
         &mut self,
         access: Access,
         inputs: &[Port],
-        site: &Site,
+        site: &ArraySite,
         [list, mut marks]: [Port; 2],
     ) -> Port {
         let is_single = matches!(access, Access::Read | Access::Write);

@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 
 use super::Access;
-use super::sites::Site;
+use super::sites::ArraySite;
 use crate::structure::program::{Item, Kind, Program, RegionId};
 use crate::{NodeId, Port};
 
@@ -58,7 +58,7 @@ struct Touch {
 
 /// Whether the graph shows that the array is used as TensorFlow demands. `order` has the place of
 /// each step in a run.
-pub(super) fn is_sound(program: &Program, site: &Site, order: &[usize]) -> bool {
+pub(super) fn is_sound(program: &Program, site: &ArraySite, order: &[usize]) -> bool {
     let clears = site.clears;
     let touches: Vec<_> = site.ops.iter().filter_map(|&op| touch(program, site, op)).collect();
     let agree = |a: &Touch, b: &Touch| match (a.writes, b.writes) {
@@ -84,7 +84,7 @@ pub(super) fn run_order(program: &Program) -> Vec<usize> {
     order
 }
 
-fn touch(program: &Program, site: &Site, op: NodeId) -> Option<Touch> {
+fn touch(program: &Program, site: &ArraySite, op: NodeId) -> Option<Touch> {
     let node = &program[op].node;
     let access = Access::of(&node.op).filter(|access| access.touches_elements())?;
     let owners = program.owners(program[op].region, site.home);

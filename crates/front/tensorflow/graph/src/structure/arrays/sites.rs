@@ -10,7 +10,7 @@ use crate::structure::{Client, Request};
 use crate::{DataType, NodeId, Port};
 
 /// The arrays or stacks that one node makes, or their gradients from one source.
-pub(super) struct Site {
+pub(super) struct ArraySite {
     /// The first of `ops`.
     pub creator: NodeId,
     pub ops: Vec<NodeId>,
@@ -47,7 +47,7 @@ pub(super) struct Handle {
 
 #[derive(Default)]
 pub(super) struct Sites {
-    pub sites: Vec<Site>,
+    pub sites: Vec<ArraySite>,
     pub handles: FxHashMap<Port, Handle>,
     /// The site of each op that is to be converted.
     pub of_op: FxHashMap<NodeId, usize>,
@@ -89,7 +89,7 @@ impl Sites {
     fn worth_converting(&self, program: &Program, request: &Request) -> Vec<usize> {
         let all = !is_undifferentiated_run(program, request);
         let is_nested =
-            |site: &Site| site.ops.iter().any(|&op| program[op].region != RegionId::ROOT);
+            |site: &ArraySite| site.ops.iter().any(|&op| program[op].region != RegionId::ROOT);
         (0..self.sites.len()).filter(|&site| all || is_nested(&self.sites[site])).collect()
     }
 
@@ -146,7 +146,7 @@ impl Sites {
     ) {
         let (site, home) = (self.sites.len(), RegionId::ROOT);
         let (ops, pops) = (vec![], vec![]);
-        self.sites.push(Site {
+        self.sites.push(ArraySite {
             creator,
             ops,
             parent,

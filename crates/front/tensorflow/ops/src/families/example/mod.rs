@@ -10,7 +10,7 @@ use features::{Column, feature_map};
 
 use crate::Kernel;
 use crate::elements::{cells, from_cells, integers, row_splits, sparse_layout, sparse_shapes};
-use crate::formula::{Site, Term, several};
+use crate::formula::{NodeSite, Term, several};
 use crate::registry::Op;
 
 pub(super) const OPS: &[Op] = &[
@@ -56,20 +56,20 @@ pub(super) const OPS: &[Op] = &[
 /// The names of the sparse, dense and ragged features.
 type Keys = [Vec<Bytes>; 3];
 
-fn input_keys(s: Site, first: usize, count: usize) -> Result<Vec<Bytes>> {
+fn input_keys(s: NodeSite, first: usize, count: usize) -> Result<Vec<Bytes>> {
     (first..first + count).map(|input| s.input(input).known_tensor()?.item()).collect()
 }
 
-fn key_vectors(s: Site, first: usize) -> Result<Keys> {
+fn key_vectors(s: NodeSite, first: usize) -> Result<Keys> {
     let keys = |input| s.input(input).known_tensor()?.data().map(<[_]>::to_vec);
     Ok([keys(first)?, keys(first + 1)?, keys(first + 2)?])
 }
 
-fn attr_list(s: Site, name: &str) -> Result<Vec<Bytes>> {
+fn attr_list(s: NodeSite, name: &str) -> Result<Vec<Bytes>> {
     Ok(s.attr::<Vec<&[u8]>>(name)?.into_iter().map(<[u8]>::to_vec).collect())
 }
 
-fn attr_keys(s: Site, prefix: &str) -> Result<Keys> {
+fn attr_keys(s: NodeSite, prefix: &str) -> Result<Keys> {
     Ok([
         attr_list(s, &format!("{prefix}sparse_keys"))?,
         attr_list(s, &format!("{prefix}dense_keys"))?,
@@ -99,7 +99,7 @@ struct Request {
 
 impl Request {
     fn new(
-        s: Site,
+        s: NodeSite,
         [sparse, dense, ragged]: Keys,
         prefix: &str,
         dense_types: &str,
@@ -197,7 +197,7 @@ struct Parser {
 }
 
 impl Parser {
-    fn examples(s: Site, keys: Keys, first_default: usize) -> Result<Self> {
+    fn examples(s: NodeSite, keys: Keys, first_default: usize) -> Result<Self> {
         let context = Request::new(s, keys, "", "Tdense")?;
         Ok(Self {
             context,
@@ -209,7 +209,7 @@ impl Parser {
     }
 
     fn sequences(
-        s: Site,
+        s: NodeSite,
         context: Keys,
         first_default: usize,
         lists: Keys,
@@ -221,7 +221,7 @@ impl Parser {
         Ok(Self { context, first_default, lists, optional, gives_lengths })
     }
 
-    fn emit(self, s: Site) -> Result<Vec<Term>> {
+    fn emit(self, s: NodeSite) -> Result<Vec<Term>> {
         let batch = s.input(0).known_dims()?;
         ensure!(batch.len() <= 1, "serialized records must be a scalar or a vector");
         ensure!(

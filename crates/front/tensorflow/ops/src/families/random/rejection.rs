@@ -5,7 +5,7 @@ use anabranch_tensor::{DType, Result, Shape, Tensor, element_count, ensure};
 
 use super::{asked_dims, asked_shape, blocks_for, kernel};
 use crate::elements::{cast, doubles};
-use crate::formula::{Site, Term};
+use crate::formula::{NodeSite, Term};
 use crate::{Context, Kernel};
 use anabranch_library::random::philox::{RESERVED, Words, filled};
 
@@ -63,7 +63,7 @@ pub(super) fn gamma(cx: &mut Context) -> Result<Value> {
 }
 
 /// How a sample moves with alpha, if its quantile stays the same.
-pub(super) fn gamma_slope(s: Site) -> Result<Term> {
+pub(super) fn gamma_slope(s: NodeSite) -> Result<Term> {
     let [alpha, x] = s.inputs().map(|it| it.cast(DType::F64));
     let density = ((alpha - 1) * x.log() - x - s.apply("Lgamma", &[], &[alpha])).exp();
     let slope = -s.apply("IgammaGradA", &[], &[alpha, x]) / density;

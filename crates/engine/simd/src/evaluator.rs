@@ -1,15 +1,14 @@
-//! The evaluator for processors without an emitter, which also defines what a program means.
-//!
-//! Each operation is a short loop over the lanes, which the Rust compiler vectorises.
+//! The plain evaluator, which defines what a program means.
 #![allow(unsafe_code)]
 
 use std::cell::RefCell;
 use std::ops::ControlFlow;
 
+use anabranch_tensor::f16;
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
 use crate::program::{
-    Binary, Comparison, Fused, Id, Lanes, Op, Place, Program, Statement, Test, Ty, Unary,
+    Binary, Comparison, Fused, Id, Lanes, Op, Place, Program, Shuffle, Statement, Test, Ty, Unary,
     index_arithmetic,
 };
 
@@ -78,6 +77,7 @@ impl<'a> Values<'a> {
         unsafe {
             match at.size {
                 1 => pointer.read_volatile().into(),
+                2 => pointer.cast::<u16>().read_unaligned().into(),
                 4 => pointer.cast::<i32>().read_unaligned().into(),
                 _ => pointer.cast::<i64>().read_unaligned(),
             }
@@ -90,6 +90,7 @@ impl<'a> Values<'a> {
         unsafe {
             match at.size {
                 1 => pointer.write_volatile(bits as u8),
+                2 => pointer.cast::<u16>().write_unaligned(bits as u16),
                 4 => pointer.cast::<i32>().write_unaligned(bits as i32),
                 _ => pointer.cast::<i64>().write_unaligned(bits),
             }
@@ -99,12 +100,6 @@ impl<'a> Values<'a> {
     fn store(self, at: Place, value: Id, which: Lanes) {
         let write = |step, lane| self.write(at, step, self.lane(value, lane));
         match which {
-            Lanes::All if at.size > 1 => {
-                let bytes = self.program.lanes * usize::from(at.size);
-                let source = self.lanes::<i64>(value).as_ptr().cast();
-                // SAFETY: the invariant of `Machine`, and a slot holds a whole vector.
-                unsafe { self.pointer(at, 0).copy_from_nonoverlapping(source, bytes) }
-            }
             Lanes::All => (0..self.program.lanes).for_each(|lane| write(lane, lane)),
             Lanes::First => write(0, 0),
             Lanes::Masked(mask) => self.true_lanes(mask).for_each(|lane| write(lane, lane)),
@@ -170,6 +165,9 @@ impl Machine<'_> {
             Op::Binary(op, a, b) if ty == Ty::Index => {
                 out[0] = index_arithmetic(op, v.index(a), v.index(b));
             }
+            Op::Unary(op @ (Unary::FromHalf | Unary::ToHalf | Unary::AsHalf), a) => {
+                fill(out, ty, |lane| half(op, v.lane(a, lane) as u32).into());
+            }
             Op::Unary(..) | Op::Binary(..) | Op::Fma(..) | Op::Select(..) => {
                 arithmetic(op, ty, v, out);
             }
@@ -182,12 +180,15 @@ impl Machine<'_> {
             Op::Convert(a) => convert(a, ty, v, out),
             Op::Bitcast(a) => out.copy_from_slice(v.lanes(a)),
             Op::Swap(a, distance) => fill(out, ty, |lane| v.lane(a, lane ^ usize::from(distance))),
+            Op::Shuffle(shuffle, a, b) => fill(out, ty, |lane| match shuffle {
+                Shuffle::Unzip { odd } => {
+                    v.lane([a, b][2 * lane / lanes], 2 * lane % lanes + usize::from(odd))
+                }
+                Shuffle::Zip { high } => {
+                    v.lane([a, b][lane % 2], (lane + usize::from(high) * lanes) / 2)
+                }
+            }),
             Op::Count(mask) => out[0] = v.true_lanes(mask).count() as i64,
-            Op::Load(at, None) if at.size > 1 => {
-                let (target, bytes) = (out.as_mut_ptr().cast(), lanes * ty.size());
-                // SAFETY: the invariant of `Machine`, and a slot holds a whole vector.
-                unsafe { v.pointer(at, 0).copy_to_nonoverlapping(target, bytes) }
-            }
             Op::Load(at, mask) => fill(out, ty, |lane| match mask {
                 Some(mask) if v.lane(mask, lane) == 0 => 0,
                 _ => v.read(at, lane as i64),
@@ -201,6 +202,14 @@ impl Machine<'_> {
                 _ => v.read(at, v.lane(offsets, lane)),
             }),
         }
+    }
+}
+
+fn half(op: Unary, bits: u32) -> u32 {
+    match op {
+        Unary::FromHalf => f16::from_bits(bits as u16).to_f32().to_bits(),
+        Unary::ToHalf => f16::from_f32(f32::from_bits(bits)).to_bits().into(),
+        _ => half(Unary::FromHalf, half(Unary::ToHalf, bits)),
     }
 }
 

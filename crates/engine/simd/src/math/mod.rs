@@ -3,9 +3,14 @@
 //! Each is right for infinities, NaNs and subnormals, and `tests/it/math.rs` holds it to a bound in
 //! units of the last place.
 
-use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI, FRAC_PI_2, LN_2, LOG2_E, LOG10_E};
+mod circular;
+mod error_function;
+mod hyperbolic;
+mod power;
 
-use crate::{Condition, Operand, Scalar, Ty, Value};
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_PI_2, LN_2, LOG2_E, LOG10_E};
+
+use crate::{Operand, Ty, Value};
 
 /// The layout of a float type, and what its precision asks of the approximations.
 struct Format {
@@ -42,27 +47,6 @@ const DOUBLE: Format = Format {
     half_pi: [FRAC_PI_2, 6.123233995736766e-17, -1.4973849048591698e-33],
 };
 
-/// Least-squares fits of erf(x)/x - 1 in x² on [0, 1], and of ln(erfc(1 + t)) on [0, 3].
-const ERF_SMALL: [f64; 7] = [
-    0.128379166,
-    -0.376126269,
-    0.112835975,
-    -0.0268543288,
-    0.00518931194,
-    -0.000801885498,
-    7.88249707e-05,
-];
-const ERF_LARGE: [f64; 8] = [
-    -1.84960551,
-    -2.63896749,
-    -0.843107471,
-    -0.0415610414,
-    0.0100398622,
-    -0.00200350912,
-    0.000284487354,
-    -2.05727514e-05,
-];
-
 fn inverse_factorial(k: usize) -> f64 {
     1.0 / (1..=k).map(|it| it as f64).product::<f64>()
 }
@@ -77,6 +61,11 @@ impl<'b> Value<'b> {
     fn polynomial(self, coefficients: impl DoubleEndedIterator<Item = f64>) -> Self {
         let terms = coefficients.rev().map(|it| it.like(self));
         terms.reduce(|sum, term| sum.mul_add(self, term)).expect("a polynomial has terms")
+    }
+
+    /// The polynomial of this type's precision.
+    fn fitted(self, single: &[f64], double: &[f64]) -> Self {
+        self.polynomial(if self.ty.is_wide() { double } else { single }.iter().copied())
     }
 
     /// This magnitude with the sign of `other`.
@@ -106,10 +95,15 @@ impl<'b> Value<'b> {
         let format = self.format();
         let limit = (format.bias + format.fraction_bits + 3) as f64 * LN_2;
         let (p, exponent) = self.min(limit).max(-limit).split_exp(2 * format.bias);
-        // Two factors reach the subnormals and infinity, where one would wrap.
+        let [first, second] = self.two_factors(exponent);
+        p.mul_add(first, first) * second
+    }
+
+    /// A power of two whose exponent is biased twice. Two factors reach the subnormals and
+    /// infinity, where one would wrap.
+    fn two_factors(self, exponent: Self) -> [Self; 2] {
         let half = exponent.shift_right_logical(1);
-        let first = self.power_of_two(half);
-        p.mul_add(first, first) * self.power_of_two(exponent - half)
+        [half, exponent - half].map(|it| self.power_of_two(it))
     }
 
     /// e^x - 1 for arguments whose power of two is a normal number.
@@ -123,13 +117,6 @@ impl<'b> Value<'b> {
     pub fn expm1(self) -> Self {
         let moderate = self.min(50.0).max(-50.0).moderate_expm1();
         self.eq(0.0).select(self, self.gt(50.0).select(self.exp(), moderate))
-    }
-
-    /// The hyperbolic tangent.
-    pub fn tanh(self) -> Self {
-        let magnitude = self.abs().min(20.0);
-        let grown = (magnitude + magnitude).moderate_expm1();
-        (grown / (grown + 2.0)).signed_like(self)
     }
 
     /// 1 / (1 + e^-x). Results below the normal numbers may be zero.
@@ -219,62 +206,5 @@ impl<'b> Value<'b> {
     /// ln(1 + e^x).
     pub fn softplus(self) -> Self {
         self.max(0.0) + (self | -0.0).exp().log1p()
-    }
-
-    /// The sine.
-    pub fn sin(self) -> Self {
-        let exact =
-            if self.ty.is_wide() { Scalar::Unary64(f64::sin) } else { Scalar::Unary32(f32::sin) };
-        self.eq(0.0).select(self, self.sine_after(0, exact))
-    }
-
-    /// The cosine.
-    pub fn cos(self) -> Self {
-        let exact =
-            if self.ty.is_wide() { Scalar::Unary64(f64::cos) } else { Scalar::Unary32(f32::cos) };
-        self.sine_after(1, exact)
-    }
-
-    /// The sine of an angle that is `quarters` of a turn further on.
-    fn sine_after(self, quarters: i64, exact: Scalar) -> Self {
-        let (b, format, integer) = (self.builder, self.format(), self.ty.integer());
-        let shifter = ((3i64 << (format.fraction_bits - 1)) + quarters) as f64;
-        let shifted = self.mul_add(FRAC_2_PI, shifter);
-        let (n, quadrant) = (shifted - shifter, shifted.bitcast(integer));
-        let r = format.half_pi.into_iter().fold(self, |r, part| n.mul_sub_from(part, r));
-        let series = |first: usize| {
-            let term = |k: usize| (-1f64).powi(k as i32) * inverse_factorial(2 * k + first);
-            (r * r).polynomial((1..=format.sine_terms).map(term))
-        };
-        let (sine, cosine) = (series(1).mul_add(r * r * r, r), series(0).mul_add(r * r, 1.0));
-        let sign = (quadrant << (8 * self.ty.size() as i64 - 2)).bitcast(self.ty) & -0.0;
-        let result = b.variable((quadrant & 1).eq(0).select(sine, cosine) ^ sign);
-        // Reducing a large angle takes more digits of π than that.
-        let large = self.abs().gt(10_000.0);
-        b.when(Condition::any(large), || {
-            result.set(large.select(self.call(exact, self), result.get()))
-        });
-        result.get()
-    }
-
-    /// The error function of `F32` lanes.
-    pub fn erf(self) -> Self {
-        assert_eq!(self.ty, Ty::F32);
-        let x = self.abs().min(4.0);
-        let small = (x * x).polynomial(ERF_SMALL.into_iter()).mul_add(x, x);
-        let large = 1.0.like(x) - (x - 1.0).polynomial(ERF_LARGE.into_iter()).exp();
-        x.ge(1.0).select(large, small).signed_like(self)
-    }
-
-    /// `F32` lanes to a power, with the special cases of C's `powf`.
-    pub fn pow(self, exponent: Self) -> Self {
-        assert_eq!(self.ty, Ty::F32);
-        let (x, y) = (self, exponent);
-        let power = (x.abs().convert(Ty::F64).log() * y.convert(Ty::F64)).exp().convert(Ty::F32);
-        let (whole, half) = (y.floor().eq(y), y * 0.5);
-        let signed = (whole & half.floor().ne(half)).select(power.signed_like(x), power);
-        let complex = (x.lt(0.0) & x.gt(-f64::INFINITY)).and_not(whole);
-        let one = y.eq(0.0) | x.eq(1.0) | (x.eq(-1.0) & y.abs().eq(f64::INFINITY));
-        one.select(1.0.like(x), complex.select(f64::NAN.like(x), signed))
     }
 }
