@@ -5,6 +5,7 @@ The two take turns in one process. A result that differs from JAX's is an error,
 
 import argparse
 import statistics
+import sys
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -119,8 +120,8 @@ def cases(args: argparse.Namespace) -> Iterator[tuple[str, Function, tuple[Any, 
         values = operands(jnp.dtype(dtype), args.side)
         for name in args.only:
             try:
-                jax.eval_shape(OPERATIONS[name], *values)
-            except (TypeError, ValueError):
+                jax.jit(OPERATIONS[name]).lower(*values)
+            except (TypeError, ValueError, NotImplementedError):
                 continue  # JAX does not define it on this dtype
             forms = {"alone": OPERATIONS[name], "in a loop": partial(looped, OPERATIONS[name])}
             for form in list(forms)[: 1 if args.alone else 2]:
@@ -138,7 +139,12 @@ def main() -> None:
     args = parser.parse_args()
     jax.config.update("jax_enable_x64", True)
     jax.config.update("jax_cpu_enable_async_dispatch", False)
-    rows = [(label, *measure(f, values, args.seconds)) for label, f, values in cases(args)]
+    rows, failures = [], []
+    for label, function, values in cases(args):
+        try:
+            rows.append((label, *measure(function, values, args.seconds)))
+        except (AssertionError, anabranch.Error, jax.errors.JaxRuntimeError) as error:
+            failures.append(f"{label}: {' '.join(str(error).split())[:200]}")
     rows.sort(key=lambda row: row[1] / row[2])
     print("| Operation | Dtype | Form | jax.jit ms | anabranch.jax ms | Speed-up | Explained |")
     print("|---|---|---|---:|---:|---:|---|")
@@ -148,6 +154,7 @@ def main() -> None:
     speedups = [there / here for _, there, here, _ in rows]
     slow, mean = sum(it < 0.5 for it in speedups), statistics.geometric_mean(speedups)
     print(f"\nGeometric mean of {len(rows)} speed-ups: {mean:.2f}. Under 0.5: {slow}")
+    sys.exit("\n".join(failures) or None)
 
 
 if __name__ == "__main__":

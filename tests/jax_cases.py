@@ -111,7 +111,8 @@ for name in EXACT.split():
     case(name, getattr(lax, name), grid(1, extremes))
 for name in ROUNDED.split():
     if hasattr(lax, name):
-        case(name, getattr(lax, name), grid(1))
+        # The slope of tanh is a difference of nearly equal numbers.
+        case(name, getattr(lax, name), grid(1), slack=4 if name == "tanh" else 1)
 for name in "lgamma", "digamma", "bessel_i0e", "bessel_i1e":
     case(name, getattr(lax, name), grid(1), slack=10)
 for name in BINARY.split():

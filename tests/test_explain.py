@@ -102,8 +102,8 @@ def test_a_primitive_without_native_code():
 
 
 def test_arithmetic_without_a_vector_form():
-    [miss] = explained(anp.tanh, X.astype(np.complex64))
-    assert "tanh of complex64[1000]" in miss and "no vector form" in miss
+    [miss] = explained(lambda n: n**n, X.astype(np.int32))
+    assert "pow of int32[1000]" in miss and "no vector form" in miss
 
 
 def test_a_list_of_changing_shapes_in_a_loop():
@@ -127,10 +127,10 @@ def test_an_unknown_rank_in_a_loop(tmp_path):
 
 def test_a_map_without_lanes_names_what_kept_it_out():
     def escape(c):
-        return ab.while_loop(lambda z: abs(z) < 2, lambda z: anp.tanh(z) + c + 2, c)
+        return ab.while_loop(lambda z: abs(z) < 2, lambda z: z**z + c + 2, c)
 
-    misses = explained(ab.vmap(escape), X.astype(np.complex64))
-    assert any("not in vector lanes" in miss and "complex64" in miss for miss in misses)
+    misses = explained(ab.vmap(escape), X.astype(np.int32))
+    assert any("not in vector lanes" in miss and "pow of int32" in miss for miss in misses)
 
 
 def test_a_node_that_is_translated_at_run_time(tmp_path):
@@ -171,11 +171,11 @@ def test_the_interpreter_as_the_engine():
 
 def test_a_jax_function_is_explained_by_its_own_lines():
     def twice(z):
-        first = jnp.tanh(z)
-        return jax.lax.cond(z[0].real > 0, lambda: jnp.tanh(first), lambda: first)
+        first = jax.lax.cumprod(z)
+        return jax.lax.cond(z[0].real > 0, lambda: jax.lax.cumprod(first), lambda: first)
 
     misses = explained(twice, X.astype(np.complex64), jit=abj.jit)
-    places = [miss.partition("tanh of")[0] for miss in misses if "tanh of" in miss]
+    places = [miss.partition("cumulative of")[0] for miss in misses if "cumulative of" in miss]
     assert places == [line_of(twice, 1), line_of(twice, 2)]
     assert explained(jax.grad(lambda w: jnp.tanh(w @ w).sum()), W, jit=abj.jit) == []
 

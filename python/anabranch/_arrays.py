@@ -42,12 +42,3 @@ def strings(value: Any) -> tuple[tuple[int, ...], list[bytes]]:
         if not isinstance(element, bytes | str):
             raise TypeError(f"the value holds {type(element).__name__}, not bytes or str")
     return given.shape, [it.encode() if isinstance(it, str) else it for it in elements]
-
-
-def bfloat16(wide: NDArray[np.float32]) -> NDArray[Any]:
-    """NumPy has no bfloat16 of its own, so without `ml_dtypes` the array stays float32."""
-    try:
-        import ml_dtypes
-    except ImportError:
-        return wide
-    return wide.astype(ml_dtypes.bfloat16)

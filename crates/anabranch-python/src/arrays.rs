@@ -7,7 +7,7 @@ use std::ptr::null_mut;
 use anabranch::{Bytes, DType, Tensor, bf16};
 use numpy::npyffi::{self, NPY_ARRAY_WRITEABLE, NPY_TYPES::*, NpyTypes, PY_ARRAY_API};
 use numpy::prelude::*;
-use numpy::{PyArray1, PyUntypedArray};
+use numpy::{PyArray1, PyArrayDescr, PyUntypedArray};
 use pyo3::exceptions::{PyOverflowError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyFloat, PyInt};
@@ -64,8 +64,10 @@ pub fn to_tensor(value: &Bound<'_, PyAny>, dtype: DType, name: &str) -> PyResult
 fn borrow(value: &Bound<'_, PyAny>, dtype: DType) -> Option<Tensor> {
     let array = value.cast::<PyUntypedArray>().ok()?;
     let descr = array.dtype();
-    let is_same_type =
-        Some(descr.num()) == type_number(dtype) && descr.is_native_byteorder() != Some(false);
+    let is_same_type = match dtype {
+        DType::BF16 => bfloat16(value.py()).ok()?.is_some_and(|ours| descr.is(ours)),
+        _ => Some(descr.num()) == type_number(dtype) && descr.is_native_byteorder() != Some(false),
+    };
     if !is_same_type || !array.is_c_contiguous() || !array.is_aligned() {
         return None;
     }
@@ -101,6 +103,18 @@ fn helpers(py: Python<'_>) -> PyResult<&Bound<'_, PyModule>> {
     Ok(MODULE.get_or_try_init(py, || py.import("anabranch._arrays").map(Bound::unbind))?.bind(py))
 }
 
+/// NumPy has no bfloat16 of its own. This is that of `ml_dtypes`, if it is installed.
+fn bfloat16(py: Python<'_>) -> PyResult<Option<&Bound<'_, PyArrayDescr>>> {
+    static DESCR: pyo3::sync::PyOnceLock<Option<Py<PyArrayDescr>>> = pyo3::sync::PyOnceLock::new();
+    let find = || match py.import("ml_dtypes") {
+        Ok(module) => {
+            PyArrayDescr::new(py, module.getattr("bfloat16")?).map(|it| Some(it.unbind()))
+        }
+        Err(_) => Ok(None),
+    };
+    Ok(DESCR.get_or_try_init(py, find)?.as_ref().map(|descr| descr.bind(py)))
+}
+
 fn convert(value: &Bound<'_, PyAny>, dtype: DType) -> PyResult<Tensor> {
     let py = value.py();
     let tensor = match dtype {
@@ -130,11 +144,19 @@ struct Buffer(#[allow(dead_code)] Tensor);
 /// An array that the caller may write to without affecting anything else.
 pub fn to_array(py: Python<'_>, tensor: Tensor) -> PyResult<Bound<'_, PyAny>> {
     let failed = |error| raise(py, error);
-    let Some(number) = type_number(tensor.dtype()) else {
+    let descr = match type_number(tensor.dtype()) {
+        // SAFETY: NumPy knows the number.
+        Some(number) => Some(unsafe { PY_ARRAY_API.PyArray_DescrFromType(py, number) }),
+        None if tensor.dtype() == DType::BF16 => {
+            bfloat16(py)?.map(|it| it.clone().into_dtype_ptr())
+        }
+        None => None,
+    };
+    let Some(descr) = descr else {
         if let Ok(halves) = tensor.data::<bf16>() {
             let wide =
                 Tensor::new(tensor.dims(), halves.iter().map(|half| half.to_f32()).collect());
-            return helpers(py)?.call_method1("bfloat16", (to_array(py, wide.map_err(failed)?)?,));
+            return to_array(py, wide.map_err(failed)?);
         }
         let strings = tensor.data::<Bytes>().map_err(failed)?.iter();
         let objects = strings.map(|string| PyBytes::new(py, string).into_any().unbind());
@@ -152,7 +174,7 @@ pub fn to_array(py: Python<'_>, tensor: Tensor) -> PyResult<Bound<'_, PyAny>> {
         let array = PY_ARRAY_API.PyArray_NewFromDescr(
             py,
             npyffi::get_type_object(py, NpyTypes::PyArray_Type),
-            PY_ARRAY_API.PyArray_DescrFromType(py, number),
+            descr,
             tensor.rank() as _,
             tensor.dims().as_ptr().cast_mut().cast(),
             null_mut(),

@@ -6,6 +6,7 @@ use anabranch::{Engine, SessionOptions};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
+use crate::arrays::to_array;
 use crate::error::{detached, raise};
 use crate::placement::to_dict;
 use crate::session::limited;
@@ -61,5 +62,14 @@ impl Compiled {
     fn __call__(&self, py: Python<'_>, args: Vec<Item>) -> PyResult<Vec<Item>> {
         let args = unwrap(args);
         limited(py, self.timeout, |options| self.code.call(&args, options)).map(wrap)
+    }
+
+    /// A call whose results become NumPy arrays, which spares copying them.
+    fn numpy<'py>(&self, py: Python<'py>, args: Vec<Item>) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        let args = unwrap(args);
+        let tensors: Vec<_> = limited(py, self.timeout, |options| {
+            self.code.call(&args, options)?.iter().map(|item| item.tensor().cloned()).collect()
+        })?;
+        tensors.into_iter().map(|tensor| to_array(py, tensor)).collect()
     }
 }

@@ -69,7 +69,7 @@ class _Function:
         # The context holds each of JAX's settings that tracing depends on.
         key = tree, avals, trace_context(), Tracer.device()
         code, form = self.known.get(key) or self.known.add(key, *self._compile(tree, avals, inputs))
-        return form[0].unflatten(map(to_jax, code(inputs), form[1]))
+        return form[0].unflatten(map(to_jax, code.numpy(inputs), form[1]))
 
     def _compile(self, tree: Any, avals: Any, inputs: list[Item]) -> tuple[Compiled, Any]:
         """Also gives the tree and the types of the result."""

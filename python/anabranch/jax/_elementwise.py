@@ -41,7 +41,7 @@ _SAME_NAME = """neg sign floor ceil atan atanh sinh cosh erf erfc real imag comp
     add sub"""
 for _name in _SAME_NAME.split():
     rule(_name)(_primitive(_name))
-for _name in "abs", "asin", "acos", "asinh", "acosh", "atan2":
+for _name in "abs", "asin", "acos", "asinh", "acosh":
     rule(_name, derivative=jax_derivative)(_primitive(_name))
 for _name in "exp", "expm1", "log", "log1p", "sqrt", "sin", "cos", "tan", "tanh":
     rule(_name, derivative=_derivative_by_accuracy)(_approximated(_primitive(_name)))
@@ -61,6 +61,13 @@ rule("clz")(lambda x: apply(Library.leading_zeros(), x))
 rule("copy", "name", "reshard", "sharding_constraint")(lambda x: x)
 rule("device_put", "optimization_barrier")(lambda *xs: xs)
 rule("conj")(lambda x: anp.conj(x))
+
+
+@rule("atan2", derivative=jax_derivative)
+def _atan2(y: Any, x: Any) -> Any:
+    if x.dtype.kind != "c":
+        return elementwise("atan2", y, x)
+    return anp.log((x + y * 1j) / anp.sqrt(x * x + y * y)) * -1j
 
 
 @rule("convert_element_type")

@@ -28,16 +28,15 @@ def _special(name: str, function: str) -> Callable[[Function], Function]:
 
 
 _special("lgamma", "log_gamma")(lambda result, x: result)
-_special("digamma", "digamma")(lambda result, x: result)
+_special("digamma", "digamma")(lambda result, x: anp.where(x == 0, np.nan, result))
 _special("bessel_i0e", "bessel_i0e")(lambda result, x: result)
 _special("bessel_i1e", "bessel_i1e")(lambda result, x: anp.where(x == 0, x, result))
 _special("igamma_grad_a", "lower_gamma_slope")(
-    lambda result, a, x: anp.where(x == np.inf, np.nan, result)
+    lambda result, a, x: anp.where((x == np.inf) | ((x == 0) & ~(a > 0)), np.nan, result)
 )
 
 
 def _outside_gamma(a: Any, x: Any) -> Any:
-
     return ~((a >= 0) & (x >= 0)) | ((a == 0) & (x == 0))
 
 

@@ -8,7 +8,6 @@ import numpy as np
 
 import anabranch as ab
 from anabranch._dtypes import working
-from anabranch._native import Item
 
 
 def unsupported(what: str) -> ab.Error:
@@ -50,8 +49,7 @@ def filler(value: Any, aval: Any) -> Any:
     return from_jax(value, aval)
 
 
-def to_jax(result: Item, aval: Any) -> Any:
-    value = result.numpy()
+def to_jax(value: Any, aval: Any) -> Any:
     if _is_key(aval.dtype):
         return jax.random.wrap_key_data(
             np.stack([value >> 32, value], -1).astype(np.uint32), impl="threefry2x32"

@@ -391,6 +391,8 @@ def repeat(x: Any, repeats: Any, axis: int | None = None) -> Array:
 def pad(x: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Array:
     x = asarray(x)
     widths = np.broadcast_to(pad_width, (x.ndim, 2))
+    if (widths < 0).any():
+        raise ValueError(f"pad_width must not be negative, but is {pad_width}")
     if mode == "constant":
         low, high = widths.T.tolist()
         return apply(

@@ -244,12 +244,17 @@ fn bytewise(x: &Bytes, y: &Bytes) -> Option<Ordering> {
     x.iter().partial_cmp(y)
 }
 
+/// Where subnormals are flushed, those of bfloat16 equal zero.
+fn as_float32(x: &bf16, y: &bf16) -> Option<Ordering> {
+    x.to_f32().partial_cmp(&y.to_f32())
+}
+
 // Apart from what a scatter combines with, half floats are widened before any arithmetic.
 others! {
     bool by PartialOrd::partial_cmp { Not => |x| !x, } { And => |x, y| x & y, Or => |x, y| x | y, Xor => |x, y| x ^ y, }
     Bytes by bytewise {} { Add => |x, y| [x, y].concat(), }
     f16 by PartialOrd::partial_cmp {} { Add => |x, y| x + y, Mul => |x, y| x * y, Max => greater, Min => lesser, }
-    bf16 by PartialOrd::partial_cmp {} { Add => |x, y| x + y, Mul => |x, y| x * y, Max => greater, Min => lesser, }
+    bf16 by as_float32 {} { Add => |x, y| x + y, Mul => |x, y| x * y, Max => greater, Min => lesser, }
 }
 
 fn greater<T: Scalar>(x: T, y: T) -> T {

@@ -10,7 +10,7 @@ pub struct Miss {
     pub reason: Reason,
 }
 
-/// An `op` is a primitive with the type that it works on, such as `tanh of complex64[1000]`.
+/// An `op` is a primitive with the type that it works on, such as `pow of int32[1000]`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Reason {
     /// Native code hands a primitive to the interpreter.

@@ -68,6 +68,7 @@ pub fn order_keys(tensor: &Tensor) -> Result<Vec<u64>> {
         DType::F32 => tensor.data::<f32>()?.iter().map(|&x| of_float(x.into())).collect(),
         DType::U64 => tensor.data()?.to_vec(),
         dtype if dtype.is_float() => doubles(tensor)?.into_iter().map(of_float).collect(),
+        DType::Bool => tensor.data::<bool>()?.iter().map(|&x| x.into()).collect(),
         _ => tensor.to_i64s()?.into_iter().map(|n| n as u64 ^ SIGN).collect(),
     })
 }

@@ -55,7 +55,7 @@ impl Survey<'_> {
                     let reason = refusal.filter(|_| !place.in_lanes);
                     let reason = reason.and_then(|refusal| self.no_lanes(repeat, refusal));
                     let in_lanes = place.in_lanes || refusal.is_none();
-                    (reason, Place { repeats: true, in_lanes, ..place })
+                    (reason, Place { repeats: true, in_lanes })
                 }
                 _ => (None, place),
             };

@@ -271,6 +271,17 @@ impl Program {
             _ => None,
         }
     }
+
+    /// How many lanes of a mask are true, if that is known and they are the first.
+    pub fn prefix(&self, mask: Id) -> Option<usize> {
+        match self.values[mask.index()].0 {
+            Op::Convert(mask) => self.prefix(mask),
+            Op::Compare(Comparison::Lt, lanes, end) if self.values[lanes.index()].0 == Op::Iota => {
+                Some(self.constant(end)?.clamp(0, self.lanes as i64) as usize)
+            }
+            _ => None,
+        }
+    }
 }
 
 /// An operation on indices.

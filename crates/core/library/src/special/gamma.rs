@@ -38,7 +38,7 @@ pub fn log_gamma(given: Term) -> Term {
     let shifted = (w - 0.5) * w.log() - w + TAU.ln() / 2.0 + tail * (1 / w);
     let factor =
         x.lt(0).select(angle.unary(Unary::Sin).abs() * (1.0 / PI), x.site.number(DType::F64, 1.0));
-    let value = shifted + (factor / skipped).log();
+    let value = shifted + (factor / skipped.abs()).log();
     let value = (x.eq(1) | x.eq(2)).select(0, x.lt(0).select(-value, value));
     x.abs().eq(f64::INFINITY).select(f64::INFINITY, value).cast(given.dtype())
 }

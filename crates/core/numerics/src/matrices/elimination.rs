@@ -117,7 +117,7 @@ fn by_rows<T: Field>(a: &mut [T], columns: usize, order: &mut [usize]) {
 }
 
 fn subtract<T: Field>(factor: T, row: &[T], from: &mut [T]) {
-    from.iter_mut().zip(row).for_each(|(x, &y)| *x = *x - factor * y);
+    from.iter_mut().zip(row).for_each(|(x, &y)| *x -= factor * y);
 }
 
 fn with_lu<T: Field, R>(a: Matrix<T>, work: impl FnOnce(Lu<T>) -> R) -> R {
@@ -213,16 +213,26 @@ fn substitute_by_rows<T: Field>(a: Matrix<T>, flags: [bool; 3], width: usize, x:
     }
 }
 
+/// Works in `out`, read by columns, which is what faer is quick on.
 pub fn cholesky<T: Field>(a: Matrix<T>, out: &mut [T]) {
-    let (size, mut factor) = (a.rows, a.by_columns());
+    let size = a.rows;
+    each_in_lower(size, |row, column| out[column * size + row] = a.elements[row * size + column]);
     let scratch = llt::cholesky_in_place_scratch::<T>(size, Par::Seq, Default::default());
-    let mut scratch = MemBuffer::new(scratch);
+    let (mut scratch, factor) =
+        (MemBuffer::new(scratch), MatMut::from_column_major_slice_mut(out, size, size));
     let (plain, stack) = (Default::default(), MemStack::new(&mut scratch));
-    match llt::cholesky_in_place(factor.as_mut(), plain, Par::Seq, stack, Default::default()) {
-        Ok(_) => store(factor.as_ref(), out),
-        Err(_) => out.fill(nan()),
-    }
-    for (k, row) in out.chunks_exact_mut(size.max(1)).enumerate() {
-        row[k + 1..].fill(T::real(0.0));
+    let exists = llt::cholesky_in_place(factor, plain, Par::Seq, stack, Default::default()).is_ok();
+    each_in_lower(size, |row, column| {
+        let element = std::mem::replace(&mut out[column * size + row], T::real(0.0));
+        out[row * size + column] = if exists { element } else { nan() };
+    });
+}
+
+/// Visits a lower triangle a few rows at a time, which keeps it and its transpose in cache.
+fn each_in_lower(size: usize, mut visit: impl FnMut(usize, usize)) {
+    const TILE: usize = 16;
+    for first in (0..size).step_by(TILE) {
+        let end = size.min(first + TILE);
+        (0..end).for_each(|column| (first.max(column)..end).for_each(|row| visit(row, column)));
     }
 }

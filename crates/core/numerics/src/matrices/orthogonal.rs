@@ -26,7 +26,7 @@ impl<T: Field> Balanced<T> {
         }
         let scale = greatest.clamp(T::TINY, 1.0 / T::TINY).log2().floor().exp2();
         let factor = T::real(1.0 / scale);
-        matrix.col_iter_mut().flat_map(|it| it.iter_mut()).for_each(|it| *it = *it * factor);
+        matrix.col_iter_mut().flat_map(|it| it.iter_mut()).for_each(|it| *it *= factor);
         Some(Self { matrix, scale })
     }
 
@@ -55,7 +55,7 @@ pub fn qr<T: Field>(a: Matrix<T>, full: bool, q_out: &mut [T], r_out: &mut [T]) 
         let head = row[k].widened();
         let size = head.norm().copysign(head.re);
         let phase = if head.im == 0.0 { T::real(1.0) } else { T::narrowed(head / size) };
-        q.col_mut(k).iter_mut().for_each(|it| *it = *it * phase);
+        q.col_mut(k).iter_mut().for_each(|it| *it *= phase);
         row[k] = T::real(size * scale);
         row[k + 1..].iter_mut().for_each(|it| *it = *it * phase.conjugate() * T::real(scale));
     }
@@ -139,7 +139,7 @@ pub fn svd<T: Field>(a: Matrix<T>, full: bool, values: &mut [T], vectors: &mut [
 /// `left`, times the diagonal matrix of `weights`, times the adjoint of `right`.
 fn recomposed<T: Field>(mut left: Mat<T>, weights: &[T], right: MatRef<T>) -> Mat<T> {
     for (column, &weight) in left.col_iter_mut().zip(weights) {
-        column.iter_mut().for_each(|it| *it = *it * weight);
+        column.iter_mut().for_each(|it| *it *= weight);
     }
     left * right.adjoint()
 }

@@ -22,7 +22,7 @@ pub fn solve<T: Field>([lower, main, upper]: [&[T]; 3], b: Matrix<T>, x: &mut [T
         }
         let (pivot, factor) = (rows[i - 1], next[0].over(rows[i - 1][0]));
         rows.push([next[1] - factor * pivot[1], next[2] - factor * pivot[2], zero]);
-        below.iter_mut().zip(above).for_each(|(below, above)| *below = *below - factor * *above);
+        below.iter_mut().zip(above).for_each(|(below, above)| *below -= factor * *above);
     }
     if rows.iter().any(|row| row[0].size() == 0.0) {
         return x.fill(nan());

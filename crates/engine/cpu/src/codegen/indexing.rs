@@ -6,9 +6,9 @@ use anabranch_tensor::DType;
 use cranelift_codegen::ir::InstBuilder;
 use cranelift_codegen::ir::condcodes::IntCC;
 
-use super::Codegen;
 use super::dense::Dense;
 use super::extent::{Extent, Extents};
+use super::{Codegen, has_code};
 use crate::form::is_scalar;
 use crate::runtime::View;
 use crate::runtime::rows::{Picks, Update, all_below, around};
@@ -54,7 +54,8 @@ impl Codegen<'_, '_> {
         if combine == Combine::Set {
             return self.copy(&update.dims, (update, &source), (x, &target));
         }
-        if Self::unrollable(&update.dims, x.dtype).is_some() {
+        if Self::unrollable(&update.dims, x.dtype).is_some() && has_code(&Prim::Accumulate, x.dtype)
+        {
             let scalars = self.read(&update.dims, update, &source);
             return self.write(&update.dims, x, &target, scalars, combine);
         }

@@ -2,8 +2,10 @@
 
 use anabranch_ir::{Combine, Indexing};
 use anabranch_kernels::{Axes, Indices};
-use anabranch_tensor::DType;
+use anabranch_tensor::{DType, bf16, f16};
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
+
+const SHORT_ROW: usize = 4;
 
 /// The rows that a gather reads or a scatter writes.
 #[derive(Clone, Copy)]
@@ -66,6 +68,8 @@ impl Update {
             _ if combine == Combine::Set => by_size!(dtype, T => update!(T, |_, new| new)),
             DType::F32 => numbers!(f32, |x, y| x + y, |x, y| x * y),
             DType::F64 => numbers!(f64, |x, y| x + y, |x, y| x * y),
+            DType::F16 => numbers!(f16, |x, y| x + y, |x, y| x * y),
+            DType::BF16 => numbers!(bf16, |x, y| x + y, |x, y| x * y),
             DType::I8 => numbers!(i8),
             DType::U8 => numbers!(u8),
             DType::I16 => numbers!(i16),
@@ -124,6 +128,16 @@ impl Picks<'_> {
         match around(self.dims, self.indexing.axis).inner {
             1 => self.each(|picked, target| {
                 target.into_iter().for_each(|at| to[at] = op(to[at], from[picked]))
+            }),
+            // So short a row is done before a vector loop would have started.
+            row @ 2..=SHORT_ROW => self.each(|picked, target| {
+                let Some(at) = target else { return };
+                let (to, from) = (&mut to[at * row..][..row], &from[picked * row..][..row]);
+                for k in 0..SHORT_ROW {
+                    if k < row {
+                        to[k] = op(to[k], from[k]);
+                    }
+                }
             }),
             row => self.each(|picked, target| {
                 let rows =

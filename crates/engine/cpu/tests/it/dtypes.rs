@@ -1,7 +1,9 @@
 //! Every primitive that computes, at every dtype, on edge values: in registers and in kernels.
 
 use anabranch_interp::{builder, eval, run};
-use anabranch_ir::{Binary, Combine, Compare, Datum, Env, Indexing, Prim, Reduction, Type, Unary};
+use anabranch_ir::{
+    Binary, Combine, Compare, ConvSpec, Datum, Env, Indexing, Padding, Prim, Reduction, Type, Unary,
+};
 use anabranch_tensor::{Complex64, DType, Tensor};
 
 const DTYPES: [DType; 15] = {
@@ -61,6 +63,8 @@ fn assert_alike(prim: &Prim, args: &[Tensor], expected: &Tensor, actual: &Tensor
         );
     }
     let tolerance = match dtype.real() {
+        // A large exponent magnifies the error of a complex logarithm.
+        DType::F64 if dtype.is_complex() && *prim == Prim::Binary(Binary::Pow) => 1e-12,
         DType::F64 => 1e-14,
         DType::F32 => 2e-6,
         DType::F16 => 1e-3,
@@ -95,7 +99,11 @@ fn check(prims: &[Prim], args: &[Tensor]) -> Vec<String> {
 }
 
 fn assert_native(dtype: DType, misses: &[String]) {
-    assert!(dtype.is_complex() || misses.is_empty(), "{dtype}: {misses:#?}");
+    let is_known = |miss: &String| {
+        let products = ["reduce", "cumulative", "scatter"];
+        dtype.is_complex() && products.iter().any(|name| miss.starts_with(name))
+    };
+    assert!(misses.iter().all(is_known), "{dtype}: {misses:#?}");
 }
 
 #[test]
@@ -168,8 +176,13 @@ fn reductions_products_and_scatters() {
         for dims in [&[11, 11][..], &[7, 3, 3], &[2, 5, 5]] {
             assert_native(dtype, &check(&products, &[sample(dims), sample(dims)]));
         }
+        for channels in (1..3).filter(|_| dtype != DType::Bool) {
+            let spec = ConvSpec { strides: [1, 2], dilations: [2, 1], padding: Padding::Same };
+            let args = [sample(&[2, 7, 9, channels]), sample(&[3, 2, channels, channels])];
+            assert_native(dtype, &check(&[Prim::Conv(spec)], &args));
+        }
         let indices = Tensor::vector(Vec::from_iter((0..20).map(|at| at * at % 9)));
-        check(&scatters, &[sample(&[9, 3]), indices, sample(&[20, 3])]);
+        assert_native(dtype, &check(&scatters, &[sample(&[9, 3]), indices, sample(&[20, 3])]));
     }
 }
 

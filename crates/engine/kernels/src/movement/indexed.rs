@@ -2,6 +2,7 @@
 
 use super::with_constant_size;
 use crate::Axes;
+use crate::simd::vectorized;
 
 /// A list of positions, of either of TensorFlow's index types.
 #[derive(Clone, Copy, Debug)]
@@ -17,30 +18,6 @@ pub struct BadIndex {
     pub index: i64,
 }
 
-impl Indices<'_> {
-    fn len(self) -> usize {
-        match self {
-            Self::I32(indices) => indices.len(),
-            Self::I64(indices) => indices.len(),
-        }
-    }
-
-    #[inline(always)]
-    fn get(self, position: usize) -> i64 {
-        match self {
-            Self::I32(indices) => indices[position].into(),
-            Self::I64(indices) => indices[position],
-        }
-    }
-
-    fn check(self, limit: usize) -> Result<(), BadIndex> {
-        match (0..self.len()).find(|&position| self.get(position) as u64 >= limit as u64) {
-            Some(position) => Err(BadIndex { position, index: self.get(position) }),
-            None => Ok(()),
-        }
-    }
-}
-
 /// `out[o, i, :] = from[o, indices[i], :]`, where `from` has the shape `axes` and its elements are
 /// `size` bytes.
 pub fn gather(
@@ -50,15 +27,36 @@ pub fn gather(
     indices: Indices,
     out: &mut [u8],
 ) -> Result<(), BadIndex> {
+    match indices {
+        Indices::I32(indices) => gather_by(size, axes, from, indices, out),
+        Indices::I64(indices) => gather_by(size, axes, from, indices, out),
+    }
+}
+
+fn gather_by<I: Copy + Into<i64>>(
+    size: usize,
+    axes: Axes,
+    from: &[u8],
+    indices: &[I],
+    out: &mut [u8],
+) -> Result<(), BadIndex> {
     let (row, count) = (axes.inner * size, indices.len());
     assert_eq!((from.len(), out.len()), (axes.elements() * size, axes.outer * count * row));
-    indices.check(axes.len)?;
-    if out.is_empty() {
+    let is_bad = |&index: &I| index.into() as u64 >= axes.len as u64;
+    if vectorized(
+        #[inline(always)]
+        || indices.iter().fold(false, |any, index| any | is_bad(index)),
+    ) {
+        let position = indices.iter().position(is_bad).unwrap_or_default();
+        return Err(BadIndex { position, index: indices[position].into() });
+    } else if out.is_empty() {
         return Ok(());
     }
     for (from, out) in from.chunks_exact(axes.len * row).zip(out.chunks_exact_mut(count * row)) {
-        with_constant_size!(row => for (position, out) in out.chunks_exact_mut(row).enumerate() {
-            out.copy_from_slice(&from[indices.get(position) as usize * row..][..row]);
+        with_constant_size!(row => for (&index, out) in indices.iter().zip(out.chunks_exact_mut(row)) {
+            let start = index.into() as usize * row;
+            // SAFETY: every index is below `axes.len`.
+            out.copy_from_slice(unsafe { from.get_unchecked(start..start + row) });
         });
     }
     Ok(())

@@ -3,6 +3,7 @@
 use smallvec::SmallVec;
 
 use super::{transpose, with_constant_size};
+use crate::simd::vectorized;
 
 /// One loop of a copy. Strides are in elements.
 #[derive(Clone, Copy, Debug)]
@@ -107,20 +108,36 @@ impl StridedCopy {
                 (0, 1) => with_constant_size!(size => for (from, to) in starts {
                     fill(std::slice::from_raw_parts(from, size), to, columns.len);
                 }),
+                // With the step in sight, the compiler makes vector loops of these.
+                (-1, 1) => vectorized(
+                    #[inline(always)]
+                    || Axis { from: -1, to: 1, ..columns }.copy_each(size, starts),
+                ),
+                (2, 1) if rows.from != 1 => {
+                    Axis { from: 2, to: 1, ..columns }.copy_each(size, starts)
+                }
                 (_, 1) if rows.from == 1 && rows.len >= 4 && columns.len >= 4 => {
                     transpose(size, (from, columns.from), (to, rows.to), columns.len, rows.len);
                 }
-                _ => with_constant_size!(size => for (from, to) in starts {
-                    for (from, to) in columns.walk(size, from, to) {
-                        from.copy_to_nonoverlapping(to, size);
-                    }
-                }),
+                _ => columns.copy_each(size, starts),
             }
         }
     }
 }
 
 impl Axis {
+    /// # Safety
+    /// From each pair of `starts`, every element along this axis is valid.
+    #[inline(always)]
+    unsafe fn copy_each(self, size: usize, starts: impl Iterator<Item = (*const u8, *mut u8)>) {
+        with_constant_size!(size => for (from, to) in starts {
+            for (from, to) in self.walk(size, from, to) {
+                // SAFETY: as the caller promises.
+                unsafe { from.copy_to_nonoverlapping(to, size) };
+            }
+        });
+    }
+
     #[inline(always)]
     fn walk(
         self,

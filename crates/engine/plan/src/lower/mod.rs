@@ -10,6 +10,8 @@
 //! The new program has dead code and invariants in its loops, so it is to be optimised again.
 
 mod complex;
+mod complex_functions;
+mod convolution;
 mod planar;
 mod widen;
 

@@ -1,9 +1,13 @@
 //! Half floats as float32, and reductions and products of other integers as int32 or int64.
 
-use anabranch_ir::{Binary, Builder, Class, Compare, Inst, Op, Pass, Prim, Program, Rebuilder};
+use anabranch_ir::{
+    Binary, Builder, Class, Compare, ConvSpec, Inst, Op, Pass, Prim, Program, Rebuilder,
+};
 use anabranch_ir::{Reduction, Role, Value};
 use anabranch_library::formula::{Term, build};
 use anabranch_tensor::{DType, Result, Tensor, err};
+
+use super::convolution::{by_limbs, is_stencil, stencil};
 
 pub(super) struct Widen {
     pub small: usize,
@@ -14,6 +18,8 @@ enum Rewrite {
     ThroughInt32,
     AsSigned,
     CheckedDivision,
+    Stencil(ConvSpec),
+    ByLimbs,
 }
 
 fn is_half(dtype: DType) -> bool {
@@ -47,7 +53,15 @@ impl Widen {
                 matches!(prim.info().class, Class::Tensor | Class::Rowwise) && !prim.info().in_place
             }
         };
-        if is_half(from) || is_half(to) {
+        if let Prim::Conv(spec) = *prim
+            && is_stencil(program.ty(args[0]), program.ty(args[1]))
+        {
+            return Some(Rewrite::Stencil(spec));
+        } else if matches!(prim, Prim::Conv(_) | Prim::ConvImageGrad(_) | Prim::ConvFilterGrad(_))
+            && from.is_integer()
+        {
+            return Some(Rewrite::ByLimbs);
+        } else if is_half(from) || is_half(to) {
             return computes.then_some(Rewrite::ThroughFloat32);
         }
         (args.iter().any(is_large) || is_large(&result)).then_some(())?;
@@ -81,6 +95,8 @@ impl<'p> Pass<'p> for Widen {
                 Rewrite::ThroughFloat32 => through_float32(prim, args).cast(to),
                 Rewrite::ThroughInt32 => through_int32(prim, args).cast(to),
                 Rewrite::AsSigned => as_signed(prim, args),
+                Rewrite::Stencil(spec) => stencil(spec, args[0], args[1])?,
+                Rewrite::ByLimbs => by_limbs(prim, args),
                 Rewrite::CheckedDivision => checked_division(prim, args)?,
             }])
         })?;
@@ -98,6 +114,11 @@ fn on_data<'a>(prim: &Prim, args: &[Term<'a>], convert: impl Fn(Term<'a>) -> Ter
 
 fn through_float32<'a>(prim: &Prim, args: &[Term<'a>]) -> Term<'a> {
     match prim {
+        // Even a subnormal that is flushed is true.
+        Prim::Cast(DType::Bool) => {
+            let bits = args[0].site.prim(Prim::Bitcast(DType::U16), args);
+            bits.binary(Binary::And, bits.site.number(DType::U16, f64::from(i16::MAX)))
+        }
         Prim::Cast(_) => args[0].cast(DType::F32),
         Prim::Iota(_) => args[0].site.iota_of(DType::F32, args[0]),
         _ => on_data(prim, args, Term::widened),

@@ -88,7 +88,18 @@ impl Lowering<'_> {
         ty: Ty,
         size: usize,
     ) -> Parts {
-        let offsets = (start..).step_by(size * part_lanes(ty)).take(self.part_count(ty));
+        self.load_parts(base, start, ty, size, self.part_count(ty))
+    }
+
+    fn load_parts(
+        &mut self,
+        base: clif::Value,
+        start: i32,
+        ty: Ty,
+        size: usize,
+        count: usize,
+    ) -> Parts {
+        let offsets = (start..).step_by(size * part_lanes(ty)).take(count);
         let load = |offset: i32| match size {
             1 => {
                 let word = self.b.ins().load(types::I32, UNALIGNED, base, offset);
@@ -103,10 +114,19 @@ impl Lowering<'_> {
         offsets.map(load).collect()
     }
 
-    fn store_whole(&mut self, value: Id, base: clif::Value, start: i32, size: usize) {
+    /// Stores the first `count` lanes.
+    fn store_prefix(
+        &mut self,
+        value: Id,
+        (base, start): (clif::Value, i32),
+        size: usize,
+        count: usize,
+    ) {
         let ty = self.program.ty(value);
         let offsets = (start..).step_by(size * part_lanes(ty));
-        for (mut part, offset) in self.parts(value).into_iter().zip(offsets) {
+        for (mut part, offset) in
+            self.parts(value).into_iter().zip(offsets).take(count / part_lanes(ty))
+        {
             if size < ty.size() {
                 let packed = self.pick([part; 2], size, |lane| lane % 4 * 4 / size);
                 let packed =
@@ -114,6 +134,11 @@ impl Lowering<'_> {
                 part = self.b.ins().extractlane(packed, 0);
             }
             self.b.ins().store(UNALIGNED, part, base, offset);
+        }
+        for lane in count - count % part_lanes(ty)..count {
+            let part = self.part(value, lane / part_lanes(ty));
+            let x = self.b.ins().extractlane(part, (lane % part_lanes(ty)) as u8);
+            self.store_scalar(x, base, start + (lane * size) as i32, size);
         }
     }
 
@@ -134,11 +159,28 @@ impl Lowering<'_> {
     }
 
     pub(super) fn load(&mut self, at: Place, ty: Ty, mask: Option<Id>) -> Parts {
+        if let Some(count) = mask.and_then(|mask| self.program.prefix(mask)) {
+            return self.load_prefix(at, ty, count);
+        }
         let whole = |it: &mut Self| {
             let (base, offset) = it.address(at);
             it.load_whole(base, offset, ty, at.size.into())
         };
         self.by_mask(mask, whole, |it, mask| it.load_some(at, ty, Spread::Consecutive, mask))
+    }
+
+    /// Loads the first `count` lanes.
+    fn load_prefix(&mut self, at: Place, ty: Ty, count: usize) -> Parts {
+        let ((base, start), size, lanes) = (self.address(at), usize::from(at.size), part_lanes(ty));
+        let mut parts = self.load_parts(base, start, ty, size, count / lanes);
+        for first in (parts.len() * lanes..self.program.lanes).step_by(lanes) {
+            let zeros = self.constant(ty, |_| 0);
+            parts.push((first..count).fold(zeros, |part, lane| {
+                let x = self.load_scalar(base, start + (lane * size) as i32, ty, size);
+                self.b.ins().insertlane(part, x, (lane - first) as u8)
+            }));
+        }
+        parts
     }
 
     pub(super) fn gather(&mut self, at: Place, ty: Ty, offsets: Id, mask: Id) -> Parts {
@@ -162,6 +204,9 @@ impl Lowering<'_> {
             Lanes::Compressed { mask, exact: false } => return self.compress(at, value, mask),
             Lanes::Compressed { mask, exact: true } => (Some(mask), Spread::Packed),
             Lanes::Scattered { offsets, mask } => (Some(mask), Spread::At(offsets)),
+            Lanes::Masked(mask) if let Some(count) = self.program.prefix(mask) => {
+                return self.store_prefix(value, (base, offset), size, count);
+            }
             Lanes::Masked(mask) => (Some(mask), Spread::Consecutive),
             Lanes::All => (None, Spread::Consecutive),
         };
@@ -172,7 +217,9 @@ impl Lowering<'_> {
                     let pairs = scalars.into_iter().zip(it.scattered(base, offsets, size));
                     pairs.for_each(|(x, address)| it.store_scalar(x, address, offset, size));
                 }
-                Spread::Consecutive | Spread::Packed => it.store_whole(value, base, offset, size),
+                Spread::Consecutive | Spread::Packed => {
+                    it.store_prefix(value, (base, offset), size, it.program.lanes)
+                }
             }
             Parts::new()
         };

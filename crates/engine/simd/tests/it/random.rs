@@ -93,9 +93,11 @@ impl<'b> Generator<'b> {
         let ty = self.ty();
         let [x, y] = [(); 2].map(|()| self.pick(ty));
         let [p, q] = [(); 2].map(|()| self.pick(Ty::Mask32));
-        let below = self.b.lanes_below(self.pick(Ty::Index) & 63);
+        let known = self.b.index(self.rng.i64(0..self.b.lanes() as i64));
+        let below =
+            self.b.lanes_below(if self.rng.bool() { known } else { self.pick(Ty::Index) & 63 });
         [x.eq(y), x.ne(y), x.lt(y), x.ge(y), p & q, p | q, p ^ q, !p, p.and_not(q), below]
-            [self.rng.usize(..10)]
+            [self.rng.usize(..13).min(9)]
     }
 
     fn index(&mut self) -> Value<'b> {

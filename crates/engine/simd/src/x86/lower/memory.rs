@@ -35,12 +35,24 @@ impl Lowering<'_> {
         self.memory(at).after(part * self.part_lanes(ty) * usize::from(at.size))
     }
 
+    /// How many lanes of one part of a mask are true, if they are known to be the first.
+    fn known_lanes(&self, mask: Id, ty: Ty, part: usize) -> Option<usize> {
+        let lanes = self.part_lanes(ty);
+        Some(self.program.prefix(mask)?.saturating_sub(part * lanes).min(lanes))
+    }
+
     pub(super) fn load(&mut self, at: Place, ty: Ty, mask: Option<Id>) -> Parts {
         let opcode = if at.size < 4 { widening(at.size) } else { VMOVUPS.sized(ty.is_wide()) };
         let mut parts = Parts::new();
         for part in 0..self.part_count(ty) {
             let memory = self.part_memory(at, ty, part);
+            let known = mask.and_then(|mask| self.known_lanes(mask, ty, part));
+            let mask = mask.filter(|_| known != Some(self.part_lanes(ty)));
             let inst = match mask.map(|mask| self.part(mask, part)) {
+                _ if known == Some(0) => {
+                    parts.push(self.constant(ty, |_| 0));
+                    continue;
+                }
                 Some(mask) if !self.function.evex && at.size < 4 => {
                     let source = |_: &mut Self, lane| memory.after(lane * usize::from(at.size));
                     parts.push(self.load_narrow(mask, at.size, source));
@@ -88,11 +100,29 @@ impl Lowering<'_> {
             Lanes::All => None,
         };
         for (part, &reg) in parts.iter().enumerate() {
-            let (memory, mask) = (self.part_memory(at, ty, part), mask.map(|m| self.part(m, part)));
-            match at.size {
-                1 | 2 => self.store_narrow(memory, reg, at.size, mask),
+            let known = mask.and_then(|mask| self.known_lanes(mask, ty, part));
+            let mask =
+                mask.filter(|_| known != Some(self.part_lanes(ty))).map(|it| self.part(it, part));
+            let memory = self.part_memory(at, ty, part);
+            match (known, at.size) {
+                (Some(0), _) => {}
+                (_, 1 | 2) => self.store_narrow(memory, reg, at.size, mask),
+                (Some(lanes), _) if mask.is_some() && !self.function.evex => {
+                    self.store_in_pieces(memory, reg, lanes * ty.size());
+                }
                 _ => self.store_part(memory, reg, ty, mask),
             }
+        }
+    }
+
+    /// Writes the first bytes of a register. On AMD's processors a masked store takes far longer.
+    fn store_in_pieces(&mut self, memory: Memory, part: Reg, bytes: usize) {
+        let mut done = 0;
+        for size in [16, 8, 4].into_iter().filter(|size| bytes & size != 0) {
+            let piece =
+                if done == 0 { part } else { self.permute(part, |word| (word + done / 4) % 8) };
+            self.store_first(memory.after(done), piece, size);
+            done += size;
         }
     }
 

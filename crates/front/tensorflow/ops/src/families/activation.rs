@@ -43,7 +43,7 @@ pub(super) const OPS: &[Op] = &[
 
 /// The product with a mask, which does not hide an infinity or a NaN.
 pub(super) fn masked<'a>(dy: Term<'a>, mask: Term<'a>) -> Term<'a> {
-    mask.select(dy, dy * 0)
+    mask.select(dy, dy * dy.site.zero(dy.dtype()))
 }
 
 pub(super) fn leaky_relu(x: Term, alpha: f64) -> Term {
