@@ -84,7 +84,7 @@ def operands(dtype: Any, side: int) -> tuple[Any, ...]:
     def matrix() -> Any:
         x = rng.uniform(0.1, 0.9, (side, side))
         if jnp.issubdtype(dtype, jnp.complexfloating):
-            x = x + 1j * x.T
+            x = x + 1j * x[::-1]
         return (
             x > 0.5 if dtype == np.bool_ else x if jnp.issubdtype(dtype, jnp.inexact) else x * 7 + 1
         ).astype(dtype)

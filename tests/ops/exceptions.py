@@ -45,10 +45,10 @@ OPEN = [
         SPECIAL,
         """
         MatrixInverse MatrixSolve MatrixSolveLs Cholesky Lu Qr SelfAdjointEigV2 Svd
-        TridiagonalMatMul
+        TridiagonalMatMul MatrixSquareRoot
         """,
     ),
-    ("the matrix becomes singular", "ties", "Cholesky Qr Svd TridiagonalSolve"),
+    ("the matrix becomes singular", "ties", "Cholesky MatrixSquareRoot Qr Svd TridiagonalSolve"),
     (
         "integers overflow, or are cast from what they cannot hold",
         SPECIAL,

@@ -232,6 +232,7 @@ CASES += [
     case("MatrixTriangularSolve", positive(2, 3, 3), doubles(2, 3, 1), lower=False, adjoint=True),
     case("MatrixSolveLs", doubles(5, 3), doubles(5, 2), np.float64(0.1)),
     case("MatrixSolveLs", doubles(2, 4), doubles(2, 1), np.float64(0), fast=False, grad=False),
+    case("MatrixSquareRoot", positive(2, 4, 4)),
     case("Cholesky", positive(2, 4, 4)),
     case("Cholesky", f32([[1, 2], [2, 1]]), grad=False),
     case("MatrixDeterminant", doubles(2, 3, 3)),

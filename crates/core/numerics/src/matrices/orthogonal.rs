@@ -59,7 +59,35 @@ pub fn qr<T: Field>(a: Matrix<T>, full: bool, q_out: &mut [T], r_out: &mut [T]) 
         row[k] = T::real(size * scale);
         row[k + 1..].iter_mut().for_each(|it| *it = *it * phase.conjugate() * T::real(scale));
     }
+    for k in if T::IS_REAL { vec![] } else { opposite_to_lapack(q.as_ref(), least) } {
+        q.col_mut(k)
+            .iter_mut()
+            .chain(&mut r_out[k * a.columns..][k..a.columns])
+            .for_each(|it| *it = -*it);
+    }
     store(q.as_ref(), q_out);
+}
+
+/// Those of the first `count` columns of `q` to which LAPACK's reflections give the other sign.
+/// Eliminating `q` less the signs finds those reflections again, as LAPACK's `zunhr_col` does.
+fn opposite_to_lapack<T: Field>(q: MatRef<T>, count: usize) -> Vec<usize> {
+    let mut rest = q.submatrix(0, 0, count, count).to_owned();
+    let is_opposite = |&k: &usize| {
+        let head = rest[(k, k)].widened();
+        // A column that needs no reflection gets none.
+        if head.im == 0.0 && head.re.abs() > 1.0 - 1e-12 {
+            return head.re < 0.0;
+        }
+        let pivot = T::narrowed(head + head.re.signum());
+        for column in k + 1..count {
+            let factor = rest[(k, column)] / pivot;
+            (k + 1..count).for_each(|row| {
+                rest[(row, column)] = rest[(row, column)] - factor * rest[(row, k)]
+            });
+        }
+        head.re > 0.0
+    };
+    (0..count).filter(is_opposite).collect()
 }
 
 pub fn eigen<T: Field>(a: Matrix<T>, values_out: &mut [T], vectors_out: Option<&mut [T]>) {
