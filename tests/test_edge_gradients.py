@@ -11,7 +11,8 @@ from tensorflow.python.framework import op_def_registry, ops
 
 import anabranch as ab
 import anabranch.numpy as anp
-from anabranch._core import prim
+from anabranch._core import apply
+from anabranch._native import Prim
 
 v1 = tf.compat.v1
 OPS = (Path(__file__).parent.parent / "docs/ops.md").read_text().rpartition("\n## ")[2]
@@ -80,7 +81,7 @@ def exact_derivatives(function, x, order):
 
 
 def scattered_product(x):
-    return prim("scatter<mul, axis=0>", x[:1] * np.ones(2), np.array([0, 1, 0, 0]), x[1:])
+    return apply(Prim.scatter("mul", 0), x[:1] * np.ones(2), np.array([0, 1, 0, 0]), x[1:])
 
 
 @pytest.mark.parametrize(
@@ -88,7 +89,7 @@ def scattered_product(x):
     [
         anp.prod,
         anp.cumprod,
-        lambda x: prim("cumulative<prod, axis=0, exclusive, reverse>", x),
+        lambda x: apply(Prim.cumulative("prod", 0, reverse=True, exclusive=True), x),
         scattered_product,
     ],
 )

@@ -8,13 +8,15 @@ import pytest
 import tensorflow as tf
 
 import anabranch as ab
-from anabranch._core import prim
+from anabranch._core import apply
+from anabranch._native import Library, Prim
 
 v1 = tf.compat.v1
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 FLOATS = ["float16", "bfloat16", "float32", "float64"]
 DTYPES = ["bool", *INTEGERS, *FLOATS, "complex64", "complex128"]
-SOURCE = (Path(__file__).parent.parent / "crates/core/ir/src/prim.rs").read_text()
+IR = Path(__file__).parent.parent / "crates/core/ir/src"
+SOURCE = (IR / "prim.rs").read_text() + (IR / "elementwise.rs").read_text()
 
 
 def members(enum):
@@ -24,49 +26,56 @@ def members(enum):
 
 
 def uses(x, y):
-    """Each primitive with its operands, given two arrays of shape [2, 3]."""
-    rows, one, wide = np.array([1, 0, 1]), np.int64(1), prim("concat<axis=0>", x, y)
-    image, spec = prim("reshape", wide, np.array([1, 2, 3, 2])), "strides=[1, 1], dilations=[1, 1]"
-    weights = prim("reshape", wide, np.array([1, 3, 2, 2]))
-    three = prim("gather<axis=0>", y, rows)
-    yield from ((name, x) for name in members("Unary"))
-    yield from ((name, x, y) for name in members("Binary") + members("Compare"))
-    yield from ((f"cast<{dtype}>", y) for dtype in DTYPES)
-    yield from ((f"bitcast<{dtype}>", y) for dtype in INTEGERS)
+    """A name, a primitive and its operands, given two arrays of shape [2, 3]."""
+    one, wide = np.int64(1), apply(Prim.concat(0), x, y)
+    image = apply(Prim.reshape(), wide, np.array([1, 2, 3, 2]))
+    three = apply(Prim.gather(0), y, np.array([1, 0, 1]))
+    yield from ((name, Prim.elementwise(name), x) for name in members("Unary"))
+    for name in members("Binary") + members("Compare"):
+        yield name, Prim.elementwise(name), x, y
+    yield from ((f"to_{dtype}", Prim.cast(dtype), y) for dtype in DTYPES)
+    yield from ((f"as_{dtype}", Prim.bitcast(dtype), y) for dtype in INTEGERS)
     for op in members("Reduction"):
-        yield f"reduce<{op}, axes=[1]>", x
-        yield f"arg_reduce<{op}, axis=1, int32>", x
-        yield f"cumulative<{op}, axis=1>", x
-        yield f"cumulative<{op}, axis=0, exclusive, reverse>", x
+        yield f"reduce_{op}", Prim.reduce(op, [1]), x
+        yield f"arg_{op}", Prim.arg_reduce(op, 1, "int32"), x
+        yield f"running_{op}", Prim.cumulative(op, 1), x
+        yield f"exclusive_{op}", Prim.cumulative(op, 0, reverse=True, exclusive=True), x
     for combine in members("Combine"):
-        yield f"scatter<{combine}, axis=0>", x, np.array([1, 0]), y
-        yield f"scatter<{combine}, axis=0, lenient>", x, np.array([1, 5, 0]), three
-        yield f"update_slice<{combine}, axis=0, stride=2>", wide, y, one
-    yield "accumulate", x, y
+        yield f"scatter_{combine}", Prim.scatter(combine, 0), x, np.array([1, 0]), y
+        yield f"lenient_{combine}", Prim.scatter(combine, 0, True), x, np.array([1, 5, 0]), three
+        yield f"update_{combine}", Prim.update_slice(combine, 0, 2), wide, y, one
     if x.dtype != bool:
-        yield from ((name, x, y) for name in ("matmul_nt", "matmul_tn"))
-        yield "matmul_nt", image, image
-    yield from ((name, x) for name in ("softmax", "log_softmax", "zeros_like", "transpose<[1, 0]>"))
-    yield "select", np.array([True, False, True]), x, y
-    yield "broadcast", x, np.array([2, 2, 3])
-    yield "sum_to", x, np.array([1, 3])
-    yield "pad<low=[1, 0], high=[0, 2]>", x, np.ones((), x.dtype)
-    yield "slice<axis=1, stride=-1>", x, one + 1, one + 1
-    yield "slice<axis=1>", x, one, one
-    yield "gather<axis=1, lenient>", x, np.array([2, 7, -1])
-    yield "non_zero", prim("reshape", x, np.array([-1]))
-    if x.dtype == bool:
-        return
-    yield f"conv<{spec}, same>", image, weights
-    yield f"conv_image_grad<{spec}, same>", image, weights, np.array([1, 2, 3, 2])
-    yield f"conv_filter_grad<{spec}, same>", image, image, np.array([1, 3, 2, 2])
+        yield from (("matmul", Library.contract([(axis, axis)], []), x, y) for axis in (0, 1))
+        yield "batch_matmul", Library.contract([(3, 3)], [(0, 0), (1, 1)]), image, image
+    yield from (("softmax", Prim.softmax(log), x) for log in (False, True))
+    yield "zeros_like", Prim.zeros_like(), x
+    yield "transpose", Prim.transpose([1, 0]), x
+    yield "select", Prim.select(), np.array([True, False, True]), x, y
+    yield "broadcast", Prim.broadcast(), x, np.array([2, 2, 3])
+    yield "pad", Library.pad([(1, 0, 0), (0, 2, 0)]), x, np.ones((), x.dtype)
+    yield "reverse", Prim.slice(1, -1), x, one + 1, one + 1
+    yield "slice", Prim.slice(1), x, one, one
+    yield "gather", Prim.gather(1, lenient=True), x, np.array([2, 7, -1])
+    yield "non_zero", Prim.non_zero(), apply(Prim.reshape(), x, np.array([-1]))
+
+
+def of_derivatives(x, y):
+    """A convolution, and the primitives that only derivatives make: its two, and their sums."""
+
+    def convolved(image, weights):
+        slides = [(1, 1, (0, 0)), (1, 1, (1, 1))]
+        return apply(Library.convolve(slides), image, weights) + image + weights[0, 0, 0]
+
+    wide = apply(Prim.concat(0), x, y)
+    result, pullback = ab.vjp(convolved, wide.reshape(1, 2, 3, 2), wide.reshape(1, 3, 2, 2))
+    return dict(zip(["conv", "by_image", "by_filter"], [result, *pullback(result)], strict=True))
 
 
 def every_result(x, y):
-    results = {}
-    for number, (name, *operands) in enumerate(uses(x, y)):
+    results = of_derivatives(x, y) if x.dtype.name in FLOATS else {}
+    for number, (name, op, *operands) in enumerate(uses(x, y)):
         try:
-            results[f"n{number}_" + re.sub(r"\W+", "_", name)] = prim(name, *operands)
+            results[f"n{number}_{name}"] = apply(op, *operands)
         except (ab.Error, TypeError):
             continue  # The primitive is not defined on this dtype.
     return results
@@ -94,16 +103,12 @@ def on_tensorflow(model, path, fetches, feeds):
 def test_every_primitive_runs_in_tensorflow(dtype, tmp_path):
     x, y = samples(dtype)
 
-    def is_kept(name):
-        return dtype in FLOATS or not re.search("_conv_", name)
-
-    def function(x, y):
-        return {k: v for k, v in every_result(x, y).items() if is_kept(k)}
-
-    expected = ab.jit(function, engine="interpreter")(x, y)
+    expected = ab.jit(every_result, engine="interpreter")(x, y)
     assert len(expected) > 40
     fetches = {name: f"{name}:0" for name in expected}
-    got = on_tensorflow(ab.export(function, x, y), tmp_path / "m.pb", fetches, {"x:0": x, "y:0": y})
+    got = on_tensorflow(
+        ab.export(every_result, x, y), tmp_path / "m.pb", fetches, {"x:0": x, "y:0": y}
+    )
     tolerance = {"float16": 4e-3, "bfloat16": 4e-2}.get(dtype, 1e-5)
 
     def agree(ours, theirs):

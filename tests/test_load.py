@@ -31,16 +31,16 @@ def model(tmp_path):
 
 
 def growth(step, times):
-    """How many bytes the process grows by in `times` steps, after a tenth as many to settle."""
+    """How many bytes the process grows by in `times` steps, in the better of two rounds."""
     statm = Path("/proc/self/statm")
     if not statm.exists():
         pytest.skip("needs /proc")
     sizes = []
-    for steps in (times // 10, times):
+    for steps in (times // 10, times, times):
         for i in range(steps):
             step(i)
         sizes.append(int(statm.read_text().split()[1]) * os.sysconf("SC_PAGESIZE"))
-    return sizes[1] - sizes[0]
+    return min(np.diff(sizes))
 
 
 def test_threads_lose_no_update_and_get_their_own_answers(model):

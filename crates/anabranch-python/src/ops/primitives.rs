@@ -81,9 +81,9 @@ impl Primitives {
     }
 
     #[staticmethod]
-    #[pyo3(signature = (axis, batch_dims = 0))]
-    fn gather(axis: usize, batch_dims: usize) -> Op {
-        Prim::Gather(Indexing { axis, batch_dims, lenient: false }).into()
+    #[pyo3(signature = (axis, batch_dims = 0, lenient = false))]
+    fn gather(axis: usize, batch_dims: usize, lenient: bool) -> Op {
+        Prim::Gather(Indexing { axis, batch_dims, lenient }).into()
     }
 
     #[staticmethod]
@@ -110,10 +110,16 @@ impl Primitives {
     }
 
     #[staticmethod]
-    #[pyo3(signature = (op, axis, reverse = false))]
-    fn cumulative(py: Python, op: &str, axis: usize, reverse: bool) -> PyResult<Op> {
+    #[pyo3(signature = (op, axis, reverse = false, exclusive = false))]
+    fn cumulative(
+        py: Python,
+        op: &str,
+        axis: usize,
+        reverse: bool,
+        exclusive: bool,
+    ) -> PyResult<Op> {
         let op = named(py, op, Reduction::from_name)?;
-        Ok(Prim::Cumulative { op, axis, exclusive: false, reverse }.into())
+        Ok(Prim::Cumulative { op, axis, exclusive, reverse }.into())
     }
 
     #[staticmethod]
