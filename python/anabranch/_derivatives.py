@@ -1,8 +1,6 @@
-"""Derivatives of any order, in both modes, and rules of the user's own."""
+"""Derivatives of any order, in both modes."""
 
 import functools
-import inspect
-import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -82,7 +80,7 @@ def grad(fun: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function
     return gradient
 
 
-def _tangents(form: Form, tree: Any, of: str) -> list[Item]:
+def tangents_like(form: Form, tree: Any, of: str) -> list[Item]:
     """A Python number takes the dtype of its primal, and an integer's tangent is ignored."""
     given = _tree.leaves_like(form.structure, tree, of)
 
@@ -106,7 +104,7 @@ def jvp(
         return ys.flatten(value), aux.flatten(extra)
 
     results = Tracer.derive(
-        body, items(xs.leaves), _tangents(xs, tuple(tangents), "the primal"), True
+        body, items(xs.leaves), tangents_like(xs, tuple(tangents), "the primal"), True
     )
     value, extra = ys.take(results), aux.take(results)
     return (value, ys.take(results), extra)[: 2 + has_aux]
@@ -125,7 +123,7 @@ def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> Any:
         return ys.flatten(value) + aux.flatten(extra)
 
     def pull_back(cotangent: Any) -> Any:
-        return xs.take(pullback(_tangents(ys, cotangent, "the result")))
+        return xs.take(pullback(tangents_like(ys, cotangent, "the result")))
 
     results, pullback = Tracer.vjp(body, items(xs.leaves))
     return (ys.take(results), pull_back, aux.take(results))[: 2 + has_aux]
@@ -146,8 +144,7 @@ def jacobian(fun: Function, argnums: Argnums = 0) -> Function:
 
         def rows(y: Array) -> Any:
             def row(position: Array) -> Any:
-                one_hot = (anp.arange(y.size) == position).astype(y.dtype).reshape(y.shape)
-                seeds = [one_hot if other is y else anp.zeros_like(other) for other in ys]
+                seeds = [_one_hot(y, position) if it is y else anp.zeros_like(it) for it in ys]
                 return pull_back(_tree.unflatten(structure, seeds))[0]
 
             stacked = vmap(row)(anp.arange(y.size))
@@ -156,6 +153,38 @@ def jacobian(fun: Function, argnums: Argnums = 0) -> Function:
         return _tree.unflatten(structure, [rows(y) for y in ys])
 
     return derivatives
+
+
+jacrev = jacobian
+
+
+def jacfwd(fun: Function, argnums: Argnums = 0) -> Function:
+    """What `jacobian` gives, by forward mode, which is quicker if the argument is the smaller."""
+
+    @functools.wraps(fun)
+    def derivatives(*args: Any, **kwargs: Any) -> Any:
+        partial, chosen = _by(fun, argnums, args, kwargs)
+        xs, structure = leaves(chosen)
+        if "c" in _kinds(xs):
+            raise TypeError("jacfwd needs real arguments; take jacrev, or jvp in each direction")
+
+        def columns(x: Array) -> Any:
+            def column(position: Array) -> Any:
+                seeds = [_one_hot(x, position) if it is x else anp.zeros_like(it) for it in xs]
+                return jvp(partial, (chosen,), (_tree.unflatten(structure, seeds),))[1]
+
+            stacked = vmap(column, out_axes=-1)(anp.arange(x.size))
+            return _tree.tree_map(lambda dy: dy.reshape(dy.shape[:-1] + x.shape), stacked)
+
+        # An array that is given twice is two arguments.
+        xs = [Array._of(x._item, x._weak) for x in xs]
+        return _tree.tree_map(lambda *by: _tree.unflatten(structure, by), *map(columns, xs))
+
+    return derivatives
+
+
+def _one_hot(model: Array, position: Array) -> Array:
+    return (anp.arange(model.size) == position).astype(model.dtype).reshape(model.shape)
 
 
 def _kinds(tree: Any) -> set[str]:
@@ -171,67 +200,3 @@ def stop_gradient(x: Any) -> Any:
     """The same values, through which no derivative passes."""
     form = Form(x)
     return form.take([item.stop_gradient() for item in items(form.leaves)])
-
-
-class _PerThread(threading.local):
-    def __reduce__(self) -> Any:
-        return _PerThread, ()
-
-
-class custom_vjp:
-    """A function whose derivative `defvjp` gives.
-
-    It is an error if its result depends on a differentiated value that is not an argument.
-    """
-
-    def __init__(self, fun: Function, nondiff_argnums: Sequence[int] = ()) -> None:
-        functools.update_wrapper(self, fun)
-        self._fun, self._fixed = fun, sorted(nondiff_argnums)
-        self._rules: tuple[Function, Function] | None = None
-        self._calls = _PerThread()
-
-    def defvjp(self, fwd: Function, bwd: Function) -> None:
-        """`fwd` gives the result and what `bwd` needs. `bwd` takes the arguments that are not
-        differentiated, that, and the result's cotangent. It gives one for each other argument."""
-        self._rules = fwd, bwd
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if kwargs:
-            bound = inspect.signature(self._fun).bind(*args, **kwargs)
-            bound.apply_defaults()
-            if kwargs.keys() & bound.kwargs.keys():
-                raise TypeError("a custom_vjp function cannot take keyword-only arguments")
-            args = bound.args
-        # The rules may call this function. Each level of that serves one order of derivative.
-        depth = getattr(self._calls, "depth", 0)
-        if Tracer.derivative_order() <= depth:
-            return self._fun(*args)
-        if self._rules is None:
-            raise TypeError("a custom_vjp function is differentiated before its defvjp is called")
-        self._calls.depth = depth + 1
-        try:
-            return self._with_rules(*self._rules, args)
-        finally:
-            self._calls.depth = depth
-
-    def _with_rules(self, fwd: Function, bwd: Function, args: Sequence[Any]) -> Any:
-        xs = Form([arg for i, arg in enumerate(args) if i not in self._fixed])
-        inputs = Tracer.custom_inputs(items(xs.leaves))
-        free = xs.take(list(inputs))
-        fixed = {
-            i: stop_gradient(args[i]) if isinstance(args[i], Array) else args[i]
-            for i in self._fixed
-        }
-        rest = iter(free)
-        value, saved = fwd(*(fixed[i] if i in fixed else next(rest) for i in range(len(args))))
-        ys = Form(value)
-
-        def backward(cotangents: list[Item]) -> list[Item]:
-            given = bwd(*fixed.values(), saved, ys.take(cotangents))
-            if not isinstance(given, tuple | list) or len(given) != len(free):
-                raise TypeError(f"the backward function must return a tuple of {len(free)} values")
-            pairs = zip(free, given, strict=True)
-            full = [_tree.tree_map(anp.zeros_like, x) if dx is None else dx for x, dx in pairs]
-            return _tangents(xs, full, "the arguments")
-
-        return ys.take(Tracer.custom_vjp(items(ys.leaves), inputs, backward))

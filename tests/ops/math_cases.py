@@ -234,7 +234,8 @@ CASES += [
     case("MatrixSolveLs", doubles(2, 4), doubles(2, 1), np.float64(0), fast=False, grad=False),
     case("MatrixSquareRoot", positive(2, 4, 4)),
     case("Cholesky", positive(2, 4, 4)),
-    case("Cholesky", f32([[1, 2], [2, 1]]), grad=False),
+    # When it fails, TensorFlow leaves the upper triangle unwritten.
+    case("Cholesky", f32([[1, 2], [2, 1]]), grad=False, then=tf.experimental.numpy.tril),
     case("MatrixDeterminant", doubles(2, 3, 3)),
     case("MatrixDeterminant", floats(0, 0), grad=False),
     case("LogMatrixDeterminant", doubles(3, 4, 4)),

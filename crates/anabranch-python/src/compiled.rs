@@ -2,11 +2,11 @@
 
 use anabranch::internal::Report;
 use anabranch::internal::raw::{self, Subnormals};
-use anabranch::{Engine, SessionOptions};
+use anabranch::{DType, Engine, SessionOptions};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
-use crate::arrays::to_array;
+use crate::arrays::{to_array, to_tensor};
 use crate::error::{detached, raise};
 use crate::placement::to_dict;
 use crate::session::limited;
@@ -16,6 +16,8 @@ use crate::trace::{Item, Traced, unwrap, wrap};
 #[pyclass(frozen, module = "anabranch._native")]
 pub struct Compiled {
     code: raw::Compiled,
+    /// The dtype of each parameter that is an array.
+    dtypes: Vec<DType>,
     timeout: Option<f64>,
 }
 
@@ -41,7 +43,8 @@ impl Compiled {
         let options = threads.into_iter().fold(options, SessionOptions::threads);
         let subnormals = if flushes_subnormals { Subnormals::Flushed } else { Subnormals::Kept };
         let code = raw::Compiled::new(&traced.get().0, options, subnormals);
-        Ok(Self { code: code.map_err(|error| raise(traced.py(), error))?, timeout })
+        let dtypes = traced.get().0.params().iter().filter_map(raw::Type::dtype).collect();
+        Ok(Self { code: code.map_err(|error| raise(traced.py(), error))?, dtypes, timeout })
     }
 
     #[staticmethod]
@@ -64,9 +67,14 @@ impl Compiled {
         limited(py, self.timeout, |options| self.code.call(&args, options)).map(wrap)
     }
 
-    /// A call whose results become NumPy arrays, which spares copying them.
-    fn numpy<'py>(&self, py: Python<'py>, args: Vec<Item>) -> PyResult<Vec<Bound<'py, PyAny>>> {
-        let args = unwrap(args);
+    /// A call on NumPy arrays, which spares copying its arguments and results.
+    fn numpy<'py>(
+        &self,
+        py: Python<'py>,
+        args: Vec<Bound<'py, PyAny>>,
+    ) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        let item = |(arg, &dtype)| to_tensor(arg, dtype, "an argument").map(raw::Item::from);
+        let args: Vec<_> = args.iter().zip(&self.dtypes).map(item).collect::<PyResult<_>>()?;
         let tensors: Vec<_> = limited(py, self.timeout, |options| {
             self.code.call(&args, options)?.iter().map(|item| item.tensor().cloned()).collect()
         })?;

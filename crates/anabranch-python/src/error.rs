@@ -1,5 +1,6 @@
 //! `anabranch.Error`, which every failure in Rust becomes, panics included.
 
+use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use anabranch::Code;
@@ -22,7 +23,24 @@ pub fn error_type(py: Python<'_>) -> PyResult<Bound<'_, PyType>> {
     Ok(class)
 }
 
+thread_local! {
+    /// The exception that is passing through Rust as an error.
+    static PASSING: Cell<Option<PyErr>> = const { Cell::new(None) };
+}
+
+const PASSED: &str = "a Python function raised";
+
+/// An error that [`raise`] turns back into `exception` on this thread. Another gets its text.
+pub fn pass(exception: PyErr) -> anabranch::Error {
+    let error = anabranch::Error::new(Code::Unknown, format!("{PASSED} {exception}"));
+    PASSING.set(Some(exception));
+    error
+}
+
 pub fn raise(py: Python<'_>, error: anabranch::Error) -> PyErr {
+    if let Some(exception) = PASSING.take().filter(|_| error.message().contains(PASSED)) {
+        return exception;
+    }
     let exception = Error::new_err(error.to_string());
     let value = exception.value(py);
     let described = value.setattr("code", error.code().to_string());

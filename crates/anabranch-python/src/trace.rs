@@ -1,34 +1,22 @@
 //! The tracer, on flat lists of `Item`s. Trees, promotion and NumPy's names are added in Python.
 
-use std::cell::Cell;
-
 use anabranch::internal::raw::{self, Datum, Items, Mode, Type};
-use anabranch::{Code, Error, Result, Tensor};
+use anabranch::{Error, Result, Tensor};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 
 use crate::arrays::{to_array, to_tensor};
-use crate::error::{detached, raise};
+use crate::error::{detached, pass, raise};
 use crate::interrupt::with_ctrl_c;
 use crate::model::Model;
 use crate::ops::{Op, dtype_named};
 use crate::placement::{issue_warnings, warn_later};
 
-thread_local! {
-    /// The exception that is passing through Rust as an error.
-    static PASSING: Cell<Option<PyErr>> = const { Cell::new(None) };
-}
-
-fn pass(exception: PyErr) -> Error {
-    PASSING.set(Some(exception));
-    Error::new(Code::Unknown, "a Python function raised an exception")
-}
-
 /// Does `work`, and raises what it or a Python function that it called failed with.
 fn traced<T>(py: Python<'_>, work: impl FnOnce() -> Result<T>) -> PyResult<T> {
     let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
     let outcome = outcome.unwrap_or_else(|panic| Err(Error::from_panic(&*panic)));
-    let outcome = outcome.map_err(|error| PASSING.take().unwrap_or_else(|| raise(py, error)));
+    let outcome = outcome.map_err(|error| raise(py, error));
     issue_warnings(py).and(outcome)
 }
 
@@ -110,6 +98,13 @@ fn types(items: &[Item]) -> Vec<Type> {
     items.iter().map(|item| item.0.ty().clone()).collect()
 }
 
+/// An array's dtype and shape.
+type Layout = (String, Vec<usize>);
+
+fn types_of(py: Python<'_>, layouts: &[Layout]) -> PyResult<Vec<Type>> {
+    layouts.iter().map(|(dtype, dims)| Ok(Type::fixed(dtype_named(py, dtype)?, dims))).collect()
+}
+
 /// A `jit` function, traced for `args`.
 #[pyclass(frozen, module = "anabranch._native")]
 pub struct Traced(pub raw::Traced);
@@ -121,11 +116,11 @@ impl Traced {
         traced(f.py(), || raw::Traced::new(&unwrap(args), &mut |args| call(f, args))).map(Self)
     }
 
-    /// For any arguments like `examples`, even if those are constants of an open trace.
+    /// For any arguments of these layouts.
     #[staticmethod]
-    fn general(f: Function, examples: Vec<Item>) -> PyResult<Self> {
-        traced(f.py(), || raw::Traced::general(types(&examples), &mut |args| call(f, args)))
-            .map(Self)
+    fn general(f: Function, params: Vec<Layout>) -> PyResult<Self> {
+        let params = types_of(f.py(), &params)?;
+        traced(f.py(), || raw::Traced::general(params, &mut |args| call(f, args))).map(Self)
     }
 
     #[getter]
@@ -237,6 +232,33 @@ impl Tracer {
     #[staticmethod]
     fn check(holds: &Item, message: &str, data: Function) -> PyResult<()> {
         traced(data.py(), || raw::check(&holds.0, message, &mut || call(data, vec![])))
+    }
+
+    /// `f` takes and gives a list of NumPy arrays, when the program runs.
+    #[staticmethod]
+    #[pyo3(signature = (name, f, args, results, *, acts, stands_in=None))]
+    fn callback(
+        name: String,
+        f: Bound<'_, PyAny>,
+        args: Vec<Item>,
+        results: Vec<Layout>,
+        acts: bool,
+        stands_in: Option<String>,
+    ) -> PyResult<Vec<Item>> {
+        let (py, results) = (f.py(), types_of(f.py(), &results)?);
+        let (f, dtypes) = (f.unbind(), Vec::from_iter(results.iter().filter_map(Type::dtype)));
+        let on_arrays = move |py: Python<'_>, args: Vec<Tensor>| -> PyResult<Vec<Tensor>> {
+            let args = args.into_iter().map(|arg| to_array(py, arg));
+            let given: Vec<Bound<'_, PyAny>> =
+                f.bind(py).call1((args.collect::<PyResult<Vec<_>>>()?,))?.extract()?;
+            let copy = |(array, &dtype)| {
+                to_tensor(array, dtype, "a result")?.detached().map_err(|error| raise(py, error))
+            };
+            given.iter().zip(&dtypes).map(copy).collect()
+        };
+        let function = Box::new(move |args| Python::attach(|py| on_arrays(py, args).map_err(pass)));
+        let callback = raw::Callback { name, function, results, acts, stands_in };
+        traced(py, || callback.call(&unwrap(args))).map(wrap)
     }
 
     /// `f` gives what to differentiate, and its other results.

@@ -14,12 +14,12 @@ from jax.extend import core
 
 import anabranch as ab
 from anabranch import numpy as anp
-from anabranch._dtypes import is_inexact
 from anabranch._native import Item, Tracer
 from anabranch._state import items, like
-from anabranch.jax._activity import gradients, varies
+from anabranch.jax._activity import gradients, repeating, varying_operands
+from anabranch.jax._equations import alone, signature
 from anabranch.jax._translate import Derivative, Run, evaluate, retrace
-from anabranch.jax._types import held_dtype
+from anabranch.jax._types import has_derivative
 
 
 def jax_derivative(eqn: Any, args: Sequence[ab.Array], run: Run) -> list[ab.Array]:
@@ -37,32 +37,75 @@ def custom_derivative(eqn: Any, args: Sequence[ab.Array], run: Run) -> list[ab.A
     return _differentiated(eqn, args, run, takes_values=True)
 
 
+def recomputed_derivative(eqn: Any, args: Sequence[ab.Array], run: Run) -> list[ab.Array]:
+    """`run(args)`, of which a gradient keeps only `args` and computes the rest again."""
+    varied, outputs = _positions(eqn, args)
+    if not varied:
+        return run(args)
+
+    def pull_back(args: Sequence[ab.Array], seeds: list[ab.Array]) -> Any:
+        def differentiated(*xs: ab.Array) -> list[ab.Array]:
+            results = run(replaced(args, varied, xs))
+            return [results[i] for i in outputs]
+
+        with repeating():
+            return ab.vjp(differentiated, *(args[i] for i in varied))[1](seeds)
+
+    return _with_pullback(args, varied, outputs, run, pull_back)
+
+
+def _positions(eqn: Any, args: Sequence[ab.Array]) -> tuple[tuple[int, ...], list[int]]:
+    """Those of the operands and of the results that a derivative passes through, if one does."""
+    if not gradients.are_open:
+        return (), []
+    # What a user's function closes over comes first, and its rule gives no derivative by that.
+    closed_over = eqn.params.get("num_consts", eqn.params.get("num_callee_consts", 0))
+    flags = varying_operands(eqn, args)
+    varied = tuple(i for i in range(closed_over, len(args)) if flags[i])
+    outputs = [i for i, var in enumerate(eqn.outvars) if has_derivative(var.aval.dtype)]
+    if not varied or not outputs or Tracer.derivative_order() <= gradients.orders_served:
+        return (), []
+    return varied, outputs
+
+
 def _differentiated(
     eqn: Any, args: Sequence[ab.Array], run: Run, takes_values: bool
 ) -> list[ab.Array]:
-    # What a user's function closes over comes first, and its rule gives no derivative by that.
-    closed_over = eqn.params.get("num_consts", eqn.params.get("num_callee_consts", 0))
-    varied = tuple(i for i in range(closed_over, len(args)) if varies(args[i]))
-    outputs = [i for i, var in enumerate(eqn.outvars) if is_inexact(held_dtype(var.aval.dtype))]
-    if not varied or not outputs or Tracer.derivative_order() <= gradients.orders_served:
+    varied, outputs = _positions(eqn, args)
+    if not varied:
         return run(args)
-    key = eqn.primitive, tuple(eqn.params.items()), tuple(var.aval for var in eqn.invars), varied
-    if key not in gradients.derivatives:
-        gradients.derivatives[key] = _values_and_cotangents(eqn, varied, outputs)
-    both, count = gradients.derivatives[key], len(eqn.outvars)
-    inputs = Tracer.custom_inputs(items(args[i] for i in varied))
-    args = _replaced(args, varied, map(ab.Array._of, inputs))
+    if (key := (signature(eqn), varied)) not in gradients.answers:
+        gradients.answers[key] = _values_and_cotangents(eqn, varied, outputs)
+    both, count = gradients.answers[key], len(eqn.outvars)
 
-    def backward(cotangents: list[Item]) -> list[Item]:
+    def values(args: Sequence[ab.Array]) -> list[ab.Array]:
+        return evaluate(both, [*args, *[None] * len(outputs)], slice(count))
+
+    def pull_back(args: Sequence[ab.Array], seeds: list[ab.Array]) -> Any:
         # JAX's cotangent of a complex number is the conjugate of ours.
-        seeds = [anp.conj(seed) for seed in like([results[i] for i in outputs], cotangents)]
-        return items(map(anp.conj, evaluate(both, [*args, *seeds], slice(count, None))))
+        return map(anp.conj, evaluate(both, [*args, *map(anp.conj, seeds)], slice(count, None)))
 
     with _serving_an_order():
-        no_seeds = [None] * len(outputs)
-        results = evaluate(both, [*args, *no_seeds], slice(count)) if takes_values else run(args)
-        marked = Tracer.custom_vjp(items(results[i] for i in outputs), inputs, backward)
-    return _replaced(results, outputs, map(ab.Array._of, marked))
+        return _with_pullback(args, varied, outputs, values if takes_values else run, pull_back)
+
+
+def _with_pullback(
+    args: Sequence[ab.Array],
+    varied: Sequence[int],
+    outputs: Sequence[int],
+    run: Run,
+    pull_back: Callable[[Sequence[ab.Array], list[ab.Array]], Any],
+) -> list[ab.Array]:
+    inputs = Tracer.custom_inputs(items(args[i] for i in varied))
+    args = replaced(args, varied, map(ab.Array._of, inputs))
+    results = run(args)
+    marked = [results[i] for i in outputs]
+
+    def backward(cotangents: list[Item]) -> list[Item]:
+        return items(pull_back(args, like(marked, cotangents)))
+
+    marks = Tracer.custom_vjp(items(marked), inputs, backward)
+    return replaced(results, outputs, map(ab.Array._of, marks))
 
 
 @contextlib.contextmanager
@@ -77,24 +120,21 @@ def _serving_an_order() -> Iterator[None]:
 
 def _values_and_cotangents(eqn: Any, varied: Sequence[int], outputs: Sequence[int]) -> Any:
     """A jaxpr from the operands and cotangents of `outputs` to results and those of `varied`."""
-    operands, results = ([core.Var(var.aval) for var in it] for it in (eqn.invars, eqn.outvars))
-    names = core.DebugInfo("derivative", eqn.primitive.name, None, None)
-    only = eqn.replace(invars=operands, outvars=results)
-    alone = core.ClosedJaxpr(core.Jaxpr([], operands, results, [only], eqn.effects, names), [])
+    operands, function = eqn.invars, core.jaxpr_as_fun(alone(eqn))
 
     def both(*given: Any) -> Any:
         args, seeds = given[: len(operands)], given[len(operands) :]
 
         def apply(*xs: Any) -> Any:
-            ys = core.jaxpr_as_fun(alone)(*_replaced(args, varied, xs))
+            ys = function(*replaced(args, varied, xs))
             return tuple(ys[i] for i in outputs), ys
 
         _, pull_back, ys = jax.vjp(apply, *(args[i] for i in varied), has_aux=True)
         return ys, pull_back(seeds)
 
-    return retrace(both, eqn, [*operands, *(results[i] for i in outputs)])
+    return retrace(both, eqn, [*operands, *(eqn.outvars[i] for i in outputs)])
 
 
-def _replaced(values: Sequence[Any], positions: Sequence[int], others: Any) -> list[Any]:
+def replaced(values: Sequence[Any], positions: Sequence[int], others: Any) -> list[Any]:
     given = dict(zip(positions, others, strict=True))
     return [given.get(*pair) for pair in enumerate(values)]

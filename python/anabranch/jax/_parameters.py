@@ -23,6 +23,21 @@ _WITHOUT_EFFECT = {
     "reshard": "concrete_mesh dst_sharding",
     "sharding_constraint": "context_mesh layout unconstrained_dims",
     "scan": "unroll ft_out",
+    "shard_map": "check_vma in_specs manual_axes newly_manual_axes out_specs",
+    # Which devices take part, when there is one.
+    **dict.fromkeys(["psum", "pmax", "pmin"], "axis_index_groups"),
+    "pvary": "axes",
+    **dict.fromkeys(["axis_index", "ppermute"], "axis_name"),
+    **dict.fromkeys(
+        ["all_gather", "all_gather_invariant", "all_to_all", "reduce_scatter"],
+        """all_gather_dimension axis_index_groups axis_name axis_size concat_axis
+        scatter_dimension split_axis tiled""",
+    ),
+    # Callbacks all run in order, and `vmap` has been applied.
+    "pure_callback": "result_avals vmap_method",
+    "io_callback": "ordered result_avals",
+    "debug_callback": "effect partitioned",
+    "debug_print": "ordered partitioned",
     "qr": "use_magma",
     "svd": "algorithm",
     # Promises that only allow a faster way.
@@ -45,7 +60,6 @@ _WITHOUT_EFFECT = {
     "empty": "dtype shape",
     "empty2": "dtype",
     "reduce": "computation",
-    "random_seed": "impl",
     "random_wrap": "impl",
     # Rules for transformations, which JAX itself applies.
     "custom_jvp_call": "jvp_jaxpr_fun symbolic_zeros",

@@ -1,9 +1,11 @@
 """Evaluates a jaxpr on traced arrays, with a rule for each primitive."""
 
+import contextlib
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -13,9 +15,10 @@ from jax.extend import core
 import anabranch as ab
 from anabranch import numpy as anp
 from anabranch._source import replaying
-from anabranch.jax._activity import hold_constant, varies
+from anabranch.jax._activity import gradients, mark_constants
 from anabranch.jax._parameters import check_parameters
-from anabranch.jax._types import from_jax, held_dtype, unsupported
+from anabranch.jax._references import without_own_references
+from anabranch.jax._types import from_jax, held_dtype, is_narrow, unsupported
 
 __all__ = ["RULES", "evaluate", "in_jax", "on_each_element", "retrace", "rule", "unsupported"]
 
@@ -36,40 +39,64 @@ class Rule:
     derivative: Derivative | None
     reads: Sequence[str]
     """Further parameters that it honours, by way of the equation."""
+    is_call: bool
+    """Whether it only runs other code, and so computes nothing itself."""
 
     @functools.cached_property
-    def _keywords(self) -> tuple[set[str], bool]:
-        """Those that it names, and whether it takes others."""
+    def _keywords(self) -> set[str]:
         own = inspect.signature(self.function).parameters.values()
-        named = {it.name for it in own if it.kind is it.KEYWORD_ONLY}
-        return named, any(it.kind is it.VAR_KEYWORD for it in own)
+        return {it.name for it in own if it.kind is it.KEYWORD_ONLY}
+
+    @functools.cached_property
+    def _honoured(self) -> set[str]:
+        return {*self._keywords, *self.reads}
+
+    def unconverted(self, eqn: Any, args: Sequence[ab.Array]) -> Any:
+        check_parameters(eqn.primitive.name, eqn.params, self._honoured)
+        offered = {**eqn.params, "eqn": eqn}
+        results = self.function(*args, **{key: offered[key] for key in self._keywords & {*offered}})
+        return results if eqn.primitive.multiple_results else [results]
 
     def apply(self, eqn: Any, args: Sequence[ab.Array]) -> list[ab.Array]:
-        named, takes_others = self._keywords
-        check_parameters(eqn.primitive.name, eqn.params, {*named, *self.reads})
-        offered = {**eqn.params, "eqn": eqn}
-        keywords = {key: it for key, it in offered.items() if takes_others or key in named}
-        dtypes = [held_dtype(var.aval.dtype) for var in eqn.outvars]
-
         def run(args: Sequence[ab.Array]) -> list[ab.Array]:
-            results = self.function(*args, **keywords)
-            results = results if eqn.primitive.multiple_results else [results]
-            return [anp.asarray(*pair) for pair in zip(results, dtypes, strict=True)]
+            pairs = zip(self.unconverted(eqn, args), eqn.outvars, strict=True)
+            return [anp.asarray(result, held_dtype(var.aval.dtype)) for result, var in pairs]
 
         return self.derivative(eqn, args, run) if self.derivative else run(args)
 
 
 RULES: dict[str, Rule] = {}
 
+ROUTES: dict[str, Function] = {}
+"""The ways for an equation on "narrow" dtypes, and for one that is "unknown" to the rules."""
+
 
 def rule(
-    *names: str, derivative: Derivative | None = None, reads: Sequence[str] = ()
+    *names: str,
+    derivative: Derivative | None = None,
+    reads: Sequence[str] = (),
+    is_call: bool = False,
 ) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
-        RULES.update(dict.fromkeys(names, Rule(function, derivative, reads)))
+        RULES.update(dict.fromkeys(names, Rule(function, derivative, reads, is_call)))
         return function
 
     return register
+
+
+@functools.lru_cache(1024)
+def rule_for(primitive: Any) -> Rule | None:
+    """A library may give a primitive of its own the name of one of JAX's."""
+    is_theirs = primitive.name in RULES and primitive not in _own_primitives(len(sys.modules))
+    return None if is_theirs else RULES.get(primitive.name)
+
+
+@functools.lru_cache(1)
+def _own_primitives(_modules_loaded: int) -> set[Any]:
+    own = [it for name, it in [*sys.modules.items()] if name.startswith(("jax.", "anabranch."))]
+    return {
+        it for module in own for it in vars(module).values() if core.Primitive in type(it).__mro__
+    }
 
 
 def evaluate(jaxpr: Any, args: Sequence[Any], wanted: slice = slice(None)) -> list[ab.Array]:
@@ -83,23 +110,34 @@ def evaluate(jaxpr: Any, args: Sequence[Any], wanted: slice = slice(None)) -> li
 
     def read(var: Any) -> ab.Array:
         return (
-            anp.asarray(from_jax(var.val, var.aval))
-            if isinstance(var, core.Literal)
-            else values[var]
+            anp.asarray(from_jax(var.val, var.aval)) if type(var) is core.Literal else values[var]
         )
 
     for eqn in _needed(jaxpr.eqns, jaxpr.outvars[wanted]):
-        name = eqn.primitive.name
-        if name not in RULES:
-            raise unsupported(f"the JAX primitive '{name}'")
         operands = [read(var) for var in eqn.invars]
         frames = user_frames(eqn.source_info.traceback)
         with replaying((frame.file_name, frame.start_line) for frame in frames):
-            results = RULES[name].apply(eqn, operands)
-        if name == "stop_gradient" or not any(map(varies, operands)):
-            hold_constant(results)
+            results = _apply(eqn, operands)
+        if gradients.are_open:
+            mark_constants(eqn, operands, results)
         values.update(zip(eqn.outvars, results, strict=True))
     return [read(var) for var in jaxpr.outvars[wanted]]
+
+
+def _apply(eqn: Any, args: Sequence[ab.Array]) -> Any:
+    found = rule_for(eqn.primitive)
+    if found is None:
+        return ROUTES["unknown"](eqn, args, None)
+    if found.is_call:
+        return found.apply(eqn, args)
+    try:
+        if any(is_narrow(var.aval.dtype) for var in (*eqn.invars, *eqn.outvars)):
+            return ROUTES["narrow"](eqn, args, found)
+        return found.apply(eqn, args)
+    except ab.Error as refusal:
+        if refusal.code != "Unimplemented":
+            raise
+        return ROUTES["unknown"](eqn, args, refusal)
 
 
 def _needed(eqns: Sequence[Any], results: Sequence[Any]) -> list[Any]:
@@ -112,15 +150,25 @@ def _needed(eqns: Sequence[Any], results: Sequence[Any]) -> list[Any]:
     return kept[::-1]
 
 
-def retrace(f: Function, eqn: Any, variables: Sequence[Any]) -> Any:
-    """The jaxpr of `f` on values like `variables`, under the settings that `eqn` was made with."""
-    avals = [var.aval for var in variables]
-    examples = [jax.ShapeDtypeStruct(a.shape, a.dtype, weak_type=a.weak_type) for a in avals]
+@contextlib.contextmanager
+def settings_of(eqn: Any) -> Iterator[None]:
+    """Those of JAX's that `eqn` was made with."""
     # An equation does not record that it was traced inside `jax.enable_x64`, but its types show it.
     wide = {"int64", "uint64", "float64", "complex128"}
     is_x64 = any(str(var.aval.dtype) in wide for var in (*eqn.invars, *eqn.outvars))
     with eqn.ctx.manager, jax.enable_x64(is_x64 or jax.config.jax_enable_x64):
-        return jax.make_jaxpr(f)(*examples)
+        yield
+
+
+def examples_of(avals: Sequence[Any]) -> list[Any]:
+    return [jax.ShapeDtypeStruct(a.shape, a.dtype, weak_type=a.weak_type) for a in avals]
+
+
+def retrace(f: Function, eqn: Any, variables: Sequence[Any]) -> Any:
+    """The jaxpr of `f` on values like `variables`, under the settings that `eqn` was made with."""
+    with settings_of(eqn):
+        examples = examples_of([var.aval for var in variables])
+        return without_own_references(jax.make_jaxpr(f)(*examples))
 
 
 def in_jax(f: Function, eqn: Any, args: Sequence[ab.Array]) -> list[ab.Array]:

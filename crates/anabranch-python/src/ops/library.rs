@@ -174,6 +174,19 @@ impl Library {
     }
 
     #[staticmethod]
+    fn round_to(
+        mantissa_bits: i32,
+        least_exponent: i32,
+        largest: f64,
+        overflow: f64,
+        signs_zero: bool,
+    ) -> Op {
+        let format =
+            bits::NarrowFloat { mantissa_bits, least_exponent, largest, overflow, signs_zero };
+        Op::of(move |[x]| Ok(vec![bits::round_to(x, format)]))
+    }
+
+    #[staticmethod]
     fn threefry() -> Op {
         Op::of(|words| Ok(random::threefry(words).into()))
     }

@@ -33,6 +33,11 @@ pub trait HostOp: Any + Send + Sync {
         Effects::MAY_FAIL
     }
 
+    /// Whether it may run while a program is built, on constants, in a branch that is never taken.
+    fn folds(&self) -> bool {
+        true
+    }
+
     /// The cotangent of each argument, given those of the results; `None` stands for zero.
     /// What it builds is linear in `cotangents`, which is how forward mode is derived from it.
     fn pullback(

@@ -41,6 +41,10 @@ pub enum Reason {
         why: String,
     },
     DatasetFunction,
+    /// A front hands an operation back to the framework that it came from.
+    CalledBack {
+        why: String,
+    },
     /// Work that was meant for a GPU, or for a device that is not there.
     MovedToCpu {
         why: String,
@@ -95,6 +99,7 @@ impl fmt::Display for Reason {
             ),
             Self::DataflowExecutor { why } => write!(f, "runs on the dataflow executor: {why}"),
             Self::DatasetFunction => write!(f, "the function of this dataset is interpreted"),
+            Self::CalledBack { why } => write!(f, "is called back into {why}"),
             Self::MovedToCpu { why } => write!(f, "runs on the host's CPU, as {why}"),
             Self::NoExecutableMemory { why } => {
                 write!(f, "everything runs on the slow interpreter, as {why}")

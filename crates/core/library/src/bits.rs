@@ -122,3 +122,29 @@ pub fn next_after<'a>(x: Term<'a>, goal: Term<'a>) -> Term<'a> {
     let moved = (start.eq(end) | (size | end_size).eq(0)).select(end, moved);
     (x.ne(x) | goal.ne(goal)).select(x + goal, bitcast(moved, x.dtype()))
 }
+
+/// A format of floats that has no dtype here, such as one of 8 bits.
+#[derive(Clone, Copy)]
+pub struct NarrowFloat {
+    pub mantissa_bits: i32,
+    /// That of the least normal number.
+    pub least_exponent: i32,
+    pub largest: f64,
+    /// What a greater number becomes: infinity, NaN or `largest`.
+    pub overflow: f64,
+    pub signs_zero: bool,
+}
+
+/// The nearest number of `format` to each float32 or float64, with ties to even.
+pub fn round_to(x: Term, format: NarrowFloat) -> Term {
+    let digits = if x.dtype() == DType::F64 { f64::MANTISSA_DIGITS } else { f32::MANTISSA_DIGITS };
+    let size = x.unary(Unary::Abs).min(2.0 * format.largest);
+    let power = bitcast(bits(size) & mask(bits(size), u64::MAX << (digits - 1)), x.dtype());
+    // Adding so great a number leaves no room for the digits that the format lacks.
+    let great = power.max(2f64.powi(format.least_exponent))
+        * 2f64.powi(digits as i32 - 1 - format.mantissa_bits);
+    let rounded = (size + great) - great;
+    let rounded = rounded.gt(format.largest).select(format.overflow, rounded);
+    let is_negative = if format.signs_zero { bits(x).lt(0) } else { x.lt(0) & rounded.ne(0) };
+    is_negative.select(-rounded, rounded)
+}

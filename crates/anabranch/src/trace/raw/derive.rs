@@ -6,6 +6,7 @@ use anabranch_ir::{CustomGradient, Datum, Derivative, Effects, Mode, Origin, Pri
 use anabranch_tensor::{Result, ensure};
 use anabranch_transform::check_derivative;
 
+use super::callback::muted;
 use super::closure::Closure;
 use super::control::Body;
 use super::item::{Item, Items, private_copy, types};
@@ -86,7 +87,7 @@ fn trace_on(xs: &[Item], records: bool, origin: &Origin, f: Body) -> Result<Clos
     let purpose =
         Purpose { scope: "a differentiated function", records, derivatives: Derivatives::OneMore };
     let mut failure = None;
-    let closure = Closure::trace(purpose, &types(xs), origin, &mut |mut params| {
+    let mut closure = Closure::trace(purpose, &types(xs), origin, &mut |mut params| {
         if !records {
             return f(params);
         }
@@ -96,6 +97,9 @@ fn trace_on(xs: &[Item], records: bool, origin: &Origin, f: Body) -> Result<Clos
             Ok(vec![])
         })
     })?;
+    if records && let Some(program) = muted(&closure.program)? {
+        closure.program = program;
+    }
     let Some(failure) = failure else { return Ok(closure) };
     // As in any run, the effects that came before the failure stay.
     if closure.program.main().body.effects.intersects(Effects::WRITES) {
@@ -173,6 +177,9 @@ impl Pullback {
             return derivatives(&origin, Mode::Reverse, of, &self.xs, Some(cotangents));
         }
         let mut closure = Cow::Borrowed(&self.closure);
+        if let Some(program) = muted(&closure.program)? {
+            closure.to_mut().program = program;
+        }
         if !is_staging() && !self.contents.is_empty() {
             // Other threads may use the variables between the steps below.
             for capture in &mut closure.to_mut().captures {

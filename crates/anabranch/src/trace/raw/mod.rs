@@ -6,6 +6,7 @@
 //! own and ends as a [`Closure`], which the trace around it inlines.
 #![allow(missing_docs)]
 
+mod callback;
 mod closure;
 mod compile;
 mod control;
@@ -20,6 +21,7 @@ pub use anabranch_ir::{
     Binary, Combine, Compare, Datum, Indexing, Mode, Prim, Reduction, Type, Unary,
 };
 pub use anabranch_team::Subnormals;
+pub use callback::Callback;
 pub use closure::Closure;
 pub use compile::{Compiled, Embedding, embed};
 pub use control::{Body, Scan, check, scan, switch, vmap, while_loop};

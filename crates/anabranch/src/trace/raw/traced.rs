@@ -44,6 +44,10 @@ impl Traced {
         Ok(Self { saw_constants: args.iter().any(is_constant), ..traced })
     }
 
+    pub fn params(&self) -> &[Type] {
+        &self.params
+    }
+
     /// Whether it holds for every later call with arguments of these types.
     pub fn is_lasting(&self) -> bool {
         let has_custom_rules = self.closure.depends_on_order && self.order > 0;

@@ -27,6 +27,7 @@ impl Builder {
         }
         if effects.is_repeatable()
             && *prim != Prim::Watch
+            && !matches!(prim, Prim::Host(host) if !host.folds())
             && let Some(results) = self.fold(prim, args, types)
         {
             return Ok(Some(results.into_iter().map(|tensor| self.constant(tensor)).collect()));

@@ -1,0 +1,68 @@
+"""A translated function, compiled, with the conversions of its arguments and results."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+import anabranch as ab
+from anabranch._native import Compiled, Item, Traced
+from anabranch._state import items
+
+# Importing them adds their rules.
+from anabranch.jax import (  # noqa: F401
+    _axes,
+    _callbacks,
+    _control,
+    _elementwise,
+    _linalg,
+    _movement,
+    _narrow,
+    _products,
+    _random,
+    _reductions,
+    _special,
+    _unknown,
+    _windows,
+)
+from anabranch.jax._types import from_jax, is_held_as_it_is, layout_of
+
+TESTED_RELEASES = (0, 10), (0, 11)
+
+if jax.__version_info__[:2] not in TESTED_RELEASES:
+    _tested = " and ".join(f"{major}.{minor}" for major, minor in TESTED_RELEASES)
+    warnings.warn(f"anabranch is tested with JAX {_tested}, not {jax.__version__}", stacklevel=2)
+
+
+class Executable:
+    """`function` for arguments of the types `takes`. `convert` makes each result from its array."""
+
+    def __init__(
+        self,
+        function: Callable[[list[ab.Array]], list[ab.Array]],
+        takes: Sequence[Any],
+        gives: Sequence[Any],
+        convert: Callable[[Any, Any], Any],
+        **options: Any,
+    ) -> None:
+        def body(params: list[Item]) -> list[Item]:
+            return items(function([ab.Array._of(param) for param in params]))
+
+        traced = Traced.general(body, [layout_of(aval) for aval in takes])
+        self.code = Compiled(traced, flushes_subnormals=True, **options)
+        self._takes = [(aval, aval.dtype if is_held_as_it_is(aval) else None) for aval in takes]
+        self._converted = [(i, aval) for i, aval in enumerate(gives) if not is_held_as_it_is(aval)]
+        self._convert = convert
+
+    def __call__(self, args: Sequence[Any]) -> list[Any]:
+        results = self.code.numpy(
+            [
+                x if type(x) is np.ndarray and x.dtype is dtype else from_jax(x, aval)
+                for x, (aval, dtype) in zip(args, self._takes, strict=True)
+            ]
+        )
+        for i, aval in self._converted:
+            results[i] = self._convert(results[i], aval)
+        return results
