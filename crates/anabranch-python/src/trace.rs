@@ -292,14 +292,16 @@ impl Tracer {
     }
 
     #[staticmethod]
+    #[pyo3(signature = (outputs, inputs, backward, once=false))]
     fn custom_vjp(
         outputs: Vec<Item>,
         inputs: Vec<Item>,
         backward: Function,
+        once: bool,
     ) -> PyResult<Vec<Item>> {
         let (outputs, inputs) = (unwrap(outputs), unwrap(inputs));
         traced(backward.py(), || {
-            raw::custom_vjp(&outputs, &inputs, &mut |args| call(backward, args))
+            raw::custom_vjp(&outputs, &inputs, once, &mut |args| call(backward, args))
         })
         .map(wrap)
     }

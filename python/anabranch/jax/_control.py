@@ -92,17 +92,21 @@ def _while(
 
     def step(state: list[Any]) -> Any:
         hold_unless(varied, state)
-        following = evaluate(body_jaxpr, [*for_body, *state])
-        if not cond_jaxpr.out_avals[0].shape:
-            return following
-        # Under vmap each element has its own condition, and keeps its state once that fails.
-        active = going(state)
-        masks = (anp.expand_dims(active, range(active.ndim, x.ndim)) for x in state)
-        return list(map(anp.where, masks, following, state))
+        return evaluate(body_jaxpr, [*for_body, *state])
 
-    return ab.while_loop(
-        lambda state: anp.any(going(state)), step, list(args[cond_nconsts + body_nconsts :])
-    )
+    init = list(args[cond_nconsts + body_nconsts :])
+    if not cond_jaxpr.out_avals[0].shape:
+        return ab.while_loop(going, step, init)
+
+    # Under vmap each element has its own condition, and keeps its state once that fails. The
+    # compiler knows a loop of this form, and runs it for each element apart.
+    def masked_step(both: Any) -> Any:
+        active, state = both
+        following = step(state)
+        masks = (anp.expand_dims(active, range(active.ndim, x.ndim)) for x in state)
+        return active & going(following), list(map(anp.where, masks, following, state))
+
+    return ab.while_loop(lambda both: anp.any(both[0]), masked_step, (going(init), init))[1]
 
 
 @rule("scan", reads=["num_consts", "num_carry", "ft_in"], is_call=True)

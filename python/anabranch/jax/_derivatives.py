@@ -86,7 +86,9 @@ def _differentiated(
         return map(anp.conj, evaluate(both, [*args, *map(anp.conj, seeds)], slice(count, None)))
 
     with _serving_an_order():
-        return _with_pullback(args, varied, outputs, values if takes_values else run, pull_back)
+        # A further derivative follows the values that a rule gives, which may call the function.
+        forward = values if takes_values else run
+        return _with_pullback(args, varied, outputs, forward, pull_back, once=takes_values)
 
 
 def _with_pullback(
@@ -95,6 +97,7 @@ def _with_pullback(
     outputs: Sequence[int],
     run: Run,
     pull_back: Callable[[Sequence[ab.Array], list[ab.Array]], Any],
+    once: bool = False,
 ) -> list[ab.Array]:
     inputs = Tracer.custom_inputs(items(args[i] for i in varied))
     args = replaced(args, varied, map(ab.Array._of, inputs))
@@ -104,7 +107,7 @@ def _with_pullback(
     def backward(cotangents: list[Item]) -> list[Item]:
         return items(pull_back(args, like(marked, cotangents)))
 
-    marks = Tracer.custom_vjp(items(marked), inputs, backward)
+    marks = Tracer.custom_vjp(items(marked), inputs, backward, once)
     return replaced(results, outputs, map(ab.Array._of, marks))
 
 

@@ -75,7 +75,7 @@ def _gradient_of(closed: Any) -> Program | None:
     program = Program(gradient, jaxpr.in_avals, jaxpr.out_avals + closed.in_avals, jaxpr.effects)
     try:
         _ = _has_custom_rules(inner, set()) and program.executable
-    except jax.errors.UnexpectedTracerError:
+    except (jax.errors.UnexpectedTracerError, jax.errors.TracerArrayConversionError):
         return None
     return program
 

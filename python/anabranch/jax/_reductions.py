@@ -17,6 +17,7 @@ from anabranch._native import Library, Prim
 from anabranch.jax._derivatives import jax_derivative, jax_derivative_if
 from anabranch.jax._elementwise import extreme, total_order
 from anabranch.jax._translate import in_jax, on_each_element, rule
+from anabranch.jax._types import widened
 
 
 def identity(kind: str, dtype: Any) -> Any:
@@ -76,18 +77,12 @@ def _by_halves(combine: Callable[[list[Any]], Any], xs: Any, starts: Any, axes: 
 def _position(x: Any, *, eqn: Any, axes: Any, index_dtype: Any) -> Any:
     kind, x = eqn.primitive.name[3:], ab.stop_gradient(x)
     dtype = "int64" if np.dtype(index_dtype).itemsize == 8 else "int32"
-    best = apply(Prim.arg_reduce(kind, axes[0], dtype), x)
-    if not is_float(x.dtype):
-        return best
-    # In JAX a NaN wins.
-    spoilt = anp.isnan(apply(Prim.reduce(kind, axes), x))
-    return ab.cond(
-        spoilt.any(),
-        lambda: anp.where(
-            spoilt, apply(Prim.arg_reduce("max", axes[0], dtype), anp.isnan(x)), best
-        ),
-        lambda: best,
-    )
+    if is_float(x.dtype):
+        # In JAX a NaN wins, and the two zeros tie.
+        keys = total_order(widened(x) + 0)
+        limits = np.iinfo(keys.dtype)
+        x = anp.where(anp.isnan(x), limits.max if kind == "max" else limits.min, keys)
+    return apply(Prim.arg_reduce(kind, axes[0], dtype), x)
 
 
 @rule("cumsum")

@@ -215,7 +215,7 @@ pub fn custom_vjp<X: Tree, Y: Tree, R>(
         }
         let inputs = raw::custom_inputs(&flatten(&x)?)?;
         let (y, saved) = forward(take(&x, &mut inputs.clone())?)?;
-        let mut results = raw::custom_vjp(&flatten(&y)?, &inputs, &mut |mut cotangents| {
+        let mut results = raw::custom_vjp(&flatten(&y)?, &inputs, false, &mut |mut cotangents| {
             flatten(&backward(&saved, take(&y, &mut cotangents)?)?)
         })?;
         take(&y, &mut results)

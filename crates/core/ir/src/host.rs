@@ -61,6 +61,11 @@ pub trait HostOp: Any + Send + Sync {
         Ok(None)
     }
 
+    /// How many leading axes of its first argument are a batch, which all arguments and results have.
+    fn batch_rank(&self, _first: &Type) -> usize {
+        0
+    }
+
     /// The results by way of primitives, if those are quicker on such arguments.
     fn unroll(&self, _builder: &mut Builder, _args: &[Value]) -> Result<Option<Values>> {
         Ok(None)

@@ -245,6 +245,9 @@ pub struct CustomGradient {
     /// Takes a cotangent for each output and gives one for each input. It captures what it needs
     /// of the forward computation.
     pub backward: Region,
+    /// Whether it serves only the first derivative that passes it, so that the next one follows
+    /// `outputs`, as in JAX. In TensorFlow it serves all.
+    pub once: bool,
 }
 
 impl Op {

@@ -155,7 +155,7 @@ impl<'p> Rebuilder<'p> {
                 let (outputs, inputs) =
                     (self.values(b, &old.outputs)?, self.values(b, &old.inputs)?);
                 let backward = self.region(pass, b, &old.backward)?;
-                b.custom_gradient(CustomGradient { outputs, inputs, backward })?
+                b.custom_gradient(CustomGradient { outputs, inputs, backward, once: old.once })?
             }
             Op::Fused(region) => {
                 let region = self.region(pass, b, region)?;

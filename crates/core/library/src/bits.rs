@@ -32,8 +32,11 @@ fn shift(op: Binary, x: Term, count: u32) -> Term {
     x.binary(op, mask(x, count.into()))
 }
 
-/// Of a signed integer, with zeros coming in.
+/// With zeros coming in.
 pub(crate) fn shift_right_logical(x: Term, count: u32) -> Term {
+    if x.dtype().is_unsigned() {
+        return shift(Binary::Shr, x, count);
+    }
     shift(Binary::Shr, x, count) & mask(x, u64::MAX >> (64 - 8 * x.dtype().size() as u32 + count))
 }
 

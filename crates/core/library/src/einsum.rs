@@ -1,6 +1,6 @@
 //! Sums of products over named or paired axes, as transposes and matrix products.
 
-use anabranch_tensor::{Result, bail, ensure};
+use anabranch_tensor::{DType, Result, bail, ensure};
 
 use crate::formula::Term;
 
@@ -85,6 +85,11 @@ fn labels(text: &str, spread: usize) -> Vec<Label> {
         .collect()
 }
 
+/// A matrix product does not round the products of such numbers before it adds them.
+fn is_narrow_float(dtype: DType) -> bool {
+    matches!(dtype, DType::F16 | DType::BF16)
+}
+
 /// A tensor with a label on each axis.
 struct Labelled<'a> {
     term: Term<'a>,
@@ -135,6 +140,16 @@ impl<'a> Labelled<'a> {
         self.term.transpose(&order.iter().filter_map(|&label| self.axis(label)).collect::<Vec<_>>())
     }
 
+    /// Likewise, with an axis of size 1 for each label that it lacks.
+    fn spread(&self, order: &[Label]) -> Term<'a> {
+        let lacking = (0..order.len()).filter(|&axis| self.axis(order[axis]).is_none());
+        self.arranged(order).expand(&Vec::from_iter(lacking))
+    }
+
+    fn count(&self, labels: &[Label]) -> Option<i64> {
+        self.term.site.product(&self.sizes(labels)).as_int()
+    }
+
     /// A stack of matrices, and whether they are `columns` by `rows`, which may save a transpose.
     fn matrices(&self, batch: &[Label], rows: &[Label], columns: &[Label]) -> (Term<'a>, bool) {
         let first = |group: &[Label]| group.first().and_then(|&label| self.axis(label));
@@ -158,10 +173,11 @@ impl<'a> Labelled<'a> {
         let pick = |from: &Self, keep: &dyn Fn(Label) -> bool| -> Vec<Label> {
             from.labels.iter().copied().filter(|&label| keep(label)).collect()
         };
-        let batch = pick(&self, &|label| other.axis(label).is_some() && output.contains(&label));
+        let mut batch =
+            pick(&self, &|label| other.axis(label).is_some() && output.contains(&label));
         let summed = pick(&self, &|label| !output.contains(&label));
-        let rows = pick(&self, &|label| other.axis(label).is_none());
-        let columns = pick(&other, &|label| self.axis(label).is_none());
+        let mut rows = pick(&self, &|label| other.axis(label).is_none());
+        let mut columns = pick(&other, &|label| self.axis(label).is_none());
         for &label in batch.iter().chain(&summed) {
             let (ours, theirs) = (self.sizes(&[label])[0], other.sizes(&[label])[0]);
             if sizes == Sizes::Equal && !matches!(label, Label::Ellipsis(_)) {
@@ -173,6 +189,30 @@ impl<'a> Labelled<'a> {
                 let size = ours.eq(1).select(theirs, ours);
                 self.stretch(label, size)?;
                 other.stretch(label, size)?;
+            }
+        }
+        let [height, depth, width] =
+            [(&self, &rows), (&self, &summed), (&other, &columns)].map(|(of, it)| of.count(it));
+        // Without a sum, or with nothing but one, the work is elementwise and fuses.
+        let is_dot = [height, width] == [Some(1); 2] && !is_narrow_float(self.term.dtype());
+        if depth == Some(1) || is_dot {
+            let labels = [batch, rows, columns].concat();
+            let all = [&labels[..], &summed].concat();
+            let product = self.spread(&all) * other.spread(&all);
+            return Ok(Self {
+                term: product.sum(&Vec::from_iter(labels.len()..all.len())),
+                labels,
+            });
+        }
+        // Many tiny matrices stay a stack, which an engine may lay out as it likes.
+        let is_tiny = |count: Option<i64>| count.is_some_and(|count| count < 16);
+        for (own, free, others) in [(&self, &mut rows, width), (&other, &mut columns, height)] {
+            if let [first, rest @ ..] = &free[..]
+                && own.count(&[*first]).is_some_and(|count| count >= 16)
+                && own.count(rest) != Some(1)
+                && [own.count(rest), depth, others].into_iter().all(is_tiny)
+            {
+                batch.push(free.remove(0));
             }
         }
         let (a, transpose_a) = self.matrices(&batch, &rows, &summed);

@@ -29,12 +29,14 @@ impl Layout {
 
 /// The axes that a window does not span whole are picked. Brought together and merged, they are
 /// indexed by `positions`, whose axes are those of the batch and then the picked ones of a window.
+/// The axes that the operand and the indices share come first in both.
 struct Windows<'a> {
     /// The operand's axes as they are merged, and where among them the picked ones are.
     order: Vec<usize>,
     picked: Range<usize>,
+    shared: usize,
     positions: Term<'a>,
-    /// Whether a window lies within the operand without being moved.
+    /// Whether a window lies within the operand without being moved. It has the axes of `positions`.
     inside: Term<'a>,
     /// For each axis of what `positions` pick, its place in the result or the updates.
     places: Vec<usize>,
@@ -61,8 +63,14 @@ impl<'a> Windows<'a> {
         let kept = Vec::from_iter((0..dims.len()).filter(|&axis| layout.has_window_axis(axis)));
         let fits = sizes.len() == dims.len() && kept.len() == layout.window_axes.len();
         ensure!(fits, "the windows do not fit the axes of {}", x.ty());
-        let (whole, picked): (Vec<_>, Vec<_>) =
-            (0..dims.len()).partition(|axis| kept.contains(axis) && sizes[*axis].is(dims[*axis]));
+        let [shared, leading] =
+            [0, 1].map(|i| Vec::from_iter(layout.batching.iter().map(|it| it[i])));
+        let (whole, picked): (Vec<_>, Vec<_>) = (0..dims.len())
+            .filter(|axis| !shared.contains(axis))
+            .partition(|axis| kept.contains(axis) && sizes[*axis].is(dims[*axis]));
+        let others = (0..=last).filter(|axis| !leading.contains(axis));
+        let index_order = Vec::from_iter(leading.iter().copied().chain(others));
+        let indices = indices.transpose(&index_order);
         let partial = Vec::from_iter(picked.iter().copied().filter(|axis| kept.contains(axis)));
         let mut shape = indices.dims()?[..last].to_vec();
         shape.extend(partial.iter().map(|&axis| sizes[axis]));
@@ -79,7 +87,6 @@ impl<'a> Windows<'a> {
             let moved = clamped(start, sizes[axis], dims[axis]);
             (starts[axis], inside) = (Some(moved), inside & moved.eq(start));
         }
-        layout.batching.iter().for_each(|&[axis, own]| starts[axis] = Some(counting(own)));
         let mut positions = None;
         for &axis in &picked {
             let offset = partial.iter().position(|&it| it == axis).map(|at| counting(last + at));
@@ -90,13 +97,22 @@ impl<'a> Windows<'a> {
 
         let place = |axis: &usize| layout.window_axes[kept.partition_point(|it| it < axis)];
         let batch = (0..last + kept.len()).filter(|axis| !layout.window_axes.contains(axis));
+        let batch = Vec::from_iter(batch);
+        let batch = index_order[..last].iter().map(|&axis| batch[axis]);
         let mut places = Vec::from_iter(batch.chain(partial.iter().chain(&whole).map(place)));
         // Neighbours are merged where they are, which spares transposing the whole operand.
         let are_neighbours = picked.windows(2).all(|pair| pair[1] == pair[0] + 1);
-        let first = picked.first().copied().filter(|_| are_neighbours).unwrap_or(0);
-        places[..first + rank].rotate_right(first);
-        let order = [&whole[..first], &picked, &whole[first..]].concat();
-        Ok(Self { order, picked: first..first + picked.len(), positions, inside, places })
+        let first = picked.first().filter(|_| are_neighbours);
+        let first = first.map_or(0, |first| whole.partition_point(|axis| axis < first));
+        places[shared.len()..first + rank].rotate_right(first);
+        let order = [&shared, &whole[..first], &picked, &whole[first..]].concat();
+        let (shared, start) = (shared.len(), shared.len() + first);
+        let inside = inside.expand_to(rank);
+        Ok(Self { order, picked: start..start + picked.len(), shared, positions, inside, places })
+    }
+
+    fn indexing(&self, lenient: bool) -> Indexing {
+        Indexing { axis: self.picked.start, batch_dims: self.shared, lenient }
     }
 
     fn merged(&self, x: Term<'a>) -> Result<Term<'a>> {
@@ -123,9 +139,12 @@ pub fn gather<'a>(
     layout: &Layout,
 ) -> Result<[Term<'a>; 2]> {
     let windows = Windows::new(x, indices, sizes, layout)?;
-    let Windows { picked: Range { start: first, .. }, positions, inside, ref places, .. } = windows;
-    let inside = inside.expand_to(places.len() - first).expand(&Vec::from_iter(0..first));
-    Ok([windows.merged(x)?.gather(first, positions), inside].map(|it| placed(it, places)))
+    let Windows { picked: Range { start, .. }, shared, positions, inside, ref places, .. } =
+        windows;
+    let inside = inside.expand(&Vec::from_iter(shared..start)).expand_to(places.len());
+    // No position is out of range, and only a lenient gather with a batch can become selects.
+    let picked = windows.merged(x)?.gather_by(windows.indexing(shared > 0), positions);
+    Ok([picked, inside].map(|it| placed(it, places)))
 }
 
 /// Combines `updates` into their windows. One that does not fit is moved if `clips`, else dropped.
@@ -142,8 +161,7 @@ pub fn scatter<'a>(
     let positions =
         if clips { windows.positions } else { (!windows.inside).select(-1, windows.positions) };
     let (updates, order) = (updates.transpose(&windows.places), &windows.order);
-    let indexing = Indexing { axis: windows.picked.start, batch_dims: 0, lenient: true };
-    let merged = windows.merged(x)?.scatter_by(indexing, positions, updates, combine);
+    let merged = windows.merged(x)?.scatter_by(windows.indexing(true), positions, updates, combine);
     Ok(placed(merged.reshape(&Vec::from_iter(order.iter().map(|&axis| x.dim(axis)))), order))
 }
 

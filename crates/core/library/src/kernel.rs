@@ -111,7 +111,7 @@ impl Kernel {
         let (mut batch, mut own) = (Vec::<Term>::new(), vec![]);
         for (operand, arg) in args.iter().enumerate() {
             let mut dims = arg.dims()?;
-            own.push(dims.split_off(self.batch_rank(operand, &arg.ty())?));
+            own.push(dims.split_off(self.outer_rank(operand, &arg.ty())?));
             batch = broadcast_sizes(&batch, &dims);
         }
         let spread = args.iter().zip(own).map(|(arg, own)| {
@@ -129,7 +129,7 @@ impl Kernel {
         args[0].site.attempt(|| Ok(self.apply(args)?[0]))
     }
 
-    fn batch_rank(&self, operand: usize, ty: &Type) -> Result<usize> {
+    fn outer_rank(&self, operand: usize, ty: &Type) -> Result<usize> {
         let (rank, own) =
             (ty.rank().ok_or(Error::premature(None))?, self.family().own_rank(operand));
         rank.checked_sub(own).ok_or_else(|| err!("{} needs {own} axes, but got {ty}", self.name()))
@@ -140,7 +140,7 @@ impl Kernel {
         let (mut batch, mut examples) = (Shape::UNKNOWN, SmallVec::<[Example; 4]>::new());
         for (operand, ty) in args.iter().enumerate() {
             let Type::Tensor(dtype, shape) = ty else { bail!("expected a tensor, got {ty}") };
-            let split = self.batch_rank(operand, ty)?;
+            let split = self.outer_rank(operand, ty)?;
             let (outer, own) = shape.dims().unwrap_or_default().split_at(split);
             let both = batch.meet(&outer.iter().copied().collect());
             batch = both.ok_or_else(|| err!("the batches of {} and {ty} differ", args[0]))?;
@@ -225,9 +225,20 @@ impl HostOp for Kernel {
         results.map(Some)
     }
 
+    fn batch_rank(&self, first: &Type) -> usize {
+        self.outer_rank(0, first).unwrap_or(0)
+    }
+
     fn unroll(&self, builder: &mut Builder, args: &[Value]) -> Result<Option<Values>> {
-        let results =
-            build(builder, args, |_, args| Ok(self.family().unroll(args)?.unwrap_or_default()))?;
+        let dims = builder.ty(args[0]).fixed_dims().unwrap_or_default();
+        let batch = &dims[..self.batch_rank(builder.ty(args[0])).min(dims.len())];
+        // A batch of one example is as good as none.
+        let ones = Vec::from_iter((0..batch.len()).filter(|_| batch.iter().all(|&n| n == 1)));
+        let results = build(builder, args, |_, args| {
+            let args = Vec::from_iter(args.iter().map(|arg| arg.squeeze(&ones)));
+            let results = self.family().unroll(&args)?.unwrap_or_default();
+            Ok(results.iter().map(|result| result.expand(&ones)).collect())
+        })?;
         Ok((!results.is_empty()).then_some(results))
     }
 }

@@ -8,7 +8,7 @@ use std::borrow::Cow;
 use anabranch_ir::{Op, Prim, Program, stage};
 use anabranch_tensor::Result;
 
-use crate::{cleanup, loops};
+use crate::{cleanup, loops, unbatch};
 
 /// A pass, under the name that dumps and test files know it by.
 #[derive(Clone, Copy)]
@@ -33,6 +33,7 @@ passes! {
     SIMPLIFY = cleanup::simplify,
     SINK = cleanup::sink,
     UNROLL_KERNELS = cleanup::unroll_kernels,
+    UNBATCH = unbatch::unbatch,
     HOIST = loops::hoist,
     PROJECT = loops::project,
     MERGE_PRODUCTS = loops::merge_products,
@@ -54,11 +55,14 @@ const PIPELINE: &[Step] = &[
     Run(&[PRUNE]),
     IfAny(|op| matches!(op, Op::Call(..)), &[Run(&[INLINE])]),
     Run(&[SIMPLIFY]),
+    UNBATCHING,
     IfAny(|op| matches!(op, Op::Prim(Prim::Host(_), _)), &[Run(&[UNROLL_KERNELS])]),
     Run(&[PRUNE]),
     IfAny(|op| op.regions().any(cleanup::reports), &[Run(&[SINK])]),
     IfAny(|op| matches!(op, Op::While(_)), ON_LOOPS),
 ];
+
+const UNBATCHING: Step = IfAny(unbatch::may_be_batched, &[Run(&[PRUNE, UNBATCH])]);
 
 const ON_LOOPS: &[Step] = &[
     // Hoisting shows trip counts, which settle more sizes, which make more hoisting safe.
@@ -88,7 +92,12 @@ pub fn optimize(program: &Program) -> Result<Program> {
     take(Cow::Borrowed(program), PIPELINE).map(Cow::into_owned)
 }
 
-/// What runs before and after each round of differentiation.
+/// What runs before differentiation.
+pub(crate) fn prepare(program: &Program) -> Result<Program> {
+    take(Cow::Owned(tidy(program)?), &[UNBATCHING]).map(Cow::into_owned)
+}
+
+/// What runs after each round of differentiation.
 pub(crate) fn tidy(program: &Program) -> Result<Program> {
     PRUNE.run(&SIMPLIFY.run(program)?)
 }

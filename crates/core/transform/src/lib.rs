@@ -7,6 +7,7 @@ mod driver;
 mod loops;
 pub mod partition;
 mod regions;
+mod unbatch;
 
 pub use batch::batch;
 pub use derivative::markers::without_derivatives;

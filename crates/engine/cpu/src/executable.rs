@@ -4,7 +4,7 @@ use std::any::Any;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anabranch_ir::{Datum, Env, Miss, Program, Value};
-use anabranch_plan::{Buffers, fuse, lower, pressure};
+use anabranch_plan::{Buffers, fuse, lay_out, lower, pressure};
 use anabranch_simd::{Allocation, Jit};
 use anabranch_team::Team;
 use anabranch_tensor::{Result, ensure};
@@ -68,7 +68,10 @@ impl Executable {
     }
 
     fn build(program: &Program, team: Arc<Team>, profiled: bool) -> Result<Self> {
-        let lowered = lower(program, fused::TARGET.small)?.map(|it| optimize(&it)).transpose()?;
+        let arranged = lay_out(program)?;
+        let lowered =
+            lower(arranged.as_ref().unwrap_or(program), fused::TARGET.small)?.or(arranged);
+        let lowered = lowered.map(|it| optimize(&it)).transpose()?;
         let program = update_in_place(lowered.as_ref().unwrap_or(program))?;
         let program = &fuse(&program, anabranch_interp::builder(), fused::TARGET)?;
         anabranch_ir::stage("fused", program)?;

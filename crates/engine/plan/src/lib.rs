@@ -1,10 +1,11 @@
 //! Decisions that do not depend on the device: when each value dies, which buffers are updated in
-//! place, which lists are one flat buffer, which dtypes are computed in others, what is fused into one kernel, and how a small tensor
+//! place, which lists are one flat buffer, which dtypes are computed in others, in which order axes lie, what is fused into one kernel, and how a small tensor
 //! becomes scalars.
 
 mod buffers;
 mod fusion;
 mod independent;
+mod layout;
 mod liveness;
 mod lower;
 mod nest;
@@ -13,6 +14,7 @@ mod scalarize;
 pub use buffers::Buffers;
 pub use fusion::{Target, fuse};
 pub use independent::{Carry, Independent, Rows};
+pub use layout::lay_out;
 pub use liveness::{Liveness, pressure};
 pub use lower::lower;
 pub use nest::{

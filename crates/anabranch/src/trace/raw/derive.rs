@@ -235,9 +235,9 @@ pub fn custom_inputs(args: &[Item]) -> Result<Items> {
 }
 
 /// `outputs`, whose cotangents `backward` sends to `inputs`, instead of along the way they came.
-/// The inputs are from [`custom_inputs`].
+/// The inputs are from [`custom_inputs`]. If `once`, that holds only for the first derivative.
 #[track_caller]
-pub fn custom_vjp(outputs: &[Item], inputs: &[Item], backward: Body) -> Result<Items> {
+pub fn custom_vjp(outputs: &[Item], inputs: &[Item], once: bool, backward: Body) -> Result<Items> {
     let (origin, cotangents) = (here(), types(outputs));
     let backward =
         Closure::trace(Purpose::staging("a backward function"), &cotangents, &origin, backward)?;
@@ -263,6 +263,7 @@ pub fn custom_vjp(outputs: &[Item], inputs: &[Item], backward: Body) -> Result<I
             outputs: Values::from(outputs),
             inputs: inputs.into(),
             backward,
+            once,
         })
     })
 }

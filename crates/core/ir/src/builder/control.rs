@@ -196,7 +196,7 @@ impl Builder {
     }
 
     pub fn custom_gradient(&mut self, custom: CustomGradient) -> Result<Values> {
-        let CustomGradient { outputs, inputs, backward } = &custom;
+        let CustomGradient { outputs, inputs, backward, .. } = &custom;
         [outputs, inputs].into_iter().try_for_each(|values| self.check_operands(values))?;
         let fits = backward.params.len() == outputs.len() && backward.results.len() == inputs.len();
         ensure!(

@@ -176,10 +176,11 @@ impl<'a> Parser<'a> {
                 let (checkpoints, [of, wrt, seeds]) = (self.checkpoints()?, self.groups()?);
                 self.b.derivative(Derivative { mode, of, wrt, seeds, checkpoints })
             }
-            "custom_gradient" => {
+            name @ ("custom_gradient" | "custom_gradient_once") => {
+                let once = name.ends_with("once");
                 let [outputs, inputs] = self.groups()?;
                 let backward = self.region(&outputs)?;
-                self.b.custom_gradient(CustomGradient { outputs, inputs, backward })
+                self.b.custom_gradient(CustomGradient { outputs, inputs, backward, once })
             }
             "fused" => {
                 let [] = self.groups()?;

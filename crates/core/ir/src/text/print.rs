@@ -90,7 +90,8 @@ impl<'p> Printer<'p> {
                 (format!("{mode}{}", limit(d.checkpoints)), &[&d.of, &d.wrt, &d.seeds])
             }
             Op::CustomGradient(custom) => {
-                ("custom_gradient".into(), &[&custom.outputs, &custom.inputs])
+                let name = if custom.once { "custom_gradient_once" } else { "custom_gradient" };
+                (name.into(), &[&custom.outputs, &custom.inputs])
             }
             Op::Fused(_) => ("fused".into(), &[]),
         };

@@ -71,8 +71,12 @@ impl<'a> Term<'a> {
         let site = self.site;
         site.attempt(|| {
             let backward = site.region(&[self.ty()], &|dy| backward(dy[0]))?;
-            let custom =
-                CustomGradient { outputs: values(&[self])?, inputs: values(inputs)?, backward };
+            let custom = CustomGradient {
+                outputs: values(&[self])?,
+                inputs: values(inputs)?,
+                backward,
+                once: false,
+            };
             Ok(site.term(site.with(|b| b.custom_gradient(custom))?[0]))
         })
     }

@@ -21,6 +21,9 @@ pub fn apply(b: &mut Builder, prim: &Prim, args: &[Value]) -> Result<Option<Valu
             .then(|| b.matmul(x, y, transpose_a != flip_a, transpose_b != flip_b))
             .transpose();
     }
+    if let Some(result) = batch_of_one(b, prim, args)? {
+        return Ok(Some(result));
+    }
     if effects != Effects::NONE {
         return Ok(None);
     }
@@ -53,6 +56,18 @@ fn untransposed(b: &Builder, x: Value) -> (Value, bool) {
         }
         _ => (x, false),
     }
+}
+
+/// A gather or a scatter whose batch has one example needs no batch.
+fn batch_of_one(b: &mut Builder, prim: &Prim, args: &[Value]) -> Result<Option<Value>> {
+    let mut prim = prim.clone();
+    let (Prim::Gather(indexing) | Prim::Scatter(indexing, _)) = &mut prim else { return Ok(None) };
+    let count = std::mem::take(&mut indexing.batch_dims);
+    let dims = |arg: Value| b.ty(arg).fixed_dims().filter(|it| it[..count].iter().all(|&n| n == 1));
+    let (1.., Some(_), Some(dims)) = (count, dims(args[0]), dims(args[1])) else { return Ok(None) };
+    let mut args = Values::from_slice(args);
+    args[1] = b.reshape_to(args[1], &dims[count..])?;
+    b.prim(prim, &args).map(Some)
 }
 
 /// Reads the tensor that a list was made from, instead of the list.

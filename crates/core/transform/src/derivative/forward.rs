@@ -159,11 +159,16 @@ impl<'p> Forward<'_, 'p> {
                 b.call(function, &args)?
             }
             Op::CustomGradient(custom) => {
-                return self.transposed(b, inst, &custom.inputs, |r, b, inputs| {
+                self.transposed(b, inst, &custom.inputs, |r, b, inputs| {
                     let outputs = r.values(b, &custom.outputs)?;
                     let backward = r.region(&mut (), b, &custom.backward)?;
-                    b.custom_gradient(CustomGradient { outputs, inputs, backward })
-                });
+                    b.custom_gradient(CustomGradient { outputs, inputs, backward, once: false })
+                })?;
+                if custom.once {
+                    let outputs = self.r.values(b, &custom.outputs)?;
+                    self.r.bind(&inst.results, &outputs);
+                }
+                return Ok(());
             }
             Op::Derivative(_) | Op::Fused(_) => bail!(Internal, "cannot differentiate this region"),
         };

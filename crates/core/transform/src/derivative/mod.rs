@@ -35,7 +35,7 @@ pub fn expand_derivatives(program: &Program) -> Result<Program> {
 
 /// Like [`expand_derivatives`], for a program that may be differentiated later.
 pub fn expand_keeping_markers(program: &Program) -> Result<Program> {
-    let mut program = tidy(program)?;
+    let mut program = crate::driver::prepare(program)?;
     while let Some(origin) = first_derivative(&program) {
         let holders = reaching(&program, is_derivative);
         let writers = reaching(&program, writes_variable(&program));

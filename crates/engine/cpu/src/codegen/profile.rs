@@ -35,6 +35,12 @@ impl Codegen<'_, '_> {
             Op::Prim(prim, _) if !small && *prim != Prim::Reshape => inst.op.name(),
             _ => return None,
         };
+        let largest = inst.results.iter().map(|&result| self.unit.program.ty(result));
+        let largest = largest.filter(|ty| ty.dtype().is_some()).max_by_key(|ty| ty.element_count());
+        let kind = match largest.filter(|_| matches!(inst.op, Op::Prim(..) | Op::Fused(_))) {
+            Some(ty) => format!("{kind}: {ty}"),
+            None => kind,
+        };
         let counter = Arc::new(Counter::new(
             inst.origin.clone(),
             kind,

@@ -26,6 +26,11 @@ impl<'a, 'p> Sweep<'a, 'p> {
                 let (args, recorder) = (self.r.values(b, args)?, self.recorder(b, *id)?);
                 b.call(recorder, &args)?
             }
+            Op::CustomGradient(custom) if on_path && custom.once => {
+                let outputs = self.r.values(b, &custom.outputs)?;
+                self.r.bind(&inst.results, &outputs);
+                return self.note_extents(b, &inst.results);
+            }
             _ => {
                 self.note_overwritten(b, inst)?;
                 self.r.copy(&mut (), b, inst)?;

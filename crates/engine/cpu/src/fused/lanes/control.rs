@@ -18,6 +18,8 @@ pub type Elements<'b> = Vec<Value<'b>>;
 const TYPICAL_TRIPS: usize = 32;
 /// Cheaper code runs even if no lane wants it, since a test would cost more.
 const WORTH_SKIPPING: usize = 30;
+/// The most elements in a tensor of a trip that has loops of its own, and so outweighs loading it.
+const MAX_IN_LANES: usize = 64;
 
 pub struct Trips<'a, 'b> {
     pub b: &'b Builder,
@@ -25,6 +27,8 @@ pub struct Trips<'a, 'b> {
     pub row_len: &'a dyn Fn(ir::Value) -> Option<usize>,
     pub inputs: Vec<ir::Value>,
     carries: usize,
+    /// The most elements that a tensor may have.
+    largest: usize,
     /// The values that the body defines, and those that it uses.
     inner: FxHashSet<ir::Value>,
     used: FxHashSet<ir::Value>,
@@ -52,7 +56,7 @@ pub fn operand(b: &Builder, number: usize) -> (Value<'_>, Value<'_>) {
 pub fn own_cost(program: &Program, inst: &Inst) -> usize {
     let Op::Prim(prim, _) = &inst.op else { return 0 };
     let count = inst.results.first().and_then(|&it| program.ty(it).element_count());
-    elementwise::cost(prim) * count.map_or(1, |count| count.min(MAX_IN_REGISTERS))
+    elementwise::cost(prim) * count.map_or(1, |count| count.min(MAX_IN_LANES))
 }
 
 /// Roughly the cycles that a region takes on one register of lanes.
@@ -66,12 +70,6 @@ pub fn cost(program: &Program, region: &Region) -> usize {
         }
     };
     region.insts.iter().map(of_inst).fold(0, usize::saturating_add).min(1 << 30)
-}
-
-/// The dtype and the number of elements of a type that lanes can hold.
-pub fn tiny(ty: &Type) -> Option<(DType, usize)> {
-    let dtype = ty.dtype().filter(|&dtype| lane_type(dtype).is_some())?;
-    Some((dtype, ty.element_count().filter(|&count| count <= MAX_IN_REGISTERS)?))
 }
 
 impl<'a, 'b> Trips<'a, 'b> {
@@ -94,6 +92,10 @@ impl<'a, 'b> Trips<'a, 'b> {
             row_len,
             inputs: vec![],
             carries: body.params.len(),
+            largest: match body.walk().any(|inst| matches!(inst.op, Op::While(_))) {
+                true => MAX_IN_LANES,
+                false => MAX_IN_REGISTERS,
+            },
             inner,
             used,
             values: FxHashMap::default(),
@@ -103,6 +105,13 @@ impl<'a, 'b> Trips<'a, 'b> {
             may_fail_late: false,
             refused: None,
         }
+    }
+
+    /// The dtype and the number of elements of a value that lanes can hold.
+    pub fn tiny(&self, value: ir::Value) -> Option<(DType, usize)> {
+        let ty = self.program.ty(value);
+        let dtype = ty.dtype().filter(|&dtype| lane_type(dtype).is_some())?;
+        Some((dtype, ty.element_count().filter(|&count| count <= self.largest)?))
     }
 
     pub fn bind(&mut self, scalar: ir::Value, value: Value<'b>) {
@@ -129,7 +138,7 @@ impl<'a, 'b> Trips<'a, 'b> {
         if let Some(elements) = self.values.get(&value) {
             return Some(elements.clone());
         }
-        let (b, (dtype, count)) = (self.b, tiny(self.program.ty(value))?);
+        let (b, (dtype, count)) = (self.b, self.tiny(value)?);
         if let Some(tensor) = self.program.constant(value) {
             let bits = tensor.bytes().ok()?.chunks(dtype.size()).map(anabranch_plan::element_bits);
             return Some(bits.map(|bits| conversion::constant(b, dtype, bits)).collect());
@@ -186,10 +195,10 @@ impl<'a, 'b> Trips<'a, 'b> {
             Op::Call(..) | Op::Derivative(_) | Op::CustomGradient(_) => None,
         });
         if results.is_none() && self.refused.is_none() {
-            let types = inst.results.iter().copied().chain(inst.op.operands());
-            let types = Vec::from_iter(types.map(|value| self.program.ty(value)));
-            let culprit = types.iter().find(|ty| tiny(ty).is_none()).or(types.first());
-            let subject = culprit.map(|ty| format!(" of {ty}")).unwrap_or_default();
+            let values = Vec::from_iter(inst.results.iter().copied().chain(inst.op.operands()));
+            let culprit = values.iter().find(|&&it| self.tiny(it).is_none()).or(values.first());
+            let subject =
+                culprit.map(|&it| format!(" of {}", self.program.ty(it))).unwrap_or_default();
             self.refused = Some(inst.op.name() + &subject);
         }
         self.values.extend(inst.results.iter().copied().zip(results?));
@@ -198,8 +207,8 @@ impl<'a, 'b> Trips<'a, 'b> {
 
     fn case(&mut self, inst: &Inst, case: &Case, active: Value<'b>) -> Option<Vec<Elements<'b>>> {
         let (b, selector) = (self.b, self.scalar(case.selector)?);
-        let fits = |ty: &Type| *ty == Type::Never || tiny(ty).is_some();
-        inst.results.iter().all(|&result| fits(self.program.ty(result))).then_some(())?;
+        let fits = |&it: &ir::Value| *self.program.ty(it) == Type::Never || self.tiny(it).is_some();
+        inst.results.iter().all(fits).then_some(())?;
         let last = case.branches.len() as i64 - 1;
         let mut results: Vec<Elements> = vec![vec![]; inst.results.len()];
         for (number, branch) in (0..).zip(&case.branches) {
@@ -213,7 +222,7 @@ impl<'a, 'b> Trips<'a, 'b> {
                 self.region(branch, active & chosen)?
             } else {
                 let zeros = |&result: &ir::Value| {
-                    let (dtype, count) = tiny(self.program.ty(result))?;
+                    let (dtype, count) = self.tiny(result)?;
                     Some(vec![conversion::constant(b, dtype, 0); count])
                 };
                 let variables =
@@ -248,7 +257,7 @@ impl<'a, 'b> Trips<'a, 'b> {
     ) -> Option<Vec<Elements<'b>>> {
         let While { inits, cond, body, .. } = repeat;
         let inits: Vec<_> = inits.iter().map(|&it| self.tensor(it)).collect::<Option<_>>()?;
-        inst.results.iter().try_for_each(|&it| tiny(self.program.ty(it)).map(drop))?;
+        inst.results.iter().try_for_each(|&it| self.tiny(it).map(drop))?;
         let kept: Vec<_> = inst.results.iter().map(|it| self.used.contains(it)).collect();
         let first_kept = inits.iter().zip(&kept).find(|it| *it.1).and_then(|it| it.0.first());
         let (b, carries) = (self.b, self.variables(&inits));

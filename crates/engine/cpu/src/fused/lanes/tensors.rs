@@ -5,7 +5,8 @@ use anabranch_plan::{Scalars, scalarize};
 use anabranch_simd::{Ty, Value};
 use anabranch_tensor::DType;
 
-use super::control::{Elements, Trips, tiny};
+use super::control::{Elements, Trips};
+use crate::form::MAX_IN_REGISTERS;
 use crate::fused::conversion::{self, from_stored, lane_type, stored_type};
 use crate::fused::elementwise;
 
@@ -56,7 +57,7 @@ impl<'b> Trips<'_, 'b> {
             _ => {}
         }
         let (program, &[result]) = (self.program, &inst.results[..]) else { return None };
-        let (dtype, count) = tiny(program.ty(result))?;
+        let (dtype, count) = self.tiny(result)?;
         match prim {
             Prim::ListGet(_) => {
                 (program.ty(args[0]).element()? == program.ty(result)).then_some(())?;
@@ -64,9 +65,10 @@ impl<'b> Trips<'_, 'b> {
             }
             Prim::Gather(Indexing { axis: 0, lenient: false, .. })
             | Prim::Slice { axis: 0, .. }
-                if tiny(program.ty(args[0])).is_none() =>
+                if program.ty(args[0]).element_count().is_none_or(|it| it > MAX_IN_REGISTERS)
+                    && let Some(row) = self.rows(args[0], args[1], dtype, count, active) =>
             {
-                return self.rows(args[0], args[1], dtype, count, active);
+                return Some(row);
             }
             Prim::Cast(DType::I64) if let Some(&first) = self.consecutive.get(&args[0]) => {
                 self.consecutive.insert(result, first);

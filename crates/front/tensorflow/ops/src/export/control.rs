@@ -131,7 +131,7 @@ impl<'a> Body<'_, 'a> {
         custom: &'a CustomGradient,
         results: &[Value],
     ) -> Result<Vec<Edge>> {
-        let CustomGradient { outputs, inputs, backward } = custom;
+        let CustomGradient { outputs, inputs, backward, .. } = custom;
         let (captures, types) = (self.captures([backward]), self.settled(results));
         let others = [&captures, &inputs[..]].concat();
         let arg_types = [self.settled(&others), types.clone()].concat();

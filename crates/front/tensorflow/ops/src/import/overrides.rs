@@ -154,8 +154,12 @@ pub(super) fn wrap(
         let missing = || err!(Internal, "a cotangent is missing");
         wrt.iter().map(|&i| all.get(i).copied().ok_or_else(missing)).collect()
     })?;
-    let custom =
-        CustomGradient { outputs: pick(outputs, &of), inputs: pick(inputs, &wrt), backward };
+    let custom = CustomGradient {
+        outputs: pick(outputs, &of),
+        inputs: pick(inputs, &wrt),
+        backward,
+        once: false,
+    };
     of.iter().zip(b.custom_gradient(custom)?).for_each(|(&i, value)| results[i] = value);
     Ok(results)
 }
