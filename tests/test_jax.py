@@ -154,40 +154,32 @@ def test_keys_pass_in_and_out_and_match_our_own():
         )
 
 
-def test_an_unsupported_primitive_is_named():
-    with pytest.raises(ab.Error, match="'eig'"):
-        abj.jit(jnp.linalg.eig)(X)
-
-
-def test_a_parameter_that_a_rule_does_not_know_is_an_error():
+def test_a_parameter_that_a_rule_does_not_know_is_left_to_jax():
     def later_jax(x):
         closed = jax.make_jaxpr(lax.neg)(x)
         (eqn,) = closed.eqns
         jaxpr = closed.jaxpr.replace(eqns=[eqn.replace(params={"saturating": True})])
         return evaluate(jaxpr, [anp.asarray(x)])
 
-    with pytest.raises(ab.Error, match="'neg' with saturating=True"):
+    with pytest.raises(TypeError, match="saturating"):
         later_jax(X)
 
 
 @pytest.mark.parametrize(
     ("function", "named"),
     [
-        (lambda x: lax.exp(x, accuracy=lax.Tolerance(ulps=1)), "tolerance"),
-        (lambda x: x.astype(jnp.float8_e5m2).astype(float), "float8_e5m2"),
-        (lambda x: x.astype(jnp.int4).astype(float), "int4"),
+        (lambda x: lax.bitcast_convert_type(x.astype(jnp.float8_e5m2), np.int8), "narrow"),
         (lambda x: x.at[0].apply(jnp.sin), "applies a function"),
-        (lambda x: jax.random.normal(jax.random.key(0, impl="rbg")), "key<rbg>"),
-        (lambda x: jax.debug.print("{}", x), "debug_"),
         (
             lambda x: lax.linalg.tridiagonal_solve(*x[:3], x, perturb_singular=True),
             "perturb_singular",
         ),
     ],
 )
-def test_what_cannot_be_honoured_is_named(function, named):
-    with pytest.raises(ab.Error, match=named):
-        abj.jit(function)(X)
+def test_what_cannot_be_honoured_is_called_back_and_named(function, named):
+    ours = abj.jit(function)
+    assert_same(ours(X), jax.jit(function)(X))
+    assert named in ours.explain()[0]
 
 
 def test_a_derivative_that_jax_refuses_is_not_zero():

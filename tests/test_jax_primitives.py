@@ -110,7 +110,11 @@ def test_a_primitive_gives_what_it_gives_in_jax(case):
 
 def test_each_rule_has_a_case():
     # No public function leaves these in a jaxpr on one device. The last is in each derivative.
-    internal = {"call", "closed_call", "eval_jaxpr", "empty2", "reshard", "anabranch_gradient"}
+    internal = {"call", "closed_call", "eval_jaxpr", "empty2", "reshard", "anabranch_call"}
+    # Those of effects, named axes and other generators are in test_jax_ecosystem.py.
+    modules = "_axes", "_callbacks", "_eigenvalues", "_reflectors"
+    internal |= {name for name, it in RULES.items() if it.function.__module__.endswith(modules)}
+    internal |= {"iota_2x32_shape"}
     newer = (
         {"log2", "one_minus_square", "call_hi_primitive"}
         if jax.__version_info__ < (0, 11)

@@ -396,7 +396,9 @@ class Tracer:
     @staticmethod
     def custom_inputs(args: list[Item]) -> list[Item]: ...
     @staticmethod
-    def custom_vjp(outputs: list[Item], inputs: list[Item], backward: _Body, once: bool = False) -> list[Item]: ...
+    def custom_vjp(
+        outputs: list[Item], inputs: list[Item], backward: _Body, once: bool = False
+    ) -> list[Item]: ...
     @staticmethod
     def export(
         f: Callable[[list[Item]], tuple[list[Item], list[str]]],

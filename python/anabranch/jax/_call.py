@@ -119,20 +119,23 @@ def _batched(args: Any, axes: Any, *, program: Program) -> Any:
 
 
 def _lowered(ctx: Any, *args: Any, program: Program) -> Any:
-    run, ordered = program.executable, effects.ordered_effects.filter_in(program.effects)
+    run = program.executable
     takes, gives = ([*map(physical_aval, avals)] for avals in (ctx.avals_in, ctx.avals_out))
-    tokens = [ctx.tokens_in.get(effect) for effect in ordered]
+    # The one call has all the effects, so one token keeps them in order with other programs'.
+    ordered = next(iter(effects.ordered_effects.filter_in(program.effects)), None)
     results, token, _ = callback.emit_python_callback(
         ctx.replace(avals_in=takes, avals_out=gives),
         lambda *arrays: run(arrays),
-        mlir.hlo.after_all(tokens) if tokens else None,
+        ctx.tokens_in.get(ordered) if ordered else None,
         list(args),
         takes,
         gives,
         has_side_effect=bool(program.effects),
-        returns_token=bool(tokens),
+        returns_token=bool(ordered),
     )
-    ctx.set_tokens_out(ctx.tokens_in.update_tokens(mlir.TokenSet(dict.fromkeys(ordered, token))))
+    ctx.set_tokens_out(
+        ctx.tokens_in.update_tokens(mlir.TokenSet({ordered: token} if ordered else {}))
+    )
     return results
 
 

@@ -169,7 +169,9 @@ def _scatter(
     combine = eqn.primitive.name[len("scatter-") :] or "set"
     if x.dtype == bool and combine != "set":
         combine = {"add": "max", "mul": "min"}.get(combine, combine)
-        x, updates = x.astype(np.int32), updates.astype(np.int32)
+        x, updates = x.astype(np.uint8), updates.astype(np.uint8)
+    if x.dtype.kind == "c" and combine in ("max", "min"):
+        raise unsupported(f"a scattered {combine} of complex numbers")
     op = Library.scatter(
         combine.replace("sub", "add"), dimension_numbers, _mode_name(mode) == "CLIP"
     )

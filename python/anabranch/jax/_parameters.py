@@ -40,6 +40,7 @@ _WITHOUT_EFFECT = {
     "debug_print": "ordered partitioned",
     "qr": "use_magma",
     "svd": "algorithm",
+    "eig": "enable_eigvec_derivs implementation",
     # Promises that only allow a faster way.
     "gather": "indices_are_sorted unique_indices",
     "scatter": "indices_are_sorted unique_indices update_consts",

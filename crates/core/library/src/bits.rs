@@ -95,23 +95,44 @@ fn regrouped(words: Term, to: DType) -> Term {
     places(count, from).map(part).reduce(|a, b| a | b).unwrap_or(words)
 }
 
+/// The bits of each integer as an int32 or an int64, with zeros above them.
+fn in_word(x: Term) -> Term {
+    let width = 8 * x.dtype().size() as u32;
+    let word = bits(x).cast(if width > 32 { DType::I64 } else { DType::I32 });
+    if width < 32 { word & mask(word, (1 << width) - 1) } else { word }
+}
+
 /// How many bits of each integer are set, in its own dtype.
 pub fn population_count(x: Term) -> Term {
-    let (word, width) = (bits(x), 8 * x.dtype().size() as u32);
-    // Each round adds neighbouring counts, in fields of twice the width.
-    let counts = (0..width.ilog2()).map(|round| 1 << round).fold(word, |word, field: u32| {
-        let low = mask(word, u64::MAX / ((1 << field) + 1));
-        (word & low) + (shift(Binary::Shr, word, field) & low)
-    });
-    counts.cast(x.dtype())
+    let (word, width) = (in_word(x), 8 * x.dtype().size() as u32);
+    let (down, low) = (
+        |x, count| shift(Binary::Shr, x, count),
+        |field: u32| mask(word, u64::MAX / ((1 << field) + 1)),
+    );
+    // Each step adds neighbouring counts, in fields of twice the width.
+    let pairs = word - (down(word, 1) & low(1));
+    let nibbles = (pairs & low(2)) + (down(pairs, 2) & low(2));
+    let bytes = (nibbles + down(nibbles, 4)) & low(4);
+    let total = (3..width.ilog2()).fold(bytes, |sums, step| sums + down(sums, 1 << step));
+    (total & mask(word, 0x7f)).cast(x.dtype())
 }
 
 /// How many zeros come before each integer's first set bit, in its own dtype.
-pub fn leading_zeros(x: Term) -> Term {
-    let rounds = (8 * x.dtype().size()).ilog2();
-    let filled =
-        (0..rounds).fold(bits(x), |word, round| word | shift(Binary::Shr, word, 1 << round));
-    population_count(!filled).cast(x.dtype())
+pub fn leading_zeros<'a>(x: Term<'a>) -> Term<'a> {
+    let (word, width) = (in_word(x), 8 * x.dtype().size() as i64);
+    // A float's exponent is the place of its first bit. A clear second bit keeps it from rounding up.
+    let length = |word: Term<'a>| {
+        let head = if width < 32 { word } else { word & !shift(Binary::Shr, word, 1) };
+        let length = (shift(Binary::Shr, bits(head.cast(DType::F32)), 23) - 126).max(0);
+        if width < 32 { length } else { word.lt(0).select(32, length) }
+    };
+    let length = if width > 32 {
+        let [high, low] = [shift(Binary::Shr, word, 32), word].map(|half| half.cast(DType::I32));
+        length(high.eq(0).select(low, high)) + high.ne(0).cast(DType::I32) * 32
+    } else {
+        length(word)
+    };
+    (width - length).cast(x.dtype())
 }
 
 /// The next float after `x` on the way to `goal`. It works on bits, so subnormals are not flushed.

@@ -66,6 +66,8 @@ pub fn order_keys(tensor: &Tensor) -> Result<Vec<u64>> {
     };
     Ok(match tensor.dtype() {
         DType::F32 => tensor.data::<f32>()?.iter().map(|&x| of_float(x.into())).collect(),
+        DType::F64 => tensor.data::<f64>()?.iter().map(|&x| of_float(x)).collect(),
+        DType::I32 => tensor.data::<i32>()?.iter().map(|&n| n as u64 ^ SIGN).collect(),
         DType::U64 => tensor.data()?.to_vec(),
         dtype if dtype.is_float() => doubles(tensor)?.into_iter().map(of_float).collect(),
         DType::Bool => tensor.data::<bool>()?.iter().map(|&x| x.into()).collect(),

@@ -2,7 +2,7 @@
 
 use anabranch_ir::Unary;
 pub use anabranch_numerics::fourier::Precision;
-use anabranch_tensor::{DType, Element, Result, Tensor, ensure, memory};
+use anabranch_tensor::{DType, Element, Result, Tensor, ensure};
 use num_complex::Complex;
 use smallvec::smallvec;
 
@@ -126,13 +126,13 @@ impl Family for Transform {
 }
 
 impl Transform {
-    fn run_in<T>(self, Call { args, count, results, team }: Call) -> Result<Tensor>
+    fn run_in<T>(self, Call { args, results, team, .. }: Call) -> Result<Tensor>
     where
-        T: Precision + Element + Copy + Default + std::ops::Neg<Output = T>,
+        T: Precision + Element,
         Complex<T>: Element,
     {
         let (x, (dtype, dims)) = (args[0], &results[0]);
-        let (given, wanted) = (x.dims()[x.rank() - 1], dims[dims.len() - 1]);
+        let given = x.dims()[x.rank() - 1];
         if x.is_empty() {
             return Tensor::zeros(*dtype, dims);
         }
@@ -143,25 +143,14 @@ impl Transform {
                 Ok(rows)
             }
             Self::Real => {
-                let (x, mut rows) = (cast(x, T::DTYPE)?, memory::with_capacity(x.len())?);
-                rows.extend(x.data::<T>()?.iter().map(|&re| Complex::new(re, T::default())));
-                T::transform(team, &mut rows, given, false);
-                (1..count).for_each(|row| {
-                    rows.copy_within(row * given..row * given + wanted, row * wanted)
-                });
-                rows.truncate(count * wanted);
-                Tensor::new(dims, rows)
+                let mut spectra = Tensor::zeros(*dtype, dims)?;
+                T::of_real(team, cast(x, T::DTYPE)?.data()?, given, spectra.data_mut()?);
+                Ok(spectra)
             }
             Self::InverseReal { len } => {
-                let mut rows = memory::with_capacity(count * len)?;
-                for half in x.data::<Complex<T>>()?.chunks(given) {
-                    rows.extend_from_slice(half);
-                    rows.extend(
-                        half[1..=len - given].iter().rev().map(|z| Complex::new(z.re, -z.im)),
-                    );
-                }
-                T::transform(team, &mut rows, len, true);
-                Tensor::new(dims, rows.iter().map(|z| z.re).collect())
+                let mut signals = Tensor::zeros(*dtype, dims)?;
+                T::to_real(team, x.data()?, len, signals.data_mut()?);
+                Ok(signals)
             }
         }
     }

@@ -117,15 +117,12 @@ impl Family for Ordering {
                 ranked.clear();
                 // Once enough are in hand, most of the others lose to the worst of those.
                 let mut worst = u64::MAX;
-                for (key, at) in
-                    keys[0][row * len..][..len].iter().map(|key| key ^ flip).zip(0u64..)
-                {
-                    if key <= worst {
-                        ranked.push(u128::from(key) << 64 | u128::from(at));
-                        if ranked.len() == 2 * width + 64 {
-                            worst = (*ranked.select_nth_unstable(width - 1).1 >> 64) as u64;
-                            ranked.truncate(width);
-                        }
+                let mut rest = (0u64..).zip(&keys[0][row * len..][..len]);
+                while let Some((at, key)) = rest.find(|(_, key)| *key ^ flip <= worst) {
+                    ranked.push(u128::from(key ^ flip) << 64 | u128::from(at));
+                    if ranked.len() == 2 * width + 64 {
+                        worst = (*ranked.select_nth_unstable(width - 1).1 >> 64) as u64;
+                        ranked.truncate(width);
                     }
                 }
                 ranked.sort_unstable();

@@ -53,6 +53,15 @@ impl Storage {
         }
     }
 
+    /// Makes foreign memory ours.
+    ///
+    /// # Safety
+    /// Nothing but the owner refers to it, and it may be written.
+    pub unsafe fn adopted(self) -> Self {
+        let charge = Charge::new(OVERHEAD_BYTES + self.len * self.dtype.size());
+        Self { foreign: false, charge, ..self }
+    }
+
     pub fn dtype(&self) -> DType {
         self.dtype
     }

@@ -74,6 +74,25 @@ impl Tensor {
         Self { dims: Dims::from_slice(dims), storage: Arc::new(storage) }
     }
 
+    /// A tensor that takes over memory, which `owner` frees.
+    ///
+    /// # Safety
+    /// As for [`from_foreign`](Self::from_foreign). Besides, the memory may be written, and nothing
+    /// else refers to it.
+    #[doc(hidden)]
+    #[allow(unsafe_code)]
+    pub unsafe fn adopting(
+        dtype: DType,
+        dims: &[usize],
+        data: *mut u8,
+        owner: Box<dyn Any + Send + Sync>,
+    ) -> Self {
+        // SAFETY: the caller's promise.
+        let storage =
+            unsafe { Storage::foreign(dtype, data, dims.iter().product(), owner).adopted() };
+        Self { dims: Dims::from_slice(dims), storage: Arc::new(storage) }
+    }
+
     /// The type of the elements.
     pub fn dtype(&self) -> DType {
         self.storage.dtype()

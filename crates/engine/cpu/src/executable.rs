@@ -4,10 +4,10 @@ use std::any::Any;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anabranch_ir::{Datum, Env, Miss, Program, Value};
-use anabranch_plan::{Buffers, fuse, lay_out, lower, pressure};
+use anabranch_plan::{Buffers, fuse, lay_out, lower, pressure, spell_out_products};
 use anabranch_simd::{Allocation, Jit};
 use anabranch_team::Team;
-use anabranch_tensor::{Result, ensure};
+use anabranch_tensor::{Result, Tensor, ensure};
 use anabranch_transform::optimize;
 use smallvec::SmallVec;
 
@@ -68,7 +68,8 @@ impl Executable {
     }
 
     fn build(program: &Program, team: Arc<Team>, profiled: bool) -> Result<Self> {
-        let arranged = lay_out(program)?;
+        let spelled = spell_out_products(program, fused::TARGET.small)?;
+        let arranged = lay_out(spelled.as_ref().unwrap_or(program))?.or(spelled);
         let lowered =
             lower(arranged.as_ref().unwrap_or(program), fused::TARGET.small)?.or(arranged);
         let lowered = lowered.map(|it| optimize(&it)).transpose()?;
@@ -167,11 +168,26 @@ impl Executable {
             let block = words.rest().first().copied().unwrap_or_default();
             // SAFETY: the function returned a value of this form, and a reference to its block.
             unsafe {
-                let datum = form.decode(&mut words)?.detached();
+                let datum = form.decode(&mut words).and_then(|it| owned(cx.heap, block as _, it));
                 cx.heap.release(block as *mut Block);
                 datum
             }
         };
         self.results.iter().map(result).collect()
+    }
+}
+
+/// A result that outlives its block.
+///
+/// # Safety
+/// The caller owns a reference to `block`, in which `result` lies.
+unsafe fn owned(heap: &mut Heap, block: *mut Block, result: Datum) -> Result<Datum> {
+    let Datum::Tensor(view) = &result else { return result.detached() };
+    let Ok(bytes) = view.bytes() else { return result.detached() };
+    // SAFETY: the caller's promise. Memory is handed over only if that is the last reference.
+    unsafe {
+        let Some(memory) = heap.hand_over(block, bytes.len()) else { return result.detached() };
+        let data = bytes.as_ptr().cast_mut();
+        Ok(Tensor::adopting(view.dtype(), view.dims(), data, Box::new(memory)).into())
     }
 }

@@ -128,7 +128,11 @@ impl Survey<'_> {
                 || inst.results.iter().any(is_large)
         };
         let is_map = carries.iter().any(|carry| matches!(carry, Carry::Rows(_)));
-        if !is_map || body.walk().any(works_on_large) && !body.walk().any(branches) {
+        let has_lanes = |inst: &Inst| matches!(&inst.op, Op::While(it) if !self.choices.refused.contains_key(&std::ptr::from_ref(&**it)));
+        if !is_map
+            || body.insts.iter().any(has_lanes)
+            || body.walk().any(works_on_large) && !body.walk().any(branches)
+        {
             return None;
         }
         let why = match refusal {

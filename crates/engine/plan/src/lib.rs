@@ -9,6 +9,7 @@ mod layout;
 mod liveness;
 mod lower;
 mod nest;
+mod products;
 mod scalarize;
 
 pub use buffers::Buffers;
@@ -20,4 +21,5 @@ pub use lower::lower;
 pub use nest::{
     Affine, Axis, Guard, Loops, MAX_EXTENT, Nest, Size, Store, Term, TermId, Unknown, element_bits,
 };
+pub use products::spell_out_products;
 pub use scalarize::{Picking, Scalars, identity_bits, scalarize};

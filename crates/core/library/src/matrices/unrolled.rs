@@ -1,5 +1,5 @@
-//! Elimination on one tiny real matrix, as arithmetic on its elements. It makes the same choices of
-//! pivot as the kernels.
+//! Elimination on tiny real matrices, as arithmetic on their elements. It makes the same choices of
+//! pivot as the kernels. For a batch, each element is a vector across it.
 
 use anabranch_tensor::DType;
 
@@ -8,26 +8,58 @@ use crate::formula::Term;
 
 /// Past this many rows, a call of the kernel costs less than compiling the arithmetic saves.
 const MAX_ROWS: usize = 6;
+const MAX_ROWS_IN_BATCH: usize = 4;
+/// A shorter batch would not fill vectors.
+const MIN_BATCH: usize = 16;
 
 type Rows<'a> = Vec<Vec<Term<'a>>>;
 
 pub fn unroll<'a>(routine: Routine, args: &[Term<'a>]) -> Option<Vec<Term<'a>>> {
-    let (site, dtype) = (args[0].site, args[0].dtype());
-    let &[size @ 1..=MAX_ROWS, columns] = &args[0].ty().fixed_dims()?[..] else { return None };
+    let (site, dims) = (args[0].site, args[0].ty().fixed_dims()?);
+    let (batch, &[size @ 1..=MAX_ROWS, columns]) = dims.split_last_chunk()? else { return None };
     let is_small = |arg: &Term| arg.ty().fixed_dims().is_some_and(|dims| !dims.contains(&0));
-    (size == columns && matches!(dtype, DType::F32 | DType::F64) && args.iter().all(is_small))
-        .then_some(())?;
+    let is_real = matches!(args[0].dtype(), DType::F32 | DType::F64);
+    (size == columns && is_real && args.iter().all(is_small)).then_some(())?;
+    if batch.is_empty() {
+        return on_elements(routine, args, size, &[]);
+    }
+    let has_lanes = size <= MAX_ROWS_IN_BATCH && batch[batch.len() - 1] >= MIN_BATCH;
+    (has_lanes && routine != Routine::Tridiagonal).then_some(())?;
+    let rotated = |x: &Term<'a>, first: usize| {
+        x.transpose(&Vec::from_iter((first..x.ty().rank().unwrap_or(0)).chain(0..first)))
+    };
+    let args = Vec::from_iter(args.iter().map(|arg| rotated(arg, batch.len())));
+    let sizes = Vec::from_iter(batch.iter().map(|&size| site.size(size)));
+    let results = on_elements(routine, &args, size, &sizes)?;
+    results.iter().map(|it| Some(rotated(it, it.ty().rank()?.checked_sub(batch.len())?))).collect()
+}
+
+/// The axes of the `batch` come last in the operands and the results.
+fn on_elements<'a>(
+    routine: Routine,
+    args: &[Term<'a>],
+    size: usize,
+    batch: &[Term<'a>],
+) -> Option<Vec<Term<'a>>> {
+    let (site, dtype) = (args[0].site, args[0].dtype());
+    let element = |i: usize, j: usize| match batch {
+        [] => args[0].element(i * size + j),
+        _ => args[0].gather(0, site.size(i)).gather(0, site.size(j)),
+    };
     let elements = |transposed: bool| -> Rows<'a> {
-        let at = |i, j| args[0].element(if transposed { j * size + i } else { i * size + j });
+        let at = |i, j| if transposed { element(j, i) } else { element(i, j) };
         (0..size).map(|i| (0..size).map(|j| at(i, j)).collect()).collect()
     };
     let right_sides = || Vec::from_iter((0..size).map(|row| args[1].gather(0, site.size(row))));
-    let matrix = |rows: &Rows<'a>| site.stack(&rows.concat(), 0).reshape(&[site.size(size); 2]);
+    let vector =
+        |all: &[Term<'a>]| site.stack(&Vec::from_iter(all.iter().map(|it| it.broadcast(batch))), 0);
+    let matrix =
+        |rows: &Rows<'a>| vector(&rows.concat()).reshape(&[&[site.size(size); 2], batch].concat());
     Some(match routine {
         Routine::Lu => {
             let order = (0..size).map(|row| site.size(row).cast(DType::I32)).collect();
             let lu = Lu::new(elements(false), order);
-            vec![matrix(&lu.factors), site.stack(&lu.exchanges, 0), site.stack(&lu.carried, 0)]
+            vec![matrix(&lu.factors), vector(&lu.exchanges), vector(&lu.carried)]
         }
         Routine::Solve { adjoint } => {
             let lu = Lu::new(elements(adjoint), right_sides());

@@ -11,7 +11,9 @@ use smallvec::{SmallVec, smallvec};
 use super::field::{Field, Matrix, nan, store};
 
 /// Up to this many rows, a call into faer costs more than the arithmetic.
-const SMALL: usize = 12;
+const SMALL: usize = 24;
+/// Likewise up to this many multiplications in a substitution.
+const SMALL_SOLVE: usize = 2048;
 
 type Rows = SmallVec<[usize; SMALL]>;
 type Elements<T> = SmallVec<[T; 64]>;
@@ -172,7 +174,9 @@ pub fn cofactors<T: Field>(team: &Team, a: Matrix<T>, out: &mut [T]) -> bool {
 pub fn substitute<T: Field>(team: &Team, a: Matrix<T>, flags: [bool; 3], x: &mut [T]) {
     let ([lower, adjoint, unit], size) = (flags, a.rows);
     let Some(width @ 1..) = x.len().checked_div(size) else { return };
-    if size <= SMALL {
+    if width == 1 && size * size <= 2 * SMALL_SOLVE {
+        return substitute_vector(a, flags, x);
+    } else if size <= SMALL / 2 || size * size * width <= 2 * SMALL_SOLVE {
         return substitute_by_rows(a, flags, width, x);
     }
     let (a, conj) = if adjoint { (a.view().transpose(), Conj::Yes) } else { (a.view(), Conj::No) };
@@ -191,6 +195,26 @@ pub fn substitute<T: Field>(team: &Team, a: Matrix<T>, flags: [bool; 3], x: &mut
         Some(strip)
     });
     team.share_out(strips, |strip| solve(a, conj, strip, Par::Seq));
+}
+
+/// Each unknown that is found is taken out of all the others, which do not wait for each other.
+fn substitute_vector<T: Field>(a: Matrix<T>, [lower, adjoint, unit]: [bool; 3], x: &mut [T]) {
+    let size = a.rows;
+    for step in 0..size {
+        let k = if lower != adjoint { step } else { size - 1 - step };
+        let (rest, pivot) =
+            (if lower != adjoint { k + 1..size } else { 0..k }, a.elements[k * size + k]);
+        if !unit {
+            x[k] = x[k].over(if adjoint { pivot.conjugate() } else { pivot });
+        }
+        let known = x[k];
+        if adjoint {
+            let row = &a.elements[k * size..][rest.clone()];
+            x[rest].iter_mut().zip(row).for_each(|(x, it)| *x -= it.conjugate() * known);
+        } else {
+            rest.for_each(|row| x[row] -= a.elements[row * size + k] * known);
+        }
+    }
 }
 
 fn substitute_by_rows<T: Field>(a: Matrix<T>, flags: [bool; 3], width: usize, x: &mut [T]) {

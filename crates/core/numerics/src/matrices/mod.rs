@@ -83,7 +83,7 @@ fn run_stack<T: Field>(
 ) {
     let lens: SmallVec<[_; 3]> = outputs.iter().map(|all| all.len() / count.max(1)).collect();
     let [rows, columns] = inputs[inputs.len() - 1].size;
-    let each = 200 + rows * columns * inputs[0].size[0].min(inputs[0].size[1]).max(8);
+    let each = 100 + rows * columns * inputs[0].size[0].min(inputs[0].size[1]).max(8);
     let tasks = team.tasks_for(count.saturating_mul(each)).min(count);
     let shares = (0..tasks).map(|task| {
         let own = part(count, 1, tasks, task);

@@ -22,7 +22,10 @@ struct Split {
     axis: usize,
     /// Parts start at multiples of this.
     unit: usize,
-    cost: usize,
+    /// For one register of positions: of everything, and of the arithmetic alone.
+    cost: [usize; 2],
+    /// Read or written at each position.
+    bytes: usize,
     /// If the axis is reduced, each result's word and how the parts' values combine into it.
     partials: Vec<(usize, DType, Binary)>,
 }
@@ -42,13 +45,17 @@ impl Split {
         Some(Self {
             axis,
             unit: if axis + 1 == axes.len() { MAX_LANES } else { 1 },
-            cost: design.cost(),
+            cost: [design.cost(), design.arithmetic_cost()],
+            bytes: design.bytes_moved(),
             partials: combined.map(partial).collect::<Option<_>>()?,
         })
     }
 
     fn tasks(&self, team: &Team, elements: usize) -> usize {
-        team.tasks_for((elements / Level::current().lanes()).saturating_mul(self.cost))
+        // What fits in one core's cache would take longer to reach another core than to use here.
+        const CACHED_BYTES: usize = 384 << 10;
+        let cost = self.cost[usize::from(elements.saturating_mul(self.bytes) < CACHED_BYTES)];
+        team.tasks_for((elements / Level::current().lanes()).saturating_mul(cost))
     }
 }
 

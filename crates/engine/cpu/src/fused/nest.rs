@@ -68,6 +68,25 @@ impl Design {
         self.loops.terms.iter().map(of_term).sum::<usize>() + 2 * self.loops.stores.len()
     }
 
+    /// The part of [`cost`](Self::cost) that is not moving data. Simple steps run two at a time.
+    pub fn arithmetic_cost(&self) -> usize {
+        let of_term = |(term, dtype): &(Term, DType)| match term {
+            Term::Apply(prim, _) => elementwise::cost(prim) * dtype.size().div_ceil(4),
+            _ => 0,
+        };
+        self.loops.terms.iter().map(of_term).sum::<usize>() / 2
+    }
+
+    /// The bytes read and written for each position, apart from those that several share.
+    pub fn bytes_moved(&self) -> usize {
+        let Loops { terms, stores, .. } = &self.loops;
+        let is_own = |at: &Affine| at.steps.iter().all(|step| step.fixed() != Some(0));
+        let loaded =
+            terms.iter().filter(|it| matches!(&it.0, Term::Load { offset, .. } if is_own(offset)));
+        let stored = stores.iter().filter(|it| !it.after_reduction).map(|it| &terms[it.term]);
+        loaded.chain(stored).map(|(_, dtype)| dtype.size()).sum()
+    }
+
     /// Enough registers side by side to hide latency, but not so many that they spill or idle.
     fn lanes(&self, level: Level) -> usize {
         let (Loops { axes, terms, .. }, reducers) = (&self.loops, self.reducers());

@@ -20,11 +20,21 @@ pub struct Block {
     next_free: *mut Block,
     /// The size is `1 << class`. Class 0 has no memory of its own, and holds a datum instead.
     class: usize,
-    allocation: Option<(*mut u8, Layout)>,
+    allocation: Option<Allocation>,
     held: Option<Datum>,
 }
 
+/// Memory from the system, which is given back when this is dropped.
+pub struct Allocation(*mut u8, Layout);
+
+// SAFETY: it only frees the memory, which any thread may do.
+unsafe impl Send for Allocation {}
+// SAFETY: it has no methods.
+unsafe impl Sync for Allocation {}
+
 const ALIGNMENT: usize = 64;
+/// Up to this size, copying a result is quicker than replacing its block.
+const COPIED_BYTES: usize = 16 << 10;
 /// A pool that has grown past this gives its memory back when a call ends.
 const RETAINED_BYTES: usize = 512 << 20;
 
@@ -56,12 +66,10 @@ impl Block {
     }
 }
 
-impl Drop for Block {
+impl Drop for Allocation {
     fn drop(&mut self) {
-        if let Some((memory, layout)) = self.allocation {
-            // SAFETY: `Heap::grow` allocated it with this layout.
-            unsafe { std::alloc::dealloc(memory, layout) }
-        }
+        // SAFETY: `Heap::grow` allocated it with this layout.
+        unsafe { std::alloc::dealloc(self.0, self.1) }
     }
 }
 
@@ -140,6 +148,22 @@ impl Heap {
         }
     }
 
+    /// Gives up the memory of a block, if that spares copying the `bytes` in it that are a result.
+    /// The block then has none, and is still to be released.
+    ///
+    /// # Safety
+    /// The caller owns a reference to `block`, which is of this heap or pinned.
+    pub unsafe fn hand_over(&mut self, block: *mut Block, bytes: usize) -> Option<Allocation> {
+        // SAFETY: the caller's promise.
+        let block = unsafe { &mut *block };
+        let size = block.end as usize - block.start as usize;
+        (block.refs == 1 && bytes > COPIED_BYTES && 2 * bytes > size).then_some(())?;
+        let allocation = block.allocation.take()?;
+        (block.class, block.start, block.end) = (0, std::ptr::null_mut(), std::ptr::null_mut());
+        self.bytes -= size;
+        Some(allocation)
+    }
+
     /// Whether every block has been released.
     pub fn is_idle(&self) -> bool {
         // SAFETY: the invariant on `blocks`.
@@ -176,7 +200,7 @@ impl Heap {
 
     #[cold]
     fn grow(&mut self, class: usize) -> Option<*mut Block> {
-        let mut block = Box::new(Block::pinned());
+        let mut block = Block::pinned();
         (block.refs, block.class) = (1, class);
         if class > 0 {
             let size = 1usize << class;
@@ -186,17 +210,23 @@ impl Heap {
             (self.bytes.saturating_add(size) <= memory::room()).then_some(())?;
             // Large allocations all start at the same place in a page, where their cache lines
             // would compete for the same sets.
-            let stagger = if size >= 4096 { self.blocks.len() * 5 % 64 * ALIGNMENT } else { 0 };
+            let stagger = if size >= 4096 { ALLOCATED.get() * 5 % 64 * ALIGNMENT } else { 0 };
             let layout = Layout::from_size_align(size + stagger, ALIGNMENT).ok()?;
             // SAFETY: the layout is not empty.
             let memory = std::ptr::NonNull::new(unsafe { std::alloc::alloc(layout) })?.as_ptr();
-            block.allocation = Some((memory, layout));
+            block.allocation = Some(Allocation(memory, layout));
             block.start = memory.wrapping_add(stagger);
             block.end = block.start.wrapping_add(size);
             self.bytes += size;
         }
         ALLOCATED.set(ALLOCATED.get() + 1);
-        self.blocks.push(Box::into_raw(block));
+        // One that has handed its memory over is filled again, so that the list does not grow.
+        if let Some(&empty) = self.free.first().filter(|it| !it.is_null()) {
+            // SAFETY: blocks on a free list are live and unused.
+            self.free[0] = unsafe { std::mem::replace(&mut *empty, block) }.next_free;
+            return Some(empty);
+        }
+        self.blocks.push(Box::into_raw(Box::new(block)));
         self.blocks.last().copied()
     }
 

@@ -1,5 +1,8 @@
 //! Reading and updating the rows of a dense tensor that indices pick.
 
+use std::iter::repeat_n;
+use std::ops::Range;
+
 use anabranch_ir::{Combine, Indexing};
 use anabranch_kernels::{Axes, Indices};
 use anabranch_tensor::{DType, bf16, f16};
@@ -44,6 +47,16 @@ macro_rules! by_size {
         match $dtype.size() {
             $($size => { type $T = [u8; $size]; $work })*
             _ => { type $T = [u8; 16]; $work }
+        }
+    };
+}
+
+/// Evaluates `$work` with `$slice` as the indices, in their own type.
+macro_rules! by_index {
+    ($indices:expr, $slice:ident => $work:expr) => {
+        match $indices {
+            Indices::I32($slice) => $work,
+            Indices::I64($slice) => $work,
         }
     };
 }
@@ -116,7 +129,14 @@ impl Picks<'_> {
 
     fn gather_rows<T: Pod>(self, from: &[T], to: &mut [T]) {
         match around(self.dims, self.indexing.axis).inner {
-            1 => self.each(|picked, source| to[picked] = source.map_or(T::zeroed(), |at| from[at])),
+            1 => {
+                by_index!(self.indices, indices => for (slab, picked, indices) in self.slabs(indices) {
+                    let from = &from[slab];
+                    for (to, &index) in to[picked].iter_mut().zip(indices) {
+                        *to = from.get(index as usize).copied().unwrap_or(T::zeroed());
+                    }
+                })
+            }
             row => self.each(|picked, source| match source {
                 Some(at) => to[picked * row..][..row].copy_from_slice(&from[at * row..][..row]),
                 None => to[picked * row..][..row].fill(T::zeroed()),
@@ -126,9 +146,16 @@ impl Picks<'_> {
 
     fn scatter<T: Pod>(self, to: &mut [T], from: &[T], op: impl Fn(T, T) -> T) {
         match around(self.dims, self.indexing.axis).inner {
-            1 => self.each(|picked, target| {
-                target.into_iter().for_each(|at| to[at] = op(to[at], from[picked]))
-            }),
+            1 => {
+                by_index!(self.indices, indices => for (slab, picked, indices) in self.slabs(indices) {
+                    let to = &mut to[slab];
+                    for (&from, &index) in from[picked].iter().zip(indices) {
+                        if let Some(to) = to.get_mut(index as usize) {
+                            *to = op(*to, from);
+                        }
+                    }
+                })
+            }
             // So short a row is done before a vector loop would have started.
             row @ 2..=SHORT_ROW => self.each(|picked, target| {
                 let Some(at) = target else { return };
@@ -150,29 +177,25 @@ impl Picks<'_> {
     /// Calls `visit` with each row of the gathered tensor, in order, and the row of the source that
     /// it stands for, if that exists.
     #[inline(always)]
-    fn each(self, visit: impl FnMut(usize, Option<usize>)) {
-        match self.indices {
-            Indices::I32(indices) => self.each_of(indices, visit),
-            Indices::I64(indices) => self.each_of(indices, visit),
-        }
+    fn each(self, mut visit: impl FnMut(usize, Option<usize>)) {
+        by_index!(self.indices, indices => for (slab, picked, indices) in self.slabs(indices) {
+            for (picked, &index) in picked.zip(indices) {
+                let position = Some(index as usize).filter(|&position| position < slab.len());
+                visit(picked, position.map(|position| slab.start + position));
+            }
+        });
     }
 
+    /// For each position before the axis: its rows in the source, those in the gathered tensor, and
+    /// the indices that pick them.
     #[inline(always)]
-    fn each_of<I: Copy + Into<i64>>(
-        self,
-        indices: &[I],
-        mut visit: impl FnMut(usize, Option<usize>),
-    ) {
+    fn slabs<I>(self, indices: &[I]) -> impl Iterator<Item = (Range<usize>, Range<usize>, &[I])> {
         let Axes { outer, len, .. } = around(self.dims, self.indexing.axis);
-        let batches: usize = self.dims[..self.indexing.batch_dims].iter().product();
-        for slab in 0..outer {
-            let picks = indices.len() / batches;
-            for (i, &index) in
-                indices[slab / (outer / batches) * picks..][..picks].iter().enumerate()
-            {
-                let position = Some(index.into() as usize).filter(|&position| position < len);
-                visit(slab * picks + i, position.map(|position| slab * len + position));
-            }
-        }
+        let batches = self.dims[..self.indexing.batch_dims].iter().product::<usize>().max(1);
+        let (picks, repeats) = (indices.len() / batches, outer / batches);
+        let lists = indices.chunks_exact(picks.max(1)).flat_map(move |it| repeat_n(it, repeats));
+        (0..outer).zip(lists).map(move |(slab, list)| {
+            (slab * len..(slab + 1) * len, slab * picks..(slab + 1) * picks, list)
+        })
     }
 }

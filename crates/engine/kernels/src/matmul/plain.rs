@@ -30,14 +30,29 @@ pub fn plain_matmul<T: Number>(
 pub(crate) fn run<T: Number>(batch: Batch, factors: [Matrix<T>; 2], first: usize, out: &mut [T]) {
     vectorized(
         #[inline(always)]
-        || match factors[1].columns {
-            1 => rows(batch, factors, first, out, narrow_row::<T, 1>),
-            2 => rows(batch, factors, first, out, narrow_row::<T, 2>),
-            3 => rows(batch, factors, first, out, narrow_row::<T, 3>),
-            4 => rows(batch, factors, first, out, narrow_row::<T, 4>),
-            6 => rows(batch, factors, first, out, narrow_row::<T, 6>),
-            8 => rows(batch, factors, first, out, narrow_row::<T, 8>),
-            _ => rows(batch, factors, first, out, wide_row),
+        || {
+            // A function that is passed by name is called through a shim, which is not inlined.
+            macro_rules! by {
+                ($multiply:expr) => {
+                    rows(
+                        batch,
+                        factors,
+                        first,
+                        out,
+                        #[inline(always)]
+                        |a, b, out| $multiply(a, b, out),
+                    )
+                };
+            }
+            match factors[1].columns {
+                1 => by!(narrow_row::<T, 1>),
+                2 => by!(narrow_row::<T, 2>),
+                3 => by!(narrow_row::<T, 3>),
+                4 => by!(narrow_row::<T, 4>),
+                6 => by!(narrow_row::<T, 6>),
+                8 => by!(narrow_row::<T, 8>),
+                _ => by!(wide_row),
+            }
         },
     );
 }
@@ -100,10 +115,22 @@ fn wide_row<T: Number>((a, step): (&[T], usize), b: Matrix<T>, out: &mut [T]) {
         }
         return;
     }
-    out.fill(T::zero());
-    for k in 0..b.rows {
+    // So many sums stay in registers for the whole depth.
+    const STRIP: usize = 32;
+    let (strips, rest) = out.as_chunks_mut::<STRIP>();
+    let done = strips.len() * STRIP;
+    for (strip, out) in strips.iter_mut().enumerate() {
+        let mut sums = [T::zero(); STRIP];
+        for k in 0..b.rows {
+            let (x, row) = (a[k * step], &b.data[k * b.row_stride + strip * STRIP..][..STRIP]);
+            sums.iter_mut().zip(row).for_each(|(sum, &y)| *sum = sum.plus(x.times(y)));
+        }
+        *out = sums;
+    }
+    rest.fill(T::zero());
+    for k in 0..if rest.is_empty() { 0 } else { b.rows } {
         let x = a[k * step];
-        for (sum, &y) in out.iter_mut().zip(&b.data[k * b.row_stride..]) {
+        for (sum, &y) in rest.iter_mut().zip(&b.data[k * b.row_stride + done..]) {
             *sum = sum.plus(x.times(y));
         }
     }

@@ -19,10 +19,11 @@ pub(crate) unsafe fn transpose(
     rows: usize,
     columns: usize,
 ) {
-    const BLOCK: usize = 32;
-    for row in (0..rows).step_by(BLOCK) {
-        for column in (0..columns).step_by(BLOCK) {
-            let (rows, columns) = (row..rows.min(row + BLOCK), column..columns.min(column + BLOCK));
+    // Rows that lie a power of two apart compete for the same few places in the cache.
+    let block = if size >= 16 { 4 } else { 32 };
+    for row in (0..rows).step_by(block) {
+        for column in (0..columns).step_by(block) {
+            let (rows, columns) = (row..rows.min(row + block), column..columns.min(column + block));
             // SAFETY: the block lies in the matrices.
             unsafe {
                 let (row_end, column_end) =
@@ -71,6 +72,8 @@ unsafe fn in_registers(
         // SAFETY: the processor has AVX2, and the caller vouches for the block.
         unsafe {
             match size {
+                1 => return avx2::narrow_squares::<16>(from, to, rows, columns),
+                2 => return avx2::narrow_squares::<8>(from, to, rows, columns),
                 4 => return avx2::squares::<4>(from, to, rows, columns),
                 8 => return avx2::squares::<8>(from, to, rows, columns),
                 _ => {}
@@ -122,6 +125,49 @@ mod avx2 {
                         let (c, d) = (load(2), load(3));
                         store_pair(0, _mm256_unpacklo_epi32(a, b), _mm256_unpacklo_epi32(c, d));
                         store_pair(2, _mm256_unpackhi_epi32(a, b), _mm256_unpackhi_epi32(c, d));
+                    }
+                }
+            }
+        }
+        (row_end, column_end)
+    }
+
+    /// The same for elements of which `N` fill 16 bytes. Interleaving the first half of the rows with
+    /// the second, once for each bit of a row's number, exchanges rows and columns.
+    #[target_feature(enable = "avx2")]
+    pub(super) unsafe fn narrow_squares<const N: usize>(
+        from: Source,
+        to: Destination,
+        rows: Range<usize>,
+        columns: Range<usize>,
+    ) -> (usize, usize) {
+        let size = 16 / N;
+        let (row_end, column_end) =
+            (rows.end - rows.len() % (2 * N), columns.end - columns.len() % N);
+        for row in (rows.start..row_end).step_by(2 * N) {
+            for column in (columns.start..column_end).step_by(N) {
+                // SAFETY: the strip lies in the caller's block.
+                unsafe {
+                    let source = |i| from.0.offset(offset(size, from.1, row + i, column)).cast();
+                    let mut vectors = [_mm256_setzero_si256(); N];
+                    for (i, vector) in vectors.iter_mut().enumerate() {
+                        *vector = _mm256_loadu2_m128i(source(i + N), source(i));
+                    }
+                    for _ in 0..N.ilog2() {
+                        let old = vectors;
+                        for i in 0..N / 2 {
+                            let (a, b) = (old[i], old[i + N / 2]);
+                            (vectors[2 * i], vectors[2 * i + 1]) = match size {
+                                1 => (_mm256_unpacklo_epi8(a, b), _mm256_unpackhi_epi8(a, b)),
+                                _ => (_mm256_unpacklo_epi16(a, b), _mm256_unpackhi_epi16(a, b)),
+                            };
+                        }
+                    }
+                    for (i, vector) in vectors.into_iter().enumerate() {
+                        _mm256_storeu_si256(
+                            to.0.offset(offset(size, to.1, column + i, row)).cast(),
+                            vector,
+                        );
                     }
                 }
             }

@@ -1,7 +1,9 @@
 //! Decides, for each instruction of a region, how it takes part in fusion.
 
-use anabranch_ir::{self as ir, Cost, Effects, Inst, Op, Prim, Producers, Program, Region, Value};
-use anabranch_tensor::Dim;
+use anabranch_ir::{
+    self as ir, Binary, Cost, Effects, Inst, Op, Prim, Producers, Program, Region, Value,
+};
+use anabranch_tensor::{DType, Dim};
 use rustc_hash::FxHashMap;
 
 use super::{Target, reduced_axes};
@@ -26,6 +28,9 @@ const MAX_PIECES: usize = 8;
 /// Outside kernels, a transcendental function is a library call for each element. A kernel is
 /// quicker from this many, and from twice as many it pays to take the arithmetic around it along.
 const MIN_TRANSCENDENTAL: usize = 4;
+/// Outside kernels, choosing between floats is a branch for each element. A kernel is quicker from
+/// this many.
+const MIN_CHOICES: usize = 8;
 /// What an unknown dimension counts as in estimates of work.
 const TYPICAL_DIM: usize = 64;
 
@@ -48,6 +53,8 @@ pub(super) fn roles(program: &Program, region: &Region, target: &Target) -> Vec<
     let mut roles = vec![Role::Plain; region.insts.len()];
     let costly = region.insts.iter().filter_map(|inst| transcendental_count(program, inst));
     let small = costly.filter(|&count| count >= 2 * MIN_TRANSCENDENTAL).min();
+    let small =
+        if mostly_chooses(program, region, target.small) { Some(MIN_CHOICES) } else { small };
     let target =
         Target { small: small.map_or(target.small, |n| target.small.min(n - 1)), ..*target };
     let producers = Producers::new(region);
@@ -83,6 +90,21 @@ pub(super) fn roles(program: &Program, region: &Region, target: &Target) -> Vec<
         }
     }
     roles
+}
+
+/// Whether an eighth or more of the work on the larger of the `small` tensors is choosing floats.
+fn mostly_chooses(program: &Program, region: &Region, small: usize) -> bool {
+    let (mut choices, mut all) = (0, 0);
+    for inst in &region.insts {
+        let (Op::Prim(prim, _), &[result]) = (&inst.op, &inst.results[..]) else { continue };
+        let ty = program.ty(result);
+        if ty.element_count().is_some_and(|count| (MIN_CHOICES..=small).contains(&count)) {
+            let chooses = matches!(prim, Prim::Select | Prim::Binary(Binary::Max | Binary::Min));
+            choices += usize::from(chooses && ty.dtype().is_some_and(DType::is_float));
+            all += 1;
+        }
+    }
+    choices > 1 && 8 * choices >= all
 }
 
 /// On how many elements an instruction evaluates a transcendental function, if it does.

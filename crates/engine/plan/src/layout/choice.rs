@@ -65,9 +65,11 @@ pub(super) fn way(
         Prim::Gather(indexing) | Prim::Scatter(indexing, _) => match indexing.batch_dims {
             0 => Way::Picking,
             batch => {
-                let is_single = count(&dims(args[1])?[batch..]) == 1;
+                let most = if matches!(prim, Prim::Gather(_)) { MAX_SELECTED } else { 1 };
+                let has_few_picks = count(&dims(args[1])?[batch..]) * from[indexing.axis]
+                    <= most.max(from[indexing.axis]);
                 let is_few = split(&from) == Some(batch) && count(&from[batch..]) <= MAX_SELECTED;
-                (indexing.lenient && is_single && is_few).then_some(Way::Selecting)?
+                (indexing.lenient && has_few_picks && is_few).then_some(Way::Selecting)?
             }
         },
         Prim::MatMul { .. } if to.len() == 2 => Way::Either,

@@ -25,14 +25,16 @@ pub fn multiply(b: &mut Builder, prim: &Prim, args: &[Value], rank: usize) -> Re
     restored(b, sums, &batch_last(rank - 2, rank))
 }
 
-/// A lenient gather or scatter of one position for each example, with a result of dimensions `to`.
+/// A lenient gather, or a scatter of one position for each example, with a result of dimensions `to`.
 pub fn select(b: &mut Builder, prim: &Prim, args: &[Value], to: &[usize]) -> Result<Value> {
     let (Prim::Gather(indexing) | Prim::Scatter(indexing, _)) = prim else {
         bail!(Internal, "not a pick")
     };
     let (from, batch) = (dims(b, args[0])?, indexing.batch_dims);
     let (order, axis) = (batch_last(batch, from.len()), indexing.axis - batch);
-    let (x, index) = (stored(b, args[0], &order)?, b.reshape_to(args[1], &from[..batch])?);
+    let picks = dims(b, args[1])?;
+    let (x, index) =
+        (stored(b, args[0], &order)?, stored(b, args[1], &batch_last(batch, picks.len()))?);
     let (len, dtype) = (from[indexing.axis], b.dtype(index)?);
     if let Prim::Scatter(_, combine) = prim {
         let updates = stored(b, args[2], &batch_last(batch, dims(b, args[2])?.len()))?;
@@ -44,17 +46,20 @@ pub fn select(b: &mut Builder, prim: &Prim, args: &[Value], to: &[usize]) -> Res
         column[axis] = len;
         let positions = b.prim(Prim::Iota(dtype), &[count])?;
         let positions = b.reshape_to(positions, &column)?;
+        let index = b.reshape_to(index, &from[..batch])?;
         let is_picked = b.compare(Compare::Eq, positions, index)?;
         let result = b.select(is_picked, new, x)?;
         return restored(b, result, &order);
     }
+    // The result has the axes of the picks in place of the one picked from.
+    let after = from.len() - indexing.axis - 1;
+    let index = b.expand_dims(index, &Vec::from_iter((picks.len() - batch..).take(after)))?;
     let mut picked = b.number_like(x, 0.0)?;
     for position in 0..len {
         let (at, number) = (b.int(position as i64), b.number(dtype, position as f64)?);
         let (row, is_picked) = (b.gather(x, at, axis)?, b.compare(Compare::Eq, index, number)?);
+        let row = b.expand_dims(row, &Vec::from_iter((axis..).take(picks.len() - batch)))?;
         picked = b.select(is_picked, row, picked)?;
     }
-    let order = batch_last(batch, to.len());
-    let picked = b.reshape_to(picked, &super::permuted(to, &order))?;
-    restored(b, picked, &order)
+    restored(b, picked, &batch_last(batch, to.len()))
 }
