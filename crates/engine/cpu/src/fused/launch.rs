@@ -52,9 +52,12 @@ impl Split {
     }
 
     fn tasks(&self, team: &Team, elements: usize) -> usize {
-        // What fits in one core's cache would take longer to reach another core than to use here.
+        // What fits in one core's cache takes longer to reach another core than to use here, unless
+        // there is much arithmetic. Cores that share no cache lose threefold (a solver on 96 x 96).
         const CACHED_BYTES: usize = 384 << 10;
-        let cost = self.cost[usize::from(elements.saturating_mul(self.bytes) < CACHED_BYTES)];
+        let [whole, arithmetic] = self.cost;
+        let is_cached = elements.saturating_mul(self.bytes) < CACHED_BYTES;
+        let cost = if is_cached { arithmetic / 6 } else { whole };
         team.tasks_for((elements / Level::current().lanes()).saturating_mul(cost))
     }
 }

@@ -68,13 +68,13 @@ impl Design {
         self.loops.terms.iter().map(of_term).sum::<usize>() + 2 * self.loops.stores.len()
     }
 
-    /// The part of [`cost`](Self::cost) that is not moving data. Simple steps run two at a time.
+    /// The part of [`cost`](Self::cost) that is not moving data.
     pub fn arithmetic_cost(&self) -> usize {
         let of_term = |(term, dtype): &(Term, DType)| match term {
             Term::Apply(prim, _) => elementwise::cost(prim) * dtype.size().div_ceil(4),
             _ => 0,
         };
-        self.loops.terms.iter().map(of_term).sum::<usize>() / 2
+        self.loops.terms.iter().map(of_term).sum()
     }
 
     /// The bytes read and written for each position, apart from those that several share.

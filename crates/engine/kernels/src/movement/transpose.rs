@@ -20,7 +20,8 @@ pub(crate) unsafe fn transpose(
     columns: usize,
 ) {
     // Rows that lie a power of two apart compete for the same few places in the cache.
-    let block = if size >= 16 { 4 } else { 32 };
+    let collide = [from.1, to.1].iter().any(|&stride| (stride * size as isize) % 2048 == 0);
+    let block = if size >= 16 && collide { 8 } else { 32 };
     for row in (0..rows).step_by(block) {
         for column in (0..columns).step_by(block) {
             let (rows, columns) = (row..rows.min(row + block), column..columns.min(column + block));

@@ -8,7 +8,7 @@
 //! with its cache, is carried transposed.
 
 use anabranch_ir::{
-    Class, Inst, Op, Prim, Producers, Program, Region, Role, Type, Value, While, deeper,
+    Class, Indexing, Inst, Op, Prim, Producers, Program, Region, Role, Type, Value, While, deeper,
 };
 use anabranch_tensor::{DType, Dims};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -55,6 +55,12 @@ pub(super) fn way(
     Some(match *prim {
         _ if prim.is_elementwise() => Way::Broadcasting,
         Prim::Broadcast => Way::Broadcasting,
+        // A few whole rows are best read as rows.
+        Prim::Slice { axis, .. } | Prim::Gather(Indexing { axis, .. })
+            if split(&from) > Some(axis) && split(&to).is_none() =>
+        {
+            return None;
+        }
         Prim::Concat { .. } | Prim::Pad { .. } | Prim::Cumulative { .. } => Way::Alike,
         Prim::Slice { .. } | Prim::UpdateSlice { .. } => Way::Alike,
         Prim::Reduce { .. } | Prim::ArgReduce { .. } => Way::Reducing,
@@ -219,7 +225,7 @@ impl<'p> Survey<'p> {
         };
         let saved = match axis >= split(&from)? {
             true => 1.0,
-            // A few whole rows are best taken as rows.
+            // A few whole rows are best written as rows.
             false if !is_ragged(self.program.ty(part)) => return None,
             false if way == Way::Picking => -0.5,
             false => f64::from(u8::from(is_strided)),
