@@ -49,11 +49,12 @@ def _narrowed(x: ab.Array, dtype: Any) -> ab.Array:
     if is_float(x.dtype):
         return anp.clip(x.astype(np.int32), limits.min, limits.max).astype(held)
     spare = 8 - limits.bits
-    return x.astype(held) << spare >> spare
+    wrapped: Array = x.astype(held) << spare >> spare
+    return wrapped
 
 
 def _format(dtype: Any) -> tuple[int, int, float, float, bool]:
     info = jax.numpy.finfo(dtype)
     with np.errstate(all="ignore"):
-        overflow, zero = np.float32([np.inf, -0.0]).astype(dtype).astype(np.float32)
+        overflow, zero = np.array([np.inf, -0.0], np.float32).astype(dtype).astype(np.float32)
     return info.nmant, info.minexp, float(info.max), float(overflow), bool(np.signbit(zero))

@@ -53,7 +53,7 @@ def _reflect(k: Any, state: Any) -> Any:
 @rule("householder_product", derivative=jax_derivative)
 def _multiply_out(a: Any, taus: Any, *, eqn: Any) -> Any:
     def product(a: Any, taus: Any) -> Any:
-        identity = jnp.broadcast_to(jnp.eye(*a.shape[-2:], dtype=a.dtype), a.shape)
+        identity = jnp.broadcast_to(jnp.eye(a.shape[-2], a.shape[-1], dtype=a.dtype), a.shape)
         return jax.lax.linalg.ormqr(a, taus, identity, left=True, transpose=False)
 
     _check_count(taus.shape[-1])
