@@ -78,6 +78,8 @@ pub struct Heap {
     /// Each came from `Box::into_raw`, and lives until the heap shrinks.
     blocks: Vec<*mut Block>,
     bytes: usize,
+    /// How many blocks have handed their memory over, and not been given new memory yet.
+    emptied: usize,
 }
 
 thread_local! {
@@ -93,7 +95,9 @@ pub fn blocks_allocated() -> usize {
 impl Heap {
     /// Lends this thread's pool, or a new one if a call is already using it.
     pub fn with<R>(f: impl FnOnce(&mut Self) -> R) -> R {
-        let empty = || Box::new(Self { free: [std::ptr::null_mut(); _], blocks: vec![], bytes: 0 });
+        let empty = || {
+            Box::new(Self { free: [std::ptr::null_mut(); _], blocks: vec![], bytes: 0, emptied: 0 })
+        };
         let mut heap = IDLE.try_with(Cell::take).ok().flatten().unwrap_or_else(empty);
         let result = f(&mut heap);
         if heap.bytes <= RETAINED_BYTES {
@@ -160,7 +164,7 @@ impl Heap {
         (block.refs == 1 && bytes > COPIED_BYTES && 2 * bytes > size).then_some(())?;
         let allocation = block.allocation.take()?;
         (block.class, block.start, block.end) = (0, std::ptr::null_mut(), std::ptr::null_mut());
-        self.bytes -= size;
+        (self.bytes, self.emptied) = (self.bytes - size, self.emptied + 1);
         Some(allocation)
     }
 
@@ -221,7 +225,8 @@ impl Heap {
         }
         ALLOCATED.set(ALLOCATED.get() + 1);
         // One that has handed its memory over is filled again, so that the list does not grow.
-        if let Some(&empty) = self.free.first().filter(|it| !it.is_null()) {
+        if let Some(&empty) = self.free.first().filter(|it| self.emptied > 0 && !it.is_null()) {
+            self.emptied -= 1;
             // SAFETY: blocks on a free list are live and unused.
             self.free[0] = unsafe { std::mem::replace(&mut *empty, block) }.next_free;
             return Some(empty);
