@@ -492,7 +492,7 @@ for name, function in {
     "linear_call": lambda x: jax.custom_derivatives.linear_call(
         lambda r, v: r * v, lambda r, t: 3 * t, np.ones(5, x.dtype), x
     ),
-    "platform_index": lambda x: lax.platform_dependent(x, cpu=jnp.sin, tpu=jnp.cos),
+    "platform_index": lambda x: lax.platform_dependent(x, cpu=jnp.sin, default=jnp.cos),
 }.items():
     case(name, function, tame(5), FLOATS[1:3] + COMPLEX[:1])
 MESH = jax.make_mesh((1,), "x", (jax.sharding.AxisType.Auto,))

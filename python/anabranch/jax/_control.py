@@ -72,12 +72,9 @@ def _cond(index: Any, *args: Any, branches: Any, branches_platforms: Any = None)
 
 @rule("platform_index")
 def _platform_index(*, platforms: Any) -> Any:
-    """The default branch, if there is one, is the one without calls to a platform's libraries."""
-    return (
-        platforms.index(None)
-        if None in platforms
-        else next(i for i, names in enumerate(platforms) if "cpu" in names)
-    )
+    """The CPU's branch, or else the default one."""
+    own = [i for i, names in enumerate(platforms) if names and "cpu" in names]
+    return own[0] if own else platforms.index(None)
 
 
 @rule("while", is_call=True)

@@ -49,7 +49,7 @@ def _narrowed(x: ab.Array, dtype: Any) -> ab.Array:
     if is_float(x.dtype):
         return anp.clip(x.astype(np.int32), limits.min, limits.max).astype(held)
     spare = 8 - limits.bits
-    wrapped: Array = x.astype(held) << spare >> spare
+    wrapped: ab.Array = x.astype(held) << spare >> spare
     return wrapped
 
 
