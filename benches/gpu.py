@@ -1,7 +1,7 @@
 """Times the same JAX functions under JAX and under anabranch on one GPU, and prints a table.
 
-Both take NumPy arrays and give NumPy arrays. JAX is also timed with its arguments and results left
-on the card. A result that differs from JAX's is an error, not a time.
+Both get the same source, and their arguments and results are on the card. A result that differs
+from JAX's is an error, not a time.
 """
 
 import argparse
@@ -119,23 +119,23 @@ def row(name: str, seed: int) -> str:
 
     workload = WORKLOADS[name]
     values = workload.arguments(np.random.default_rng(seed))
-    # Each has its best form of a map: under JAX, `lax.map` would take the elements one by one.
     batched = replace(dialects.jax(), map=lambda f, rows, _: jax.vmap(f)(rows))
-    theirs, ours = partial(workload.program, batched), partial(workload.program, dialects.jax())
+    theirs = ours = partial(workload.program, batched)
     if workload.wrt:
         theirs, ours = jax.grad(theirs, workload.wrt), anabranch.jax.grad(ours, workload.wrt)
     theirs, ours = jax.jit(theirs), anabranch.jax.jit(ours, device="gpu", strict=True)
 
-    expected, their_first, their_time = timed(lambda: jax.device_get(theirs(*values)))
-    on_card = jax.device_put(values)
-    resident = timed(lambda: jax.block_until_ready(theirs(*on_card)))[2]
-    results, first, time = timed(lambda: ours(*values))
-    for a, b in zip(jax.tree.leaves(results), jax.tree.leaves(expected), strict=True):
+    their_values, our_values = jax.device_put(values), anabranch.device_put(values, "gpu")
+    expected, their_first, their_time = timed(lambda: jax.block_until_ready(theirs(*their_values)))
+    # A call of ours returns when the card has finished.
+    results, first, time = timed(lambda: ours(*our_values))
+    for pair in zip(jax.tree.leaves(results), jax.tree.leaves(expected), strict=True):
+        a, b = map(np.asarray, pair)
         # Rounding moves the points on a fractal's edge, and the solves that end in a jump.
         agree = np.abs(a - b) <= (2e-3 * np.abs(b).max() if b.dtype.kind == "f" else 0)
         if agree.mean() < (0.99 if workload.program in (mandelbrot, oscillators) else 1):
             raise SystemExit(f"{name}: only {agree.mean():.2%} of the results agree with JAX's")
-    cells = [f"{ms:.3g}" for ms in (their_time, resident, time)]
+    cells = [f"{ms:.3g}" for ms in (their_time, time)]
     cells += [f"{their_time / time:.1f}", f"{their_first / first:.1f}"]
     return f"| {name} | {workload.about} | " + " | ".join(cells) + " |"
 
@@ -152,7 +152,7 @@ def main() -> None:
     # By default JAX would multiply with 10 bits of each float32's 23.
     jax.config.update("jax_default_matmul_precision", "highest")
     print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}\n")
-    header = ["JAX ms", "JAX ms, on the card", "anabranch ms", "Speed-up", "First call, speed-up"]
+    header = ["JAX ms", "anabranch ms", "Speed-up", "First call, speed-up"]
     print("| Workload | Program | " + " | ".join(header) + " |\n|---|---|" + "---:|" * len(header))
     for name in args.only:
         print(row(name, args.seed), flush=True)

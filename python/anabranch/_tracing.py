@@ -14,6 +14,7 @@ from anabranch._derivatives import (
     value_and_grad,
     vjp,
 )
+from anabranch._devices import device_put
 from anabranch._effects import callback, print
 from anabranch._state import List, Variable
 from anabranch._transforms import export, jit, vmap
@@ -22,8 +23,8 @@ from anabranch._tree import tree_map
 # fmt: off
 __all__ = [
     "Array", "List", "Variable", "callback", "check", "cond", "custom_jvp", "custom_vjp", "device",
-    "export", "fori_loop", "grad", "hessian", "jacfwd", "jacobian", "jacrev", "jit", "jvp", "map",
-    "print", "scan", "stop_gradient", "switch", "tree_map", "value_and_grad", "vjp", "vmap",
-    "while_loop",
+    "device_put", "export", "fori_loop", "grad", "hessian", "jacfwd", "jacobian", "jacrev", "jit",
+    "jvp", "map", "print", "scan", "stop_gradient", "switch", "tree_map", "value_and_grad", "vjp",
+    "vmap", "while_loop",
 ]
 # fmt: on

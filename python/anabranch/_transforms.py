@@ -10,6 +10,7 @@ from typing import Any
 from anabranch import _control, _tree
 from anabranch import numpy as anp
 from anabranch._core import Array, shape_tuple
+from anabranch._devices import first_device, where_it_is, wrapped
 from anabranch._native import Compiled, Item, Model, Traced, Tracer
 from anabranch._pickling import Jitted
 from anabranch._state import Form, items, leaves, like
@@ -94,13 +95,15 @@ def jit(
     def shown(key: int | str, value: Any) -> Any:
         return value.value if key in statics else value
 
-    def trace(key: Any, given: list[Any], structure: _tree.Structure) -> tuple[Traced, Form]:
+    def trace(
+        key: Any, given: list[Any], structure: _tree.Structure, place: str
+    ) -> tuple[Traced, Form]:
         results = Form()
 
         def body(params: list[Item]) -> list[Item]:
             args, kwargs = _tree.unflatten(structure, like(given, params))
             positional = [shown(*pair) for pair in enumerate(args)]
-            with _control.device(device):
+            with _control.device(place):
                 return results.flatten(
                     fun(*positional, **{key: shown(key, it) for key, it in kwargs.items()})
                 )
@@ -118,10 +121,15 @@ def jit(
             kwargs = {key: hidden(key, value) for key, value in kwargs.items()}
         is_nested = Tracer.is_tracing()
         given, structure = leaves((args, kwargs), borrow=not is_nested)
-        key = structure, Tracer.device(), tuple([(x._item.type, x._weak) for x in given])
+        gpu = "" if is_nested else first_device(given)
+        if gpu:
+            given = [x._of(where_it_is(x), x._weak) for x in given]
+        # Without a device of its own, a function runs where its arguments are.
+        place = device or ("" if Tracer.device() else gpu)
+        key = structure, Tracer.device(), place, tuple([(x._item.type, x._weak) for x in given])
         if not is_nested and (found := known.get(key)):
-            return found[1].take(found[0](items(given)))
-        traced, results = trace(key, given, structure)
+            return _results(found[1], found[0](items(given)), gpu)
+        traced, results = trace(key, given, structure, place)
         if is_nested:
             return results.take(traced(items(given)))
         code = Compiled(
@@ -133,9 +141,17 @@ def jit(
             profile=profile,
         )
         known.add(key, code, results)
-        return results.take(code(items(given)))
+        return _results(results, code(items(given)), gpu)
 
     return Jitted(compiled).made_by(remake, fun, known.all)
+
+
+def _results(form: Form, new: list[Item], gpu: str) -> Any:
+    if not gpu:
+        return form.take(new)
+    pairs = zip(like(form.leaves, new), new, strict=True)
+    placed = [x if item.gpu is None else wrapped(item, x._weak) for x, item in pairs]
+    return _tree.unflatten(form.structure, placed)
 
 
 def static_keys(fun: Function, numbers: Argnums, names: str | Sequence[str]) -> set[int | str]:

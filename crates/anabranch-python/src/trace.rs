@@ -81,6 +81,15 @@ impl Item {
         to_array(py, traced(py, || self.0.tensor().cloned())?)
     }
 
+    #[getter]
+    fn gpu(&self) -> Option<usize> {
+        self.0.gpu()
+    }
+
+    fn put(&self, py: Python<'_>, device: &str) -> PyResult<Self> {
+        detached(py, || self.0.put(device)).map(Self)
+    }
+
     fn variable(&self, py: Python<'_>, name: &str) -> PyResult<Self> {
         traced(py, || raw::Item::variable(name, Tensor::clone(self.0.untraced_tensor()?))).map(Self)
     }

@@ -8,6 +8,8 @@ import jax
 import numpy as np
 
 import anabranch as ab
+from anabranch._core import from_host
+from anabranch._devices import DeviceArray, where_it_is
 from anabranch._native import Compiled, Item, Traced
 from anabranch._state import items
 
@@ -67,4 +69,17 @@ class Executable:
         )
         for i, aval in self._converted:
             results[i] = self._convert(results[i], aval)
+        return results
+
+    def on_device(self, args: Sequence[Any]) -> list[Any]:
+        """A call with arguments on a GPU, whose results stay there."""
+
+        def item(x: Any, aval: Any) -> Item:
+            is_ready = isinstance(x, DeviceArray) and x.dtype == aval.dtype
+            return where_it_is(x if is_ready else from_host(from_jax(x, aval), borrow=True))
+
+        given = self.code([item(x, aval) for x, (aval, _) in zip(args, self._takes, strict=True)])
+        results = [y.numpy() if y.gpu is None else DeviceArray(y) for y in given]
+        for i, aval in self._converted:
+            results[i] = self._convert(np.asarray(results[i]), aval)
         return results

@@ -11,6 +11,7 @@ from jax._src.config import trace_context
 
 import anabranch as ab
 from anabranch import numpy as anp
+from anabranch._devices import DeviceArray, first_device
 from anabranch._native import Traced, Tracer
 from anabranch._pickling import Jitted
 from anabranch._state import items
@@ -55,7 +56,7 @@ class _Function:
             return found[1](leaves)
         if any(isinstance(x, jax.core.Tracer) for x in leaves):
             return self._for_jax(*args, **kwargs)
-        if any(isinstance(x, ab.Array) for x in leaves):
+        if any(ty is None for ty in types):
             return self._inline(tree, leaves)
         return self.known.add(key, *self._compile(tree, leaves))[1](leaves)
 
@@ -79,25 +80,21 @@ class _Function:
 
     def _compile(self, tree: Any, leaves: list[Any]) -> tuple[Any, Callable[[list[Any]], Any]]:
         """The code, and the function from leaves like these to the result."""
-        jaxpr, results = self._trace(tree, leaves)
+        gpu = first_device(leaves)
+        jaxpr, results = self._trace(tree, [_example(x) for x in leaves])
         jaxpr, references = with_references_as_arrays(jaxpr)
 
         def body(args: list[ab.Array]) -> list[ab.Array]:
-            with ab.device(self._device):
+            with ab.device(self._device or ("" if Tracer.device() else gpu)):
                 return evaluate(jaxpr, args)
 
         run = Executable(body, jaxpr.in_avals, jaxpr.out_avals, to_jax, **self._options)
-        call = references.around(run) if references else run
+        plain = run.on_device if gpu else run
+        call = references.around(plain) if references else plain
         return run.code, lambda leaves: results.unflatten(call(leaves))
 
     def _inline(self, tree: Any, leaves: list[Any]) -> Any:
         """Makes the function part of one of `anabranch`'s own, whose arrays it takes and gives."""
-
-        def example(x: Any) -> Any:
-            if not isinstance(x, ab.Array):
-                return x
-            dtype = jax.dtypes.canonicalize_dtype(x.dtype)
-            return jax.ShapeDtypeStruct(x.shape, dtype, weak_type=x._weak)
 
         def body(params: list[Any]) -> list[Any]:
             arrays = [ab.Array._of(param) for param in params]
@@ -105,12 +102,20 @@ class _Function:
             with differentiating(x for x, leaf in pairs if not _is_traced(leaf)):
                 return items(evaluate(jaxpr, arrays))
 
-        jaxpr, results = self._trace(tree, [example(x) for x in leaves])
+        jaxpr, results = self._trace(tree, [_example(x) for x in leaves])
         args = [
             anp.asarray(x if isinstance(x, ab.Array) else from_jax(x, aval), held_dtype(aval.dtype))
             for x, aval in zip(leaves, jaxpr.in_avals, strict=True)
         ]
         return results.unflatten(map(ab.Array._of, Traced(body, items(args))(items(args))))
+
+
+def _example(leaf: Any) -> Any:
+    """What JAX traces with in place of one of our arrays."""
+    if not isinstance(leaf, ab.Array):
+        return leaf
+    dtype = jax.dtypes.canonicalize_dtype(leaf.dtype)
+    return jax.ShapeDtypeStruct(leaf.shape, dtype, weak_type=leaf._weak)
 
 
 def _is_traced(leaf: Any) -> bool:
@@ -119,6 +124,8 @@ def _is_traced(leaf: Any) -> bool:
 
 def _type_of(leaf: Any) -> Any:
     """None for what is being traced, since nothing is compiled for that."""
+    if isinstance(leaf, DeviceArray):
+        return leaf.shape, leaf.dtype, leaf._weak, leaf.device
     if isinstance(leaf, jax.core.Tracer | ab.Array):
         return None
     aval = jax.typeof(leaf)

@@ -1,6 +1,8 @@
 //! From an imported program to something that runs, on the engine and the devices that were chosen.
 
-use std::sync::Arc;
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
 
 use anabranch_cpu::{Executable, Timing};
 use anabranch_ir::{Datum, Env, Miss, Op, Origin, Prim, Program, Reason, stage};
@@ -9,9 +11,10 @@ use anabranch_tensor::{Code as Status, DType, Result, ensure};
 use anabranch_transform::partition::partition;
 
 use super::devices::{Choice, Place};
+use super::gpu::DeviceArray;
 use super::parts::Split;
 use super::placement::Survey;
-use super::{Device, Engine, SessionOptions, gpu};
+use super::{Device, Engine, SessionOptions, gpu, lock};
 
 #[derive(Clone)]
 pub(crate) struct Backend {
@@ -33,6 +36,8 @@ pub(crate) struct Unit {
     /// What it computes, unless a GPU's code keeps track of that.
     operations: Vec<(Origin, Prim, Option<DType>)>,
     misses: Vec<Miss>,
+    /// For each other GPU, how many of its arrays were arguments, and their bytes.
+    fetched: Mutex<BTreeMap<usize, [u64; 2]>>,
 }
 
 enum Code {
@@ -114,7 +119,8 @@ impl Backend {
                     let code = gpu::Code::compile(&program, gpu)?;
                     notices.tell(code.on_host(), "the CPU")?;
                     let (misses, code) = (moved_to_cpu(code.on_host()), Code::Gpu(code));
-                    return Ok(Unit { place, code, subnormals, operations: vec![], misses });
+                    let (operations, fetched) = Default::default();
+                    return Ok(Unit { place, code, subnormals, operations, misses, fetched });
                 }
                 Err(why) => {
                     let cause = format!("there is no device '{place}', as {}", why.message());
@@ -146,7 +152,7 @@ impl Backend {
         if let Code::Native(executable) = &code {
             misses.extend_from_slice(executable.misses());
         }
-        Ok(Unit { place, code, subnormals, operations, misses })
+        Ok(Unit { place, code, subnormals, operations, misses, fetched: Mutex::default() })
     }
 }
 
@@ -169,6 +175,7 @@ impl Unit {
     }
 
     pub fn run(&self, args: &[Datum], env: &Env) -> Result<Vec<Datum>> {
+        let args = &*self.within_reach(args)?;
         self.subnormals.during(|| match &self.code {
             Code::Interpreted(program) => anabranch_interp::run(program, args.to_vec(), env),
             Code::Native(executable) => executable.run(args, env),
@@ -177,7 +184,26 @@ impl Unit {
         })
     }
 
+    /// `args`, with a copy on the host of each that is on another device.
+    fn within_reach<'a>(&self, args: &'a [Datum]) -> Result<Cow<'a, [Datum]>> {
+        let own = (self.place.kind == Device::Gpu).then_some(self.place.index);
+        let mut near = Cow::Borrowed(args);
+        for (i, arg) in args.iter().enumerate() {
+            if let Some(array) = DeviceArray::of(arg).filter(|array| Some(array.gpu()) != own) {
+                let (tensor, mut fetched) = (array.download()?, lock(&self.fetched));
+                let [count, bytes] = fetched.entry(array.gpu()).or_default();
+                (*count, *bytes) = (*count + 1, *bytes + tensor.bytes()?.len() as u64);
+                near.to_mut()[i] = tensor.into();
+            }
+        }
+        Ok(near)
+    }
+
     fn survey(&self, survey: &mut Survey) {
+        for (&index, &[count, bytes]) in lock(&self.fetched).iter() {
+            let from = Place { kind: Device::Gpu, index, ..self.place };
+            survey.transfer(&Origin::default(), (from, self.place.host()), count, bytes);
+        }
         for (origin, prim, dtype) in &self.operations {
             survey.operation(origin, &prim.to_string(), *dtype, self.place);
         }

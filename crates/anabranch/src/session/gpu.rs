@@ -1,15 +1,16 @@
 //! The GPU back end as a session uses it, and its absence from a build without the `gpu` feature.
 
 #[cfg(feature = "gpu")]
-pub(super) use present::{Code, open};
+pub(crate) use present::{Code, DeviceArray, open};
 
 #[cfg(not(feature = "gpu"))]
-pub(super) use absent::{Code, open};
+pub(crate) use absent::{Code, DeviceArray, open};
 
 #[cfg(feature = "gpu")]
 mod present {
     use std::sync::Arc;
 
+    pub use anabranch_gpu::DeviceArray;
     use anabranch_gpu::{Executable, Gpu};
     use anabranch_ir::{Datum, Env, Origin, Program};
     use anabranch_tensor::Result;
@@ -58,13 +59,47 @@ mod present {
 #[cfg(not(feature = "gpu"))]
 mod absent {
     use anabranch_ir::{Datum, Env, Origin, Program};
-    use anabranch_tensor::{Result, bail};
+    use anabranch_tensor::{DType, Result, Tensor, bail};
 
     use crate::session::devices::Place;
     use crate::session::placement::Survey;
 
     pub fn open(_: usize) -> Result<Code> {
         bail!(NotFound, "this build lacks the `gpu` feature")
+    }
+
+    pub enum DeviceArray {}
+
+    impl DeviceArray {
+        pub fn upload(gpu: &Code, _: &Tensor) -> Result<Self> {
+            match *gpu {}
+        }
+
+        pub fn of(_: &Datum) -> Option<&Self> {
+            None
+        }
+
+        pub fn download(&self) -> Result<Tensor> {
+            match *self {}
+        }
+
+        pub fn dtype(&self) -> DType {
+            match *self {}
+        }
+
+        pub fn dims(&self) -> &[usize] {
+            match *self {}
+        }
+
+        pub fn gpu(&self) -> usize {
+            match *self {}
+        }
+    }
+
+    impl From<DeviceArray> for Datum {
+        fn from(array: DeviceArray) -> Self {
+            match array {}
+        }
     }
 
     pub enum Code {}

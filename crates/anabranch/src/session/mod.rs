@@ -4,7 +4,7 @@ mod call;
 mod cluster;
 mod devices;
 pub(crate) mod engine;
-mod gpu;
+pub(crate) mod gpu;
 mod options;
 mod parts;
 mod placement;

@@ -15,6 +15,7 @@ use anabranch_tensor::{Result, Shape};
 use rustc_hash::FxHasher;
 
 use super::engine::{Backend, Runnable};
+use super::gpu::DeviceArray;
 use super::turn::Conduct;
 use super::{Engine, State, guarded, lock};
 
@@ -205,7 +206,10 @@ impl Specializations {
 
 /// Programs are not told apart by their lists or handles, which count as scalars here.
 fn dims(input: &Datum) -> &[usize] {
-    if let Datum::Tensor(tensor) = input { tensor.dims() } else { &[] }
+    match input {
+        Datum::Tensor(tensor) => tensor.dims(),
+        other => DeviceArray::of(other).map_or(&[], DeviceArray::dims),
+    }
 }
 
 fn shapes_of(inputs: &[Datum]) -> Vec<Shape> {

@@ -3,12 +3,12 @@
 use std::sync::{Arc, Mutex, OnceLock};
 
 use anabranch_interp::schedule::Schedule;
-use anabranch_ir::{Datum, Env, FunctionId, Origin, Program};
+use anabranch_ir::{Datum, Env, FunctionId, Origin, Program, Type};
 use anabranch_plan::fuse;
 use anabranch_tensor::{Result, ensure};
 
 use crate::activity::Activity;
-use crate::device::{Gpu, Stream, Workspace, lock};
+use crate::device::{DeviceArray, Gpu, Stream, Workspace, lock};
 use crate::kernels;
 use crate::run::{Machine, Resident};
 use crate::sites::Sites;
@@ -50,6 +50,7 @@ impl Executable {
         lock(&self.activity).clone()
     }
 
+    /// An argument may be a [`DeviceArray`] of this GPU. The results are then such arrays too.
     pub fn run(&self, args: &[Datum], env: &Env) -> Result<Vec<Datum>> {
         let params = &self.program.main().body.params;
         ensure!(
@@ -61,7 +62,11 @@ impl Executable {
         for (i, (arg, ty)) in
             args.iter().zip(params.iter().map(|&it| self.program.ty(it))).enumerate()
         {
-            ensure!(arg.fits(ty), "argument {i} must be {ty}, not {}", arg.ty());
+            let fits = DeviceArray::of(arg).map_or(arg.fits(ty), |array| {
+                array.gpu() == self.gpu.index
+                    && matches!(ty, Type::Tensor(dtype, shape) if *dtype == array.dtype() && shape.admits(array.dims()))
+            });
+            ensure!(fits, "argument {i} must be {ty}, not {}", arg.ty());
         }
         Gpu::check_process()?;
         let idle = lock(&self.idle).pop();

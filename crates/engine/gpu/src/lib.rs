@@ -15,5 +15,5 @@ mod threads;
 mod wgsl;
 
 pub use activity::{Activity, SiteActivity};
-pub use device::{Features, Gpu, Traffic};
+pub use device::{DeviceArray, Features, Gpu, Traffic};
 pub use executable::Executable;

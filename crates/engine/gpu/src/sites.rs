@@ -138,7 +138,9 @@ impl<'p> Survey<'p> {
         };
         let reason = match prim {
             Prim::Host(host) if is_transfer(host) => return Method::Host,
-            Prim::Host(host) => Some(format!("there is no GPU kernel for {}", host.name())),
+            Prim::Host(host) if kernels::sorting::of(host).is_none() => {
+                Some(format!("there is no GPU kernel for {}", host.name()))
+            }
             _ if computes(prim) => kernels::unsupported(self.features, self.program, inst),
             _ => None,
         };
@@ -192,7 +194,7 @@ fn computes(prim: &Prim) -> bool {
     match prim.info().class {
         Class::Elementwise | Class::Rowwise | Class::Tensor => true,
         Class::Movement => *prim != Prim::Reshape,
-        Class::Identity | Class::List | Class::Whole => false,
+        Class::Identity | Class::List | Class::Whole => matches!(prim, Prim::Host(_)),
     }
 }
 

@@ -5,6 +5,8 @@ use std::sync::{Arc, Weak};
 use anabranch_ir::{Datum, Origin, Type, Value, Variable};
 use anabranch_tensor::{DType, Result, Tensor, ensure, err};
 
+use crate::session::gpu::DeviceArray;
+
 pub type Items = Vec<Item>;
 
 /// A tensor, a list or a variable.
@@ -35,7 +37,11 @@ impl Item {
 
     /// `ty` is the static type of whatever gave `datum`.
     pub(super) fn known(datum: Datum, ty: &Type) -> Self {
-        let ty = if let Datum::Tensor(tensor) = &datum { Type::of(tensor) } else { ty.clone() };
+        let ty = match (&datum, DeviceArray::of(&datum)) {
+            (Datum::Tensor(tensor), _) => Type::of(tensor),
+            (_, Some(array)) => Type::fixed(array.dtype(), array.dims()),
+            _ => ty.clone(),
+        };
         Self { ty, datum: Some(datum), staged: None }
     }
 

@@ -14,6 +14,7 @@ mod derive;
 mod export;
 mod front;
 mod item;
+mod placed;
 mod stack;
 mod traced;
 

@@ -37,6 +37,7 @@ impl Features {
 
 /// An open adapter, shared by the whole process.
 pub struct Gpu {
+    pub index: usize,
     pub features: Features,
     pub limits: wgpu::Limits,
     pub(super) device: wgpu::Device,
@@ -91,7 +92,7 @@ impl Gpu {
             0 => err!(NotFound, "no GPU with a Vulkan, Metal or DirectX 12 driver was found"),
             count => err!(NotFound, "there is no GPU {index}: this machine has {count}"),
         })?;
-        gpu.get_or_init(|| Self::new(adapter).map(Arc::new)).clone()
+        gpu.get_or_init(|| Self::new(index, adapter).map(Arc::new)).clone()
     }
 
     /// A forked child lacks the drivers' threads, so it would wait for them for ever.
@@ -104,7 +105,7 @@ impl Gpu {
         Ok(())
     }
 
-    fn new(adapter: &wgpu::Adapter) -> Result<Self> {
+    fn new(index: usize, adapter: &wgpu::Adapter) -> Result<Self> {
         use wgpu::Features as Has;
         let (info, limits) = (adapter.get_info(), adapter.limits());
         let has = adapter.features() & (Has::IMMEDIATES | Has::SHADER_INT64 | Has::SHADER_F64);
@@ -121,6 +122,7 @@ impl Gpu {
         device.set_device_lost_callback(move |_, why| drop(on_loss.set(why)));
         let buffers = limits.max_storage_buffers_per_shader_stage.min(MAX_SEGMENTS);
         Ok(Self {
+            index,
             features: Features {
                 int64: has.contains(Has::SHADER_INT64),
                 // A float64 is loaded as an integer.
@@ -145,6 +147,19 @@ impl Gpu {
     pub(super) fn segments(&self) -> (usize, usize) {
         let bytes = self.limits.max_storage_buffer_binding_size.min(self.limits.max_buffer_size);
         (self.layouts.len(), (bytes.min(MAX_SEGMENT_BYTES) / 256 * 64) as usize)
+    }
+
+    /// Fails unless a tensor of this many words fits in one buffer.
+    pub(super) fn check_size(&self, words: usize) -> Result<()> {
+        let (most, name) = (self.segments().1, &self.name);
+        ensure!(
+            words <= most,
+            ResourceExhausted,
+            "a tensor of {} bytes is over the limit of {} on the GPU '{name}'",
+            words.saturating_mul(4),
+            4 * most
+        );
+        Ok(())
     }
 
     pub(super) fn layout(&self, buffers: usize) -> &Layout {

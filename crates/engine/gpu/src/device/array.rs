@@ -1,10 +1,11 @@
 //! Tensors that are on the host, on the device, or on both.
 
+use std::borrow::Cow;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use anabranch_ir::Type;
-use anabranch_tensor::{DType, Dims, Tensor};
+use anabranch_tensor::{DType, Dims, Result, Tensor};
 
 use super::heap::{Address, Block};
 
@@ -30,6 +31,22 @@ pub(super) struct Data {
 /// The words that one element takes on the device.
 pub(super) fn width(dtype: DType) -> usize {
     dtype.size().div_ceil(4)
+}
+
+/// The bytes of a tensor as the device holds it.
+pub(super) fn encode(tensor: &Tensor) -> Result<Cow<'_, [u8]>> {
+    let bytes = tensor.bytes()?;
+    Ok(match tensor.dtype() {
+        DType::Bool => bytes.iter().flat_map(|&it| u32::from(it).to_ne_bytes()).collect(),
+        _ => bytes.into(),
+    })
+}
+
+pub(super) fn decode(dtype: DType, dims: &[usize], words: &[u32]) -> Result<Tensor> {
+    match dtype {
+        DType::Bool => Tensor::new(dims, words.iter().map(|&word| word != 0).collect()),
+        _ => Tensor::from_bytes(dtype, dims, bytemuck::cast_slice(words)),
+    }
 }
 
 impl From<Tensor> for Array {

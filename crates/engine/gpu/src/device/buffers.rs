@@ -39,6 +39,13 @@ pub(super) struct Buffers {
     readback: Option<wgpu::Buffer>,
 }
 
+/// Into the heap, or out of it.
+#[derive(Clone, Copy)]
+pub(super) enum Direction {
+    In,
+    Out,
+}
+
 fn create(gpu: &Gpu, words: usize, usage: Usage) -> Result<wgpu::Buffer> {
     let size = 4 * words as u64;
     let buffer = wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false };
@@ -69,6 +76,36 @@ impl Buffers {
             grids: create(gpu, GRID_WORDS, Usage::STORAGE | Usage::INDIRECT)?,
             switch_group: None,
             readback: None,
+        })
+    }
+
+    /// A buffer that no shader sees.
+    pub fn for_copies(gpu: &Gpu, words: usize) -> Result<wgpu::Buffer> {
+        create(gpu, words, Usage::COPY_SRC | Usage::COPY_DST)
+    }
+
+    /// For reading `buffer`, which is then the first segment.
+    pub fn over(gpu: &Gpu, buffer: &wgpu::Buffer) -> Result<Self> {
+        Ok(Self { segments: vec![buffer.clone()], ..Self::new(gpu)? })
+    }
+
+    /// Copies the whole of each buffer to or from its address, after all that has been submitted.
+    pub fn exchange<'b>(
+        &self,
+        gpu: &Gpu,
+        direction: Direction,
+        copies: impl Iterator<Item = (Address, &'b wgpu::Buffer)>,
+    ) -> Result<()> {
+        gpu.checked(|| {
+            let mut encoder = gpu.device.create_command_encoder(&Default::default());
+            for (at, other) in copies {
+                let (own, at, size) = (&self.segments[at.segment], bytes(at.word), other.size());
+                match direction {
+                    Direction::In => encoder.copy_buffer_to_buffer(other, 0, own, at, size),
+                    Direction::Out => encoder.copy_buffer_to_buffer(own, at, other, 0, size),
+                }
+            }
+            gpu.queue.submit([encoder.finish()]);
         })
     }
 

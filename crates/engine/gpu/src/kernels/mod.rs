@@ -9,6 +9,7 @@ mod indexed;
 mod nest;
 mod reduction;
 mod scan;
+pub mod sorting;
 mod strided;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -88,6 +89,9 @@ pub fn run(
         }
         Prim::Softmax { log } if dims[dims.len() - 1] <= reduction::Softmax::MAX_ROW => {
             reduction::Softmax { dtype: args[0].dtype(), log }.run(stream, args.swap_remove(0))
+        }
+        Prim::Host(ref host) if let Some(of) = sorting::of(host) => {
+            sorting::run(stream, of, &args, dims)
         }
         _ if prim.is_elementwise() => elementwise(stream, prim, &args, dims),
         _ if let Some(picking) = Picking::of(prim) => indexed::run(stream, picking, args, dims),

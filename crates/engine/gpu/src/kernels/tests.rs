@@ -1,6 +1,8 @@
 //! Kernels against the interpreter, on the sizes at which their threads are arranged differently.
 
-use anabranch_ir::{Binary, Combine, Datum, Env, Indexing, Op, Prim, Reduction, parse};
+use anabranch_ir::{Binary, Combine, Datum, Env, Host, Indexing, Op, Prim, Reduction, Type, parse};
+use anabranch_library::Kernel;
+use anabranch_library::sorting::Ordering;
 use anabranch_tensor::{DType, Result, Tensor};
 use anabranch_testing::{Failures, compare_outcomes};
 use fastrand::Rng;
@@ -15,7 +17,7 @@ pub fn dtypes(stream: &Stream) -> Vec<DType> {
 
 pub fn interpret(prim: &Prim, args: &[Tensor]) -> Result<Tensor> {
     let args = args.iter().cloned().map(Datum::from).collect();
-    anabranch_interp::eval(prim, args, &[], &Env::default())?.remove(0).into_tensor()
+    anabranch_interp::eval(prim, args, &[Type::Any], &Env::default())?.remove(0).into_tensor()
 }
 
 pub fn cast(x: Tensor, dtype: DType) -> Tensor {
@@ -311,4 +313,27 @@ fn the_drivers_compiler_keeps_nan_and_rounding() {
     }";
     let x = Tensor::vector(vec![1e9, f32::NAN, f32::INFINITY, 2.0]);
     with_stream(|stream| assert!(check_fused(stream, text, &[x, Tensor::vector(vec![1f32; 4])])));
+}
+
+#[test]
+fn sorts_and_searches_break_ties_as_the_library_does() {
+    let prim = |ordering| Prim::Host(Host::new(Kernel::Sorting(ordering)));
+    check_all(|stream, check| {
+        for dims in [[1, 1], [5, 32], [3, 33], [2, 64], [7, 100], [1, 5000]] {
+            let (first, second) = (numbers(DType::I32, &dims), indices(&dims, -9..9));
+            check(stream, prim(Ordering::Ascending), &[first.clone(), cast(second, DType::F32)]);
+            check(stream, prim(Ordering::Greatest { count: dims[1].div_ceil(3) }), &[first]);
+        }
+        let edges = [f32::NAN, 0.0, -0.0, -f32::NAN, f32::INFINITY, -1.5, f32::NEG_INFINITY, 2.0];
+        let edges = Tensor::vector(edges.repeat(9));
+        for dtype in dtypes(stream) {
+            let x = cast(edges.clone(), dtype);
+            check(stream, prim(Ordering::Ascending), std::slice::from_ref(&x));
+            check(stream, prim(Ordering::Greatest { count: 40 }), std::slice::from_ref(&x));
+            let sorted = cast(Tensor::vector(vec![0, 0, 1, 2, 2, 2, 7]), dtype);
+            for inclusive in [false, true] {
+                check(stream, prim(Ordering::Search { inclusive }), &[sorted.clone(), x.clone()]);
+            }
+        }
+    });
 }

@@ -5,6 +5,7 @@
 mod branches;
 mod checks;
 mod counters;
+mod edges;
 mod frame;
 mod host;
 mod lists;
@@ -24,7 +25,7 @@ use smallvec::smallvec;
 
 use crate::Executable;
 use crate::activity::Tally;
-use crate::device::{Array, Counts, Stream};
+use crate::device::{Array, Counts, DeviceArray, Stream};
 use crate::kernels::Fused;
 use crate::sites::Method;
 use checks::Check;
@@ -78,24 +79,15 @@ impl<'a> Machine<'a> {
     }
 
     pub fn run(&mut self, args: &[Datum], env: Env<'a>) -> Result<Vec<Datum>> {
-        let args = args.iter().cloned().map(Val::from).collect();
-        let results = self.call(self.executable.program.entry, args, env);
-        let results = results.and_then(|results| self.fetch(&results));
+        let results = self.take_in(args).and_then(|taken| {
+            let results = self.call(self.executable.program.entry, taken, env)?;
+            let stay = args.iter().any(|arg| DeviceArray::of(arg).is_some());
+            if stay { self.give_out(&results) } else { self.fetch(&results) }
+        });
         let results = results.map_err(|error| self.first_failure(error, env));
         let stored = self.finish_variables();
         self.stream.is_broken |= stored.is_err();
         results.and_then(|results| stored.map(|()| results))
-    }
-
-    fn fetch(&mut self, results: &[Val]) -> Result<Vec<Datum>> {
-        let remote = results.iter().map(Val::remote_traffic);
-        for (position, traffic) in remote.enumerate() {
-            self.tally(self.executable.sites.of_result(position)).downloads += traffic;
-        }
-        let data = self.download(results)?;
-        self.stream.settle()?;
-        self.accounted = self.stream.counts;
-        data.into_iter().map(Datum::detached).collect()
     }
 
     fn call(&mut self, id: FunctionId, args: Vals, env: Env<'a>) -> Result<Vals> {

@@ -10,7 +10,7 @@ mod transfer;
 use std::ops::RangeInclusive;
 
 use anabranch_ir::Env;
-use anabranch_tensor::{DType, Result, element_count, err};
+use anabranch_tensor::{DType, Result, element_count};
 use smallvec::SmallVec;
 
 use super::array::width;
@@ -86,17 +86,8 @@ impl<'a> Stream<'a> {
     }
 
     fn block(&self, words: usize) -> Result<Block> {
-        let (gpu, most) = (self.gpu(), self.gpu().segments().1);
-        self.space.heap.allocate(words).ok_or_else(|| match words > most {
-            true => err!(
-                ResourceExhausted,
-                "a tensor of {} bytes is over the limit of {} on the GPU '{}'",
-                words.saturating_mul(4),
-                4 * most,
-                gpu.name()
-            ),
-            false => gpu.exhausted(),
-        })
+        self.gpu().check_size(words)?;
+        self.space.heap.allocate(words).ok_or_else(|| self.gpu().exhausted())
     }
 
     /// Records one dispatch. An empty grid does nothing.

@@ -1,14 +1,14 @@
 //! Gets operands to the device, and results and the state of gates and checks back from it.
 
-use anabranch_tensor::{Code, DType, Error, Result, Tensor, bail};
+use anabranch_tensor::{Code, Error, Result, Tensor, bail};
 use smallvec::SmallVec;
 
 use super::Stream;
-use crate::device::array::width;
-use crate::device::buffers::{FAILURE, OPEN_GATES, STATUS_WORDS};
+use crate::device::array::{decode, encode, width};
+use crate::device::buffers::{Direction, FAILURE, OPEN_GATES, STATUS_WORDS};
 use crate::device::heap::Address;
 use crate::device::submission::Submission;
-use crate::device::{Array, Traffic, Workspace};
+use crate::device::{Array, DeviceArray, Traffic, Workspace};
 
 /// A host array of at most this many words travels with each dispatch that uses it.
 const INLINE_WORDS: usize = 64;
@@ -50,17 +50,48 @@ impl Stream<'_> {
         let block = self.block(tensor.len() * width(tensor.dtype()))?;
         // What has been recorded may still use the block's memory.
         self.flush()?;
-        let (Workspace { gpu, buffers, .. }, bytes) = (&*self.space, tensor.bytes()?);
-        gpu.checked(|| match tensor.dtype() {
-            DType::Bool => {
-                let words: Vec<u32> = bytes.iter().map(|&it| it.into()).collect();
-                buffers.write(gpu, block.address, bytemuck::cast_slice(&words));
-            }
-            _ => buffers.write(gpu, block.address, bytes),
-        })?;
-        self.counts.uploads += Traffic { count: 1, bytes: bytes.len() as u64 };
+        let (Workspace { gpu, buffers, .. }, words) = (&*self.space, encode(tensor)?);
+        gpu.checked(|| buffers.write(gpu, block.address, &words))?;
+        self.counts.uploads += Traffic { count: 1, bytes: tensor.bytes()?.len() as u64 };
         array.data.block.get_or_init(|| block);
         Ok(())
+    }
+
+    /// Copies of these arrays in the heap, where the run may write over them.
+    pub fn take_in(&mut self, lasting: &[&DeviceArray]) -> Result<Vec<Array>> {
+        let room = |it: &&DeviceArray| match it.dims().contains(&0) {
+            true => Tensor::zeros(it.dtype(), it.dims()).map(Array::from),
+            false => self.allocate(it.dtype(), it.dims()),
+        };
+        let arrays: Vec<_> = lasting.iter().map(room).collect::<Result<_>>()?;
+        self.exchange(Direction::In, arrays.iter().zip(lasting.iter().copied()))?;
+        Ok(arrays)
+    }
+
+    /// Copies of these arrays that outlast the run. They can be trusted after the next wait.
+    pub fn give_out(&mut self, arrays: &[&Array]) -> Result<Vec<DeviceArray>> {
+        self.copy_deferred(|target| arrays.iter().any(|it| it.overlaps(target)))?;
+        let room = |array: &&Array| match array.known().filter(|_| array.address().is_none()) {
+            Some(tensor) => {
+                self.counts.uploads += Traffic { count: 1, bytes: tensor.bytes()?.len() as u64 };
+                DeviceArray::upload(&self.space.gpu, &tensor)
+            }
+            None => DeviceArray::allocate(&self.space.gpu, array.dtype(), array.dims()),
+        };
+        let lasting: Vec<_> = arrays.iter().map(room).collect::<Result<_>>()?;
+        self.exchange(Direction::Out, arrays.iter().copied().zip(&lasting))?;
+        Ok(lasting)
+    }
+
+    fn exchange<'p>(
+        &mut self,
+        direction: Direction,
+        pairs: impl Iterator<Item = (&'p Array, &'p DeviceArray)>,
+    ) -> Result<()> {
+        self.flush()?;
+        let pairs = pairs.filter(|pair| !pair.0.is_empty());
+        let copies = pairs.filter_map(|(array, lasting)| Some((array.address()?, &lasting.buffer)));
+        self.space.buffers.exchange(&self.space.gpu, direction, copies)
     }
 
     pub fn read(&mut self, array: &Array) -> Result<Tensor> {
@@ -99,7 +130,8 @@ impl Stream<'_> {
             match status {
                 None => status = Some([FAILURE, OPEN_GATES].map(|at| words[at] as usize)),
                 Some([0, open]) if open >= gates => {
-                    tensors.push(decode(arrays[tensors.len()], words)?)
+                    let array = arrays[tensors.len()];
+                    tensors.push(decode(array.dtype(), array.dims(), words)?);
                 }
                 Some(_) => {}
             }
@@ -128,12 +160,5 @@ impl Stream<'_> {
             bail!(Internal, "the GPU did not go the way that was recorded");
         }
         Ok(tensors)
-    }
-}
-
-fn decode(like: &Array, words: &[u32]) -> Result<Tensor> {
-    match like.dtype() {
-        DType::Bool => Tensor::new(like.dims(), words.iter().map(|&word| word != 0).collect()),
-        dtype => Tensor::from_bytes(dtype, like.dims(), bytemuck::cast_slice(words)),
     }
 }
