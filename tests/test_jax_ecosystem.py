@@ -250,3 +250,15 @@ def test_the_state_that_does_not_vary_gets_no_tangent():
         return eqxi.nondifferentiable(time) + 1, y * time
 
     assert abj.grad(lambda x: lax.while_loop(lambda s: s[0] < 4, step, (1.0, x))[1])(2.0) == 6
+
+
+@pytest.mark.parametrize(
+    ("padding", "dilation"), [((0, 0), 1), ((2, 3), 1), ((0, 0), 3), ((-1, 2), 2)]
+)
+def test_a_window_takes_its_initial_value_once(padding, dilation):
+    def fun(x):
+        add = lambda a, b: a + b  # noqa: E731
+        return jax.lax.reduce_window(x, np.float32(1), add, (3,), (1,), [padding], (dilation,))
+
+    x = np.arange(8, dtype=np.float32)
+    assert_same(abj.jit(fun)(x), jax.jit(fun)(x))

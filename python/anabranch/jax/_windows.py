@@ -67,9 +67,14 @@ def _pool(x: Any, *, eqn: Any) -> Any:
 def _reduce_window(*args: Any, eqn: Any, jaxpr: Any, consts: Any) -> Any:
     shape, count = eqn.outvars[0].aval.shape, len(args) // 2
     results = [anp.broadcast_to(init, shape) for init in args[count:]]
-    if 0 not in shape:
-        for taps in zip(*map(_Window(eqn).taps, args[:count], args[count:]), strict=True):
-            results = on_each_element(jaxpr, [*results, *taps], consts)
+    if 0 in shape:
+        return results
+    window = _Window(eqn)
+    # XLA passes over padding and gaps, which shows if the initial value is no identity.
+    inside = window.taps(anp.ones(args[0].shape, bool), anp.asarray(False))
+    for is_inside, *taps in zip(inside, *map(window.taps, args[:count], args[count:]), strict=True):
+        new = on_each_element(jaxpr, [*results, *taps], consts)
+        results = [anp.where(is_inside, *pair) for pair in zip(new, results, strict=True)]
     return results
 
 
