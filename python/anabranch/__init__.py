@@ -24,7 +24,7 @@ else:
 __all__ = [
     "Array", "Call", "Error", "List", "Model", "Session", "Signature", "Variable", "__version__",
     "callback", "check", "cond", "custom_jvp", "custom_vjp", "device", "export", "fori_loop",
-    "grad", "hessian", "jacfwd", "jacobian", "jacrev", "jit", "jvp", "load", "map", "print", "scan",
-    "stop_gradient", "switch", "tree_map", "value_and_grad", "vjp", "vmap", "while_loop",
+    "grad", "hessian", "jacfwd", "jacobian", "jacrev", "jit", "jvp", "load", "map", "njit", "print",
+    "scan", "stop_gradient", "switch", "tree_map", "value_and_grad", "vjp", "vmap", "while_loop",
 ]
 # fmt: on

@@ -48,7 +48,7 @@ class Jitted(functools.partial[Any]):
 
     def __reduce__(self) -> Any:
         fun = self.__wrapped__
-        if isinstance(self._source, functools.partial) and _named_like(fun) is self:
+        if isinstance(self._source, functools.partial) and named_like(fun) is self:
             # As a decorator this took the name of `fun`, so pickle needs another way to it.
             def source() -> Function:
                 return fun
@@ -61,7 +61,7 @@ class Jitted(functools.partial[Any]):
         return f"jit({self.__wrapped__!r})"
 
 
-def _named_like(fun: Function) -> Any:
+def named_like(fun: Function) -> Any:
     found: Any = sys.modules.get(getattr(fun, "__module__", ""))
     for name in getattr(fun, "__qualname__", "").split("."):
         found = getattr(found, name, None)

@@ -16,16 +16,20 @@ def user_line() -> str:
     if line := getattr(_replayed, "line", None):
         return str(line)
     frame = sys._getframe()
-    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame.f_back and is_ours(frame.f_code.co_filename):
         frame = frame.f_back
     return _spelled(frame.f_code.co_filename, frame.f_lineno)
+
+
+def is_ours(file: str) -> bool:
+    return file.startswith(_PACKAGE)
 
 
 @contextlib.contextmanager
 def replaying(stack: Iterable[tuple[str, int]]) -> Iterator[None]:
     """Credits operations to the first of these files and lines that is the user's, if one is."""
     outer = getattr(_replayed, "line", None)
-    _replayed.line = next((_spelled(*it) for it in stack if not it[0].startswith(_PACKAGE)), outer)
+    _replayed.line = next((_spelled(*it) for it in stack if not is_ours(it[0])), outer)
     try:
         yield
     finally:

@@ -10,6 +10,7 @@ mod placement;
 mod session;
 mod task;
 mod trace;
+mod twister;
 
 use pyo3::prelude::*;
 
@@ -34,6 +35,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<session::Signature>()?;
     module.add_class::<task::Task>()?;
     module.add_class::<task::Stop>()?;
+    module.add_class::<twister::Twister>()?;
     trace::add_to(module)?;
     #[cfg(feature = "command")]
     module.add_function(wrap_pyfunction!(command, module)?)?;

@@ -13,7 +13,7 @@ use crate::ops::{Op, dtype_named};
 use crate::placement::{issue_warnings, warn_later};
 
 /// Does `work`, and raises what it or a Python function that it called failed with.
-fn traced<T>(py: Python<'_>, work: impl FnOnce() -> Result<T>) -> PyResult<T> {
+pub fn traced<T>(py: Python<'_>, work: impl FnOnce() -> Result<T>) -> PyResult<T> {
     let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
     let outcome = outcome.unwrap_or_else(|panic| Err(Error::from_panic(&*panic)));
     let outcome = outcome.map_err(|error| raise(py, error));
@@ -98,11 +98,14 @@ fn types(items: &[Item]) -> Vec<Type> {
     items.iter().map(|item| item.0.ty().clone()).collect()
 }
 
-/// An array's dtype and shape.
-type Layout = (String, Vec<usize>);
+/// An array's dtype and shape, with `None` for a size that only the run knows.
+type Layout = (String, Vec<Option<usize>>);
 
 fn types_of(py: Python<'_>, layouts: &[Layout]) -> PyResult<Vec<Type>> {
-    layouts.iter().map(|(dtype, dims)| Ok(Type::fixed(dtype_named(py, dtype)?, dims))).collect()
+    let ty = |(dtype, dims): &Layout| {
+        Ok(Type::Tensor(dtype_named(py, dtype)?, dims.iter().copied().collect()))
+    };
+    layouts.iter().map(ty).collect()
 }
 
 /// A `jit` function, traced for `args`.

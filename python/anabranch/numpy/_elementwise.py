@@ -351,7 +351,9 @@ def angle(x: Any) -> Array:
 
 
 def copy(x: Any) -> Array:
-    return asarray(x)
+    """Another object, so that what an `njit` function writes to one does not show in the other."""
+    x = asarray(x)
+    return Array._of(x._item, x._weak)
 
 
 def divmod(x: Any, y: Any, /) -> tuple[Array, Array]:

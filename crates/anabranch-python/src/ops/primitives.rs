@@ -143,6 +143,11 @@ impl Primitives {
     }
 
     #[staticmethod]
+    fn keep() -> Op {
+        Prim::Keep.into()
+    }
+
+    #[staticmethod]
     fn read() -> Op {
         Prim::Read.into()
     }
@@ -157,6 +162,16 @@ impl Primitives {
     #[staticmethod]
     fn list_push() -> Op {
         Prim::ListPush.into()
+    }
+
+    #[staticmethod]
+    fn list_set() -> Op {
+        Prim::ListSet.into()
+    }
+
+    #[staticmethod]
+    fn list_from_tensor() -> Op {
+        Prim::ListFromTensor.into()
     }
 
     #[staticmethod]

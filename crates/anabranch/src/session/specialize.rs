@@ -122,7 +122,9 @@ impl Specializations {
     }
 
     fn find(&self, inputs: &[Datum]) -> Option<Arc<Specialization>> {
-        self.programs().iter().find(|program| program.admits(inputs)).cloned()
+        // Without feeds there is nothing to specialise on: a traced function is one program.
+        let is_general = self.source.feeds().is_empty();
+        self.programs().iter().find(|program| is_general || program.admits(inputs)).cloned()
     }
 
     fn completes_streak(&self, inputs: &[Datum]) -> bool {

@@ -2,7 +2,7 @@
 
 use std::mem::offset_of;
 
-use anabranch_ir::{Case, Effects, Function, FunctionId, Inst, Op, Region, Value, While};
+use anabranch_ir::{Case, Effects, Function, FunctionId, Inst, Op, Prim, Region, Value, While};
 use anabranch_tensor::{DType, Result};
 use cranelift_codegen::ir::{self as clif, BlockArg, InstBuilder, JumpTableData, types};
 use rustc_hash::FxHashSet;
@@ -171,7 +171,18 @@ impl<'p> Codegen<'p, '_> {
         let (inherited, (join, results)) = (self.bequeath(), self.join_block(&forms));
         for (branch, block) in case.branches.iter().zip(blocks) {
             self.b.switch_to_block(block);
+            let fails = |inst: &Inst| matches!(inst.op, Op::Prim(Prim::Fail { .. }, _));
             let results = self.region(branch, &inherited, &forms)?;
+            if branch.insts.iter().any(fails) {
+                // If it rejoined, every live register would be saved around its call.
+                self.b.set_cold_block(block);
+                self.b.set_cold_block(self.b.current_block().expect("a block is open"));
+                if case.branches.iter().any(|other| !other.insts.iter().any(fails)) {
+                    let unwind = self.unwind();
+                    self.b.ins().jump(unwind, &[]);
+                    continue;
+                }
+            }
             let args = self.block_args(&results, &forms);
             self.b.ins().jump(join, &args);
         }

@@ -213,7 +213,7 @@ impl Codegen<'_, '_> {
     /// The elements are copied only if the block is shared, read-only or too small.
     pub(super) fn writable(&mut self, dense: Dense, room: &[Extent]) -> Dense {
         let Storage::Memory { block, data } = dense.storage else { return dense };
-        let bytes = self.checked_bytes(dense.dtype, room);
+        let bytes = (*room != *dense.dims).then(|| self.checked_bytes(dense.dtype, room));
         let refs = self.b.ins().load(WORD, TRUSTED, block, offset_of!(Block, refs) as i32);
         let (unshared, moved, done) =
             (self.b.create_block(), self.cold_block(), self.b.create_block());
@@ -223,14 +223,16 @@ impl Codegen<'_, '_> {
         self.b.switch_to_block(unshared);
         let end = self.b.ins().load(WORD, TRUSTED, block, offset_of!(Block, end) as i32);
         // A read-only block ends at null, which leaves a negative amount.
-        let left = self.b.ins().isub(end, data);
-        let fits = self.b.ins().icmp(IntCC::SignedLessThanOrEqual, bytes, left);
+        let fits = bytes.map_or(end, |bytes| {
+            let left = self.b.ins().isub(end, data);
+            self.b.ins().icmp(IntCC::SignedLessThanOrEqual, bytes, left)
+        });
         self.b.ins().brif(fits, done, &[block.into(), data.into()], moved, &[]);
 
         self.b.switch_to_block(moved);
         let used = self.byte_count(&dense);
         let used = self.word(used);
-        let larger = self.b.ins().umax(used, bytes);
+        let larger = bytes.map_or(used, |bytes| self.b.ins().umax(used, bytes));
         let args = [self.context, block, data, used, larger];
         let new = self.call_native(runtime::relocate as *const u8, &args, Some(WORD))[0];
         self.unwind_unless(new);

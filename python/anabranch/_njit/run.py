@@ -1,0 +1,123 @@
+"""The conversion that is in progress on this thread, and the ways in which it fails."""
+
+import contextlib
+import itertools
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+from anabranch._control import check
+
+
+class UnsupportedError(TypeError):
+    """The function does something that `njit` cannot do as CPython does."""
+
+
+class DeadEnd(Exception):
+    """The code that was just traced always fails, so nothing after it is reached."""
+
+
+class Cell:
+    """A place that changes: a variable, a flag, or the content of an array or a list."""
+
+    __slots__ = ("is_object", "key", "links", "serial")
+
+    _serials = itertools.count()
+
+    def __init__(self, name: Any, *, is_object: bool = False) -> None:
+        self.is_object = is_object
+        self.key = run.path, name
+        """The same when the code that makes it is traced again."""
+        self.serial = next(self._serials)
+        self.links: dict[Cell, Link] = {}
+        """The cells that may turn out to be the same object."""
+
+
+@dataclass(frozen=True)
+class Link:
+    """Two flags: whether another cell is the same object, and whether it has a newer content."""
+
+    is_same: Cell
+    is_newer: Cell
+
+
+State = dict[Cell, Any]
+Failures = dict[str, tuple[type[BaseException], tuple[Any, ...] | None]]
+"""The exception for each message that a run can fail with, and its arguments if the user's."""
+
+
+@dataclass
+class Conversion:
+    """What lasts for the whole of one."""
+
+    outside: Any
+    failures: Failures = field(default_factory=dict)
+    hints: dict[Any, Any] = field(default_factory=dict)
+    """What each loop changed when it was last traced, which spares nested ones most attempts."""
+    unpacked: set[Cell] = field(default_factory=set)
+    """The arguments that are not in row-major order as the caller has them."""
+    can_repeat: bool = True
+    """Whether CPython could run the function a second time, safely and unnoticed."""
+
+
+class _Run(threading.local):
+    conversion: Conversion
+    state: State
+    positions: dict[Any, Any]
+    """The indices that have been checked on the way here."""
+    path: tuple[Any, ...] = ()
+    """The calls and unrolled trips that lead here."""
+    place: tuple[str, int] = ("?", 0)
+
+    @contextlib.contextmanager
+    def of(self, conversion: Conversion) -> Iterator[None]:
+        outer = dict(vars(self))
+        self.conversion, self.state, self.positions, self.path = conversion, {}, {}, ()
+        try:
+            yield
+        finally:
+            vars(self).clear()
+            vars(self).update(outer)
+
+    @contextlib.contextmanager
+    def inside(self, step: Any) -> Iterator[None]:
+        outer = self.path
+        self.path = (*outer, step)
+        try:
+            yield
+        finally:
+            self.path = outer
+
+
+run = _Run()
+
+
+def refuse(what: str, advice: str) -> NoReturn:
+    file, line = run.place
+    raise UnsupportedError(f"{file}:{line}: njit does not support {what}; {advice}")
+
+
+def require(holds: Any, error: type[BaseException], message: str, *data: Any) -> None:
+    """Has the run raise `error` unless `holds`, which is a bool or a traced one."""
+    if not hasattr(holds, "array"):
+        if not holds:
+            fail(error, message, *data)
+        return
+    _check(holds.array, error, message, data, None)
+
+
+def fail(
+    error: type[BaseException], message: str, *data: Any, args: tuple[Any, ...] | None = None
+) -> NoReturn:
+    """Has the run raise `error` if it gets here."""
+    _check(False, error, message, data, args)
+    raise DeadEnd
+
+
+def _check(
+    holds: Any, error: type[BaseException], message: str, data: Any, args: tuple[Any, ...] | None
+) -> None:
+    text = f"{error.__name__}: {message}"
+    run.conversion.failures[text] = error, args
+    check(holds, text, *(getattr(it, "array", it) for it in data))
