@@ -182,6 +182,7 @@ class Compiled:
         timeout: float | None = None,
         profile: bool = False,
         flushes_subnormals: bool = False,
+        rounds_each_step: bool = False,
     ) -> Compiled: ...
     @staticmethod
     def placement(all: list[Compiled]) -> _Placement: ...

@@ -28,7 +28,8 @@ fn report<T: Send>(py: Python<'_>, all: &[Py<Compiled>], read: fn(Report) -> T) 
 #[pymethods]
 impl Compiled {
     #[new]
-    #[pyo3(signature = (traced, *, interpreted=false, strict=false, threads=None, timeout=None, profile=false, flushes_subnormals=false))]
+    #[pyo3(signature = (traced, *, interpreted=false, strict=false, threads=None, timeout=None, profile=false, flushes_subnormals=false, rounds_each_step=false))]
+    #[allow(clippy::too_many_arguments)]
     fn new(
         traced: &Bound<'_, Traced>,
         interpreted: bool,
@@ -37,9 +38,11 @@ impl Compiled {
         timeout: Option<f64>,
         profile: bool,
         flushes_subnormals: bool,
+        rounds_each_step: bool,
     ) -> PyResult<Self> {
         let engine = if interpreted { Engine::Interpreter } else { Engine::Native };
         let options = SessionOptions::default().engine(engine).strict(strict).profile(profile);
+        let options = options.rounds_each_step(rounds_each_step);
         let options = threads.into_iter().fold(options, SessionOptions::threads);
         let subnormals = if flushes_subnormals { Subnormals::Flushed } else { Subnormals::Kept };
         let code = raw::Compiled::new(&traced.get().0, options, subnormals);

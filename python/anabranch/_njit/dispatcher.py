@@ -196,7 +196,7 @@ class _Version:
         self.outside = Outside()
         while True:
             with contextlib.suppress(Again):
-                self.code = Compiled(self._trace(call, is_general))
+                self.code = Compiled(self._trace(call, is_general), rounds_each_step=True)
                 break
         self.outside.begin([], None)
 

@@ -104,6 +104,8 @@ def branch(flag: Any, if_true: Action, if_false: Action, unused: Collection[Cell
     if not isinstance(flag, Scalar):
         (if_true if flag else if_false)()
         return
+    if flag.opposite:
+        return branch(flag.opposite, if_false, if_true, unused)
     junction, entry, place = Junction(unused, is_loop=False), run.state, run.place
     ends: list[State | None] = []
     traces: list[Traced] = []

@@ -138,13 +138,23 @@ def operate(name: str, *xs: Any, wraps: bool = False) -> Any:
         require(truth(xs[1]), ZeroDivisionError, "division by zero")
     if integers and name in _COMPARISONS and (answer := _compared(name, *xs)) is not None:
         return answer if weak else np.bool_(answer)
-    item, dtype = elementwise(name, xs)
+    item, dtype = _unsigned_division(name, *xs) or elementwise(name, xs)
     result = scalar(item, dtype, weak)
     if dtype.kind in "iu" and isinstance(result, Scalar):
         _bound(name, xs, result, checks=weak and not wraps)
     elif weak and name == "power" and dtype == FLOAT:
         require_finite(result, xs, UnsupportedError, "a power is complex, or divides by zero")
     return result
+
+
+def _unsigned_division(name: str, *xs: Any) -> tuple[Item, DType] | None:
+    """Where no operand is negative, a division needs no correction for signs."""
+    if name not in ("floor_divide", "remainder") or not isinstance(xs[1], Scalar):
+        return None
+    if not all(type_of(x)[0] == INT and bounds_of(x)[0] >= 0 for x in xs):
+        return None
+    unsigned = elementwise(name, [Array._of(item_of(x, INT)).astype("uint64") for x in xs])[0]
+    return item_of(Array._of(unsigned), INT), INT
 
 
 def known(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -284,7 +294,9 @@ def truth(x: Any) -> Any:
 def negation(flag: Any) -> Any:
     if not isinstance(flag, Scalar):
         return not flag
-    return scalar(Tracer.apply(_primitive("not"), [flag.item])[0], BOOL, True)
+    result = Scalar(Tracer.apply(_primitive("not"), [flag.item])[0], BOOL, True)
+    result.opposite = flag
+    return result
 
 
 def both(a: Any, b: Any) -> Any:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 from anabranch._control import check
+from anabranch._native import Item, Tracer
 
 
 class UnsupportedError(TypeError):
@@ -104,7 +105,7 @@ def require(holds: Any, error: type[BaseException], message: str, *data: Any) ->
         if not holds:
             fail(error, message, *data)
         return
-    _check(holds.array, error, message, data, None)
+    _check(holds, error, message, data, None)
 
 
 def fail(
@@ -120,4 +121,15 @@ def _check(
 ) -> None:
     text = f"{error.__name__}: {message}"
     run.conversion.failures[text] = error, args
-    check(holds, text, *(getattr(it, "array", it) for it in data))
+    shown = [getattr(it, "array", it) for it in data]
+
+    def report(_: list[Item]) -> list[Item]:
+        check(False, text, *shown)
+        return []
+
+    if holds is False:
+        report([])
+    elif holds.opposite:
+        Tracer.switch(holds.opposite.item, [list, report], list)
+    else:
+        Tracer.switch(holds.item, [report, list], list)

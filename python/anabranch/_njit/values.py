@@ -32,12 +32,14 @@ class Anchor(NamedTuple):
 class Scalar:
     """A number that only the run knows. It is `weak` if it is Python's and not NumPy's."""
 
-    __slots__ = ("anchor", "bounds", "dtype", "item", "weak")
+    __slots__ = ("anchor", "bounds", "dtype", "item", "opposite", "weak")
 
     def __init__(self, item: Item, dtype: DType, weak: bool, bounds: Bounds | None = None) -> None:
         self.item, self.dtype, self.weak = item, dtype, weak
         self.bounds = bounds or range_of(dtype)
         self.anchor: Anchor | None = None
+        self.opposite: Scalar | None = None
+        """The flag that this is the negation of, on which a branch is cheaper."""
 
     @property
     def array(self) -> Array:

@@ -126,14 +126,15 @@ impl Backend {
             }
         }
         let operations = operations(&program);
-        let compile = if *profile { Executable::compile_profiled } else { Executable::compile };
+        let rounds_each_step = self.options.rounds_each_step;
+        let settings = anabranch_cpu::Settings { profiled: *profile, rounds_each_step };
         let code = match engine {
             _ if !is_here => Code::Remote,
             Engine::Interpreter => {
                 misses.push(Reason::InterpreterChosen.everywhere());
                 Code::Interpreted(program)
             }
-            Engine::Native => match compile(&program, self.team.clone()) {
+            Engine::Native => match Executable::build(&program, self.team.clone(), settings) {
                 Err(refusal) if refusal.code() == Status::PermissionDenied => {
                     let reason = Reason::NoExecutableMemory { why: refusal.message().into() };
                     notices.tell_once(reason.to_string());

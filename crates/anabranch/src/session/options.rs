@@ -44,6 +44,7 @@ pub struct SessionOptions {
     pub(super) threads: Option<usize>,
     pub(super) max_call_depth: usize,
     pub(super) profile: bool,
+    pub(super) rounds_each_step: bool,
     pub(super) ignore_devices: bool,
     pub(super) allowed_files: Vec<PathBuf>,
     pub(super) opening: RunOptions,
@@ -60,6 +61,7 @@ impl Default for SessionOptions {
             threads: None,
             max_call_depth,
             profile: false,
+            rounds_each_step: false,
             ignore_devices: false,
             allowed_files: vec![],
             opening: RunOptions::default(),
@@ -128,6 +130,11 @@ impl SessionOptions {
     /// That adds some tens of nanoseconds to each.
     pub fn profile(self, profile: bool) -> Self {
         Self { profile, ..self }
+    }
+
+    /// Has native code round each elementwise product before it adds it, as CPython does.
+    pub fn rounds_each_step(self, rounds_each_step: bool) -> Self {
+        Self { rounds_each_step, ..self }
     }
 }
 

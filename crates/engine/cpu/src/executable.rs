@@ -35,6 +35,15 @@ pub struct Executable {
     _retained: Vec<Box<dyn Any + Send + Sync>>,
 }
 
+/// How a program is compiled.
+#[derive(Clone, Copy, Default)]
+pub struct Settings {
+    /// Whether the code times its loops and kernels: see [`Executable::timings`].
+    pub profiled: bool,
+    /// Whether an elementwise product is always rounded before it is added, as in CPython.
+    pub rounds_each_step: bool,
+}
+
 /// Memory for packed operands. Only the memory is reused: the epoch moves on with every call.
 struct Scratch {
     epoch: usize,
@@ -49,12 +58,7 @@ impl Executable {
     /// Compiles a program whose derivatives have been expanded. The error is `PermissionDenied` if
     /// the system refuses executable memory.
     pub fn compile(program: &Program, team: Arc<Team>) -> Result<Self> {
-        Self::build(program, team, false)
-    }
-
-    /// Compiles code that also times its loops and kernels: see [`timings`](Self::timings).
-    pub fn compile_profiled(program: &Program, team: Arc<Team>) -> Result<Self> {
-        Self::build(program, team, true)
+        Self::build(program, team, Settings::default())
     }
 
     /// What each loop and kernel has cost in all runs so far, in program order.
@@ -67,14 +71,18 @@ impl Executable {
         &self.misses
     }
 
-    fn build(program: &Program, team: Arc<Team>, profiled: bool) -> Result<Self> {
+    /// [`compile`](Self::compile), with other settings than the default ones.
+    pub fn build(program: &Program, team: Arc<Team>, settings: Settings) -> Result<Self> {
         let lowered = lower(program, fused::TARGET.small)?.map(|it| optimize(&it)).transpose()?;
         let program = update_in_place(lowered.as_ref().unwrap_or(program))?;
         let program = &fuse(&program, anabranch_interp::builder(), fused::TARGET)?;
+        let carried = anabranch_plan::carry_elements(program, anabranch_interp::builder())?;
+        let program = carried.as_ref().unwrap_or(program);
         anabranch_ir::stage("fused", program)?;
         let buffers = Buffers::of(program);
         let mut unit = Unit::new(program, &buffers, &team);
-        unit.counters = profiled.then(Vec::new);
+        unit.counters = settings.profiled.then(Vec::new);
+        unit.contracts = !settings.rounds_each_step;
         let (mut memory, mut code) = (vec![], Code { entries: vec![], frame: 0 });
         for (_, function) in program.functions() {
             let is_crowded = pressure(program, &function.body) > MAX_PRESSURE;

@@ -14,6 +14,6 @@ mod profile;
 mod runtime;
 mod variables;
 
-pub use executable::Executable;
+pub use executable::{Executable, Settings};
 pub use profile::Timing;
 pub use runtime::blocks_allocated;

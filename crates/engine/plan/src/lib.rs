@@ -3,6 +3,8 @@
 //! becomes scalars.
 
 mod buffers;
+mod elements;
+mod exclusive;
 mod fusion;
 mod independent;
 mod liveness;
@@ -11,6 +13,8 @@ mod nest;
 mod scalarize;
 
 pub use buffers::Buffers;
+pub use elements::carry_elements;
+pub use exclusive::exclusive_carry;
 pub use fusion::{Target, fuse};
 pub use independent::{Carry, Independent, Rows};
 pub use liveness::{Liveness, pressure};

@@ -186,6 +186,11 @@ impl Codegen<'_, '_> {
                 (false, _) => self.b.ins().band_imm_u(x, power as i64 - 1),
             };
         }
+        if let Some(divisor) = known.filter(|_| floors && dtype == DType::I64) {
+            let floor = self.floor_by_constant(x, divisor);
+            let covered = self.b.ins().imul(floor, y);
+            return if quotient { floor } else { self.b.ins().isub(x, covered) };
+        }
         if known.is_none() {
             self.require(Extent::Dynamic(y));
         }
@@ -217,6 +222,19 @@ impl Codegen<'_, '_> {
             (remainder, self.b.ins().iadd(remainder, y))
         };
         self.b.ins().select(adjust, adjusted, plain)
+    }
+
+    /// Multiplies by the inverse, rounded up to 64 bits, which is exact below 2^63. Inverting the
+    /// bits of a negative dividend and of its quotient rounds that down. `divisor` is over 2.
+    fn floor_by_constant(&mut self, x: Scalar, divisor: u64) -> Scalar {
+        let shift = divisor.ilog2();
+        let inverse = (1u128 << (64 + shift)).div_ceil(divisor.into());
+        let (inverse, sign) =
+            (self.b.ins().iconst(types::I64, inverse as i64), self.b.ins().sshr_imm_u(x, 63));
+        let size = self.b.ins().bxor(x, sign);
+        let scaled = self.b.ins().umulhi(size, inverse);
+        let quotient = self.b.ins().ushr_imm_u(scaled, i64::from(shift));
+        self.b.ins().bxor(quotient, sign)
     }
 
     pub(super) fn compare(&mut self, op: Compare, dtype: DType, x: Scalar, y: Scalar) -> Scalar {

@@ -4,7 +4,9 @@ use std::mem::offset_of;
 
 use anabranch_ir::{Case, Effects, Function, FunctionId, Inst, Op, Prim, Region, Value, While};
 use anabranch_tensor::{DType, Result};
-use cranelift_codegen::ir::{self as clif, BlockArg, InstBuilder, JumpTableData, types};
+use cranelift_codegen::ir::{
+    self as clif, BlockArg, InstBuilder, JumpTableData, StackSlotData, StackSlotKind, types,
+};
 use rustc_hash::FxHashSet;
 
 use super::dense::{Repr, Scalars, Storage, TRUSTED};
@@ -148,12 +150,12 @@ impl<'p> Codegen<'p, '_> {
             .collect()
     }
 
-    fn scalar(&mut self, value: Value) -> clif::Value {
+    pub(super) fn scalar(&mut self, value: Value) -> clif::Value {
         self.dense(value).registers().expect("a scalar is in a register")[0]
     }
 
     pub(super) fn case(&mut self, inst: &'p Inst, case: &'p Case) -> Result<()> {
-        let (selector, forms) = (self.scalar(case.selector), self.forms(&inst.results));
+        let (selector, forms) = (self.scalar(case.selector), self.passed_forms(&inst.results));
         let is_bool = self.layout(case.selector).dtype == DType::Bool;
         if is_bool && self.is_cheap_to_speculate(inst, case) {
             return self.select_branch(inst, case, selector, &forms);
@@ -187,7 +189,7 @@ impl<'p> Codegen<'p, '_> {
             self.b.ins().jump(join, &args);
         }
         self.b.switch_to_block(join);
-        self.define_all(&inst.results, results);
+        self.define_all(&inst.results, self.with_exclusive(&inst.results, results));
         Ok(())
     }
 
@@ -240,11 +242,20 @@ impl<'p> Codegen<'p, '_> {
             self.current.dying.iter().copied().filter(|value| !captured(value)).collect();
         let mut inits = self.take_all(inits, &forms, |init| movable.contains(&init));
         let done = self.run_in_lanes(repeat, &mut inits);
+        let claimed = self.claim(repeat, &inits);
+        let forms = self.passed_forms(&body.params);
+        for (init, _) in inits.iter_mut().zip(&forms).filter(|it| *it.1 == Form::Never) {
+            *init = Repr::Never;
+        }
         let (header, carries) = self.join_block(&forms);
-        let trip = self.b.append_block_param(header, WORD);
+        let mut carries = self.with_exclusive(&body.params, carries);
+        // Only errors and profiles need the number of the trip, so it is not worth a register.
+        let trip = StackSlotData::new(StackSlotKind::ExplicitSlot, 8, 3);
+        let trip = self.b.create_sized_stack_slot(trip);
+        let done = done.unwrap_or_else(|| self.b.ins().iconst(WORD, 0));
+        self.b.ins().stack_store(WORD, done, trip, 0);
         let unwind = self.open_scope(self.depth);
-        let mut args = self.block_args(&inits, &forms);
-        args.push(done.unwrap_or_else(|| self.b.ins().iconst(WORD, 0)).into());
+        let args = self.block_args(&inits, &forms);
         self.b.ins().jump(header, &args);
 
         self.b.switch_to_block(header);
@@ -259,19 +270,25 @@ impl<'p> Codegen<'p, '_> {
         self.define_params(&body.params, &carries);
         let next = self.region(body, &body.params, &forms)?;
         self.poll();
-        let mut args = self.block_args(&next, &forms);
-        args.push(self.b.ins().iadd_imm_s(trip, 1).into());
+        let args = self.block_args(&next, &forms);
+        let made = self.b.ins().stack_load(WORD, WORD, trip, 0);
+        let made = self.b.ins().iadd_imm_s(made, 1);
+        self.b.ins().stack_store(WORD, made, trip, 0);
         self.b.ins().jump(header, &args);
 
         self.scopes.pop();
         self.b.switch_to_block(unwind);
         let origin = inst.origin.clone();
-        self.fail_with(&[trip], move |cx, words| {
+        let made = self.b.ins().stack_load(WORD, WORD, trip, 0);
+        self.fail_with(&[made], move |cx, words| {
             cx.error.take().map_or(Ok(()), |error| Err(origin.on_trip(error, words.next() as u64)))
         });
 
         self.b.switch_to_block(exit);
-        self.current.trips = Some(trip);
+        self.current.trips = Some(self.b.ins().stack_load(WORD, WORD, trip, 0));
+        for (position, owned) in claimed {
+            carries[position] = Repr::Dense(owned);
+        }
         self.define_all(&inst.results, carries);
         Ok(())
     }

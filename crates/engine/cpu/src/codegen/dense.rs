@@ -213,6 +213,9 @@ impl Codegen<'_, '_> {
     /// The elements are copied only if the block is shared, read-only or too small.
     pub(super) fn writable(&mut self, dense: Dense, room: &[Extent]) -> Dense {
         let Storage::Memory { block, data } = dense.storage else { return dense };
+        if self.is_exclusive(&dense) {
+            return dense;
+        }
         let bytes = (*room != *dense.dims).then(|| self.checked_bytes(dense.dtype, room));
         let refs = self.b.ins().load(WORD, TRUSTED, block, offset_of!(Block, refs) as i32);
         let (unshared, moved, done) =

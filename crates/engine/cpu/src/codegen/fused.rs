@@ -86,7 +86,12 @@ impl<'p> Codegen<'p, '_> {
             let mut filtered: Vec<_> = nest.loops.stores.iter().filter_map(filters).collect();
             filtered.dedup();
             words.extend(unknowns.iter().map(|&unknown| this.word(unknown)));
-            let design = Design { loops: nest.loops, inputs: inputs.len(), donors };
+            let design = Design {
+                loops: nest.loops,
+                inputs: inputs.len(),
+                donors,
+                contracts: this.unit.contracts,
+            };
             this.launch(design, words, &unknowns, &domain);
             if let Some(kept) = kept {
                 let kept = Extent::Dynamic(this.b.ins().load(WORD, TRUSTED, kept, 0));

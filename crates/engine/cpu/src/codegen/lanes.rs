@@ -3,11 +3,12 @@
 use anabranch_ir::{Value, While};
 use anabranch_plan::Carry;
 use anabranch_tensor::DType;
-use cranelift_codegen::ir as clif;
+use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::{self as clif, InstBuilder};
 
-use super::Codegen;
 use super::dense::{Dense, Repr, Scalars, Storage};
 use super::extent::Extent;
+use super::{Codegen, WORD};
 use crate::form::Form;
 use crate::fused::{LaneLoop, Refusal};
 
@@ -36,9 +37,11 @@ impl Codegen<'_, '_> {
         }
 
         let limit = self.index(lanes.limit())?;
-        let mut words = Scalars::from_elem(self.word(limit), 1);
         for dense in &mut denses {
             **dense = self.writable(dense.clone(), &dense.dims);
+        }
+        let mut words = Scalars::from_elem(self.word(limit), 1);
+        for dense in &denses {
             match dense.registers() {
                 Some(scalar) => words.extend([
                     self.cast(scalar[0], dense.dtype, DType::I64),
@@ -47,6 +50,17 @@ impl Codegen<'_, '_> {
                 None => words.extend(self.rows_of(dense)),
             }
         }
+        // The number of trips that the kernel has made, and the first word of each carry.
+        let (many, after) = (self.b.create_block(), self.b.create_block());
+        let unchanged = words.iter().skip(1).step_by(2).copied();
+        let unchanged =
+            Vec::from_iter([self.word(Extent::ZERO)].into_iter().chain(unchanged).map(Into::into));
+        let distance = self.b.ins().isub(words[0], words[1 + 2 * lanes.counter()]);
+        let distance = self.b.ins().iabs(distance);
+        let is_few =
+            self.b.ins().icmp_imm_u(IntCC::UnsignedLessThan, distance, lanes.least_distance());
+        self.b.ins().brif(is_few, after, &unchanged, many, &[]);
+        self.b.switch_to_block(many);
         for &input in &lanes.inputs {
             let dense = self.dense(input);
             words.extend(self.rows_of(&dense));
@@ -64,6 +78,10 @@ impl Codegen<'_, '_> {
                 .for_each(|(output, operand)| *output = operand[0]);
             Ok(())
         });
+        self.b.ins().jump(after, &Vec::from_iter(outputs.iter().map(|&it| it.into())));
+        self.b.switch_to_block(after);
+        let outputs =
+            Vec::from_iter(outputs.iter().map(|_| self.b.append_block_param(after, WORD)));
         for (dense, &output) in denses.into_iter().zip(&outputs[1..]) {
             if let Storage::Registers(scalar) = &mut dense.storage {
                 scalar[0] = self.cast(output, DType::I64, dense.dtype);

@@ -10,6 +10,7 @@ mod complex;
 mod control;
 mod dense;
 mod dims;
+mod exclusive;
 mod extent;
 mod fused;
 mod indexing;
@@ -59,6 +60,12 @@ pub struct Unit<'p> {
     /// The number of uses of each product.
     products: FxHashMap<Value, usize>,
     rows: FxHashSet<Value>,
+    /// The selects that count a negative index from the end.
+    wraps: FxHashSet<Value>,
+    /// The carries and the results of branches that are a buffer which a loop has to itself.
+    exclusive: FxHashMap<Value, dense::Dense>,
+    /// Whether a product and a sum may be rounded once.
+    pub contracts: bool,
     pub choices: crate::misses::Choices,
     /// Present if the code is to time itself.
     pub counters: Option<Vec<Arc<Counter>>>,
@@ -86,6 +93,9 @@ impl<'p> Unit<'p> {
             kernels: FxHashMap::default(),
             products: unrolled::count_products(program),
             rows: rows::only_stored(program),
+            wraps: indexing::wrapped_indices(program),
+            exclusive: FxHashMap::default(),
+            contracts: true,
             choices: Default::default(),
             counters: None,
         }
@@ -118,6 +128,10 @@ pub struct Codegen<'p, 'f> {
     scopes: Vec<control::Scope>,
     current: Current<'p>,
     scratch: calls::Scratch,
+    /// Where each exclusive buffer is.
+    exclusive_data: FxHashSet<clif::Value>,
+    /// Indices, with the length that each is known to be below here.
+    checked: Vec<[extent::Extent; 2]>,
 }
 
 /// The instruction being translated.
@@ -153,9 +167,19 @@ impl<'p> Codegen<'p, '_> {
             context,
             std::mem::offset_of!(crate::runtime::Context, stop) as i32,
         );
-        let (current, scratch) = Default::default();
-        let mut codegen =
-            Codegen { unit, b, context, stop, depth: 0, scopes: vec![], current, scratch };
+        let (current, scratch, exclusive_data, checked) = Default::default();
+        let mut codegen = Codegen {
+            unit,
+            b,
+            context,
+            stop,
+            depth: 0,
+            scopes: vec![],
+            current,
+            scratch,
+            exclusive_data,
+            checked,
+        };
         codegen.function_body(function, words)?;
         codegen.b.seal_all_blocks();
         codegen.b.finalize(config);
@@ -214,6 +238,7 @@ impl<'p> Codegen<'p, '_> {
             Prim::Accumulate if lists => self.accumulate_lists(args, result),
             Prim::Unary(op @ (Unary::Real | Unary::Imag)) => self.part(*op, args[0], result),
             Prim::Binary(Binary::Complex) => self.join_parts(prim, args, result),
+            Prim::Select if self.unit.wraps.contains(&result) => self.wrap_index(args, result),
             Prim::Unary(_) | Prim::Binary(_) | Prim::Compare(_) | Prim::Select => {
                 self.elementwise(prim, args, result)
             }

@@ -255,6 +255,7 @@ impl Codegen<'_, '_> {
         let viewable = invariant || !self.unit.buffers.is_updated(source);
         if let Storage::Memory { block, .. } = from.storage
             && viewable
+            && !self.is_exclusive(&from)
             && !self.in_registers(result)
             && self.is_contiguous(dims, window)
         {

@@ -25,6 +25,7 @@ impl<'p> Codegen<'p, '_> {
     ) -> Result<Vec<Repr>> {
         let outer = std::mem::take(&mut self.current);
         self.depth += 1;
+        let checked = self.checked.len();
         let liveness = Liveness::of(region);
         for &value in inherited {
             let depth = self.depth;
@@ -45,6 +46,7 @@ impl<'p> Codegen<'p, '_> {
         self.current = Current { inst: outer.inst, ..Current::default() };
         let results = self.take_all(&region.results, forms, |_| true);
         self.depth -= 1;
+        self.checked.truncate(checked);
         self.current = outer;
         Ok(results)
     }

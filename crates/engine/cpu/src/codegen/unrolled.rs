@@ -105,7 +105,8 @@ impl Codegen<'_, '_> {
     /// else may see the rounded product, and two products stay apart so that equal ones cancel.
     fn fusable_product(&mut self, prim: &Prim, args: &[Value], dtype: DType) -> Option<usize> {
         (matches!(prim, Prim::Binary(Binary::Add | Binary::Sub)) && dtype.is_float() && has_fma())
-            .then_some(())?;
+            .then_some(())
+            .filter(|()| self.unit.contracts)?;
         let side = match [args[0], args[1]].map(|arg| self.unit.products.get(&arg)) {
             [Some(1), None] => 0,
             [None, Some(1)] => 1,

@@ -21,6 +21,8 @@ pub struct Design {
     pub inputs: usize,
     /// For each result, the input whose memory it may be in.
     pub donors: Vec<Option<usize>>,
+    /// Whether a product and a sum may be rounded once.
+    pub contracts: bool,
 }
 
 /// What one accumulator reduces, and the terms that it supplies.

@@ -71,7 +71,9 @@ impl<'a, 'b> Step<'a, 'b> {
     }
 
     fn apply(&mut self, prim: &Prim, operands: &[TermId]) -> Value<'b> {
-        if let Prim::Binary(sum @ (Binary::Add | Binary::Sub)) = *prim {
+        if let Prim::Binary(sum @ (Binary::Add | Binary::Sub)) = *prim
+            && self.emitter.design.contracts
+        {
             for position in [0, 1] {
                 if let Some(factors) = self.factors(operands[position]) {
                     let other = self.term(operands[1 - position]);

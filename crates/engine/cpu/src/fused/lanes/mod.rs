@@ -22,6 +22,8 @@ use control::Trips;
 
 /// With fewer trips, most lanes would idle and the ordinary loop is quicker.
 const MIN_TRIPS: usize = 4;
+/// What calling the kernel costs, in the units of a trip's cost.
+const CALL_COST: usize = 600;
 /// In so many trips, an int32 counter that wraps does not come back to a valid index.
 const MAX_TRIPS: usize = 1 << 31;
 /// In vector operations. A longer body would take long to compile, and spill more than it computes.
@@ -111,6 +113,16 @@ impl LaneLoop {
 
     pub fn limit(&self) -> ir::Value {
         self.counted.limit
+    }
+
+    /// The position of the carry that counts the trips.
+    pub fn counter(&self) -> usize {
+        self.counted.counter.carry
+    }
+
+    /// How far the counter must have to go for the kernel to repay its call.
+    pub fn least_distance(&self) -> i64 {
+        (CALL_COST / self.cost.max(1)) as i64
     }
 
     /// The number of trips, if the kernel can run them all without leaving its operands.

@@ -1,0 +1,272 @@
+//! Rewrites loops that read and write single elements of vectors, at positions that are sums of
+//! counters, invariants and a constant.
+//!
+//! ```text
+//! x[i] = f(x[i - 1])        what a trip reads and the one before wrote is carried in a register
+//! y[row + j] = f(x[row + j + 1])    each position gets a counter, which lets the trips run in lanes
+//! ```
+
+use anabranch_ir::{
+    Binary, Builder, Combine, Compare, Indexing, Induction, Inst, LoopPart, Op, Pass, Prim,
+    Producers, Program, Rebuilder, Type, Value, Values, While, rebuild,
+};
+use anabranch_tensor::{DType, Result, Tensor};
+use rustc_hash::FxHashMap;
+
+use crate::Carry;
+
+/// More would not stay in registers.
+const MAX_ADDED_CARRIES: usize = 16;
+
+/// The rewritten program, if any loop has changed.
+pub fn carry_elements(program: &Program, builder: Builder) -> Result<Option<Program>> {
+    let changes = |it: &Inst| matches!(&it.op, Op::While(it) if !added(program, it).is_empty());
+    program
+        .walk()
+        .any(changes)
+        .then(|| rebuild(program, builder, &mut Rewrite::default()))
+        .transpose()
+}
+
+/// `constant` plus each term times its factor. It rises by `step` on each trip.
+#[derive(Clone, Default, PartialEq)]
+struct Position {
+    terms: Vec<(Value, i64)>,
+    constant: i64,
+    step: i64,
+}
+
+impl Position {
+    /// Wraps around as the program's integers do.
+    fn plus(mut self, other: &Self, factor: i64) -> Self {
+        self.terms.extend(other.terms.iter().map(|it| (it.0, it.1.wrapping_mul(factor))));
+        self.terms.sort_unstable();
+        self.constant = self.constant.wrapping_add(other.constant.wrapping_mul(factor));
+        self.step = self.step.wrapping_add(other.step.wrapping_mul(factor));
+        self
+    }
+
+    /// How far past `other` it is, if that is a constant.
+    fn past(&self, other: &Self) -> Option<i64> {
+        (self.terms == other.terms).then(|| self.constant.wrapping_sub(other.constant))
+    }
+}
+
+/// The position that each integer of a loop's body is, if it is one.
+struct Positions<'p> {
+    program: &'p Program,
+    repeat: &'p While,
+    inner: FxHashMap<Value, Position>,
+}
+
+impl<'p> Positions<'p> {
+    const MAX_TERMS: usize = 8;
+
+    fn new(program: &'p Program, repeat: &'p While) -> Self {
+        let counter = |Induction { carry, step, .. }| {
+            let param = repeat.body.params[carry];
+            (param, Position { terms: vec![(param, 1)], constant: 0, step })
+        };
+        let inner = repeat.inductions(&program.values).into_iter().map(counter).collect();
+        let mut all = Self { program, repeat, inner };
+        for inst in repeat.body.walk() {
+            let position = all.of_result(inst).filter(|it| it.terms.len() <= Self::MAX_TERMS);
+            all.inner.extend(position.map(|it| (inst.results[0], it)));
+        }
+        all
+    }
+
+    fn of(&self, value: Value) -> Option<Position> {
+        (*self.program.ty(value) == Type::scalar(DType::I64)).then_some(())?;
+        if let Some(constant) = self.program.values.constant_int(value) {
+            return Some(Position { constant, ..Position::default() });
+        }
+        let is_outer = self.repeat.body.captures.binary_search(&value).is_ok();
+        let outer = || Position { terms: vec![(value, 1)], ..Position::default() };
+        is_outer.then(outer).or_else(|| self.inner.get(&value).cloned())
+    }
+
+    fn of_result(&self, inst: &Inst) -> Option<Position> {
+        let Op::Prim(Prim::Binary(op), args) = &inst.op else { return None };
+        let (x, y) = (self.of(args[0])?, self.of(args[1])?);
+        match op {
+            Binary::Add => Some(x.plus(&y, 1)),
+            Binary::Sub => Some(x.plus(&y, -1)),
+            Binary::Mul if y.terms.is_empty() => Some(Position::default().plus(&x, y.constant)),
+            Binary::Mul if x.terms.is_empty() => Some(Position::default().plus(&y, x.constant)),
+            _ => None,
+        }
+    }
+
+    /// The operands and the position, if `inst` reads or sets one element of a vector.
+    fn access<'i>(&self, inst: &'i Inst) -> Option<(&'i [Value], Position)> {
+        let Op::Prim(Prim::Gather(how) | Prim::Scatter(how, Combine::Set), args) = &inst.op else {
+            return None;
+        };
+        let is_plain = *how == Indexing::default() && self.program.ty(args[0]).rank() == Some(1);
+        Some((args, self.of(args[1]).filter(|_| is_plain)?))
+    }
+
+    /// The writes that lead from a carry to its next value, last first, if they are all that does.
+    fn writes(
+        &self,
+        producers: &Producers<'p>,
+        carry: usize,
+    ) -> Option<Vec<(&'p [Value], Position)>> {
+        let (mut version, mut writes) = (self.repeat.body.results[carry], vec![]);
+        while version != self.repeat.body.params[carry] {
+            let write = self.access(producers.inst(version)?).filter(|it| it.0.len() == 3)?;
+            version = write.0[0];
+            writes.push(write);
+            (writes.len() <= MAX_ADDED_CARRIES).then_some(())?;
+        }
+        Some(writes)
+    }
+}
+
+/// A new carry, which takes the place of `value` in the body.
+struct Added {
+    value: Value,
+    position: Position,
+    /// For an element, the carry that it is in and what is written there. Otherwise it is a counter.
+    element: Option<(usize, Value)>,
+}
+
+fn added(program: &Program, repeat: &While) -> Vec<Added> {
+    let is_vector = |&it: &Value| program.ty(it).rank() == Some(1);
+    if !repeat.body.params.iter().any(is_vector) {
+        return vec![];
+    }
+    let (positions, producers) = (Positions::new(program, repeat), Producers::new(&repeat.body));
+    let mut all = counters(&positions, &producers).unwrap_or_default();
+    if all.is_empty() {
+        all.extend((0..repeat.inits.len()).flat_map(|it| elements(&positions, &producers, it)));
+        all.truncate(MAX_ADDED_CARRIES);
+    }
+    all
+}
+
+fn elements<'p>(positions: &Positions<'p>, producers: &Producers<'p>, carry: usize) -> Vec<Added> {
+    let Some(writes) = positions.writes(producers, carry) else { return vec![] };
+    let forwarded = |inst: &Inst| {
+        let (args, position) = positions.access(inst).filter(|it| it.0.len() == 2)?;
+        let earlier = &writes[writes.iter().position(|it| it.0[0] == args[0])? + 1..];
+        earlier.iter().all(|it| it.1.past(&position).is_some_and(|gap| gap != 0)).then_some(())?;
+        let (source, _) = writes
+            .iter()
+            .find(|it| it.1.past(&position).is_none_or(|gap| gap == position.step))
+            .filter(|it| it.1.terms == position.terms)?;
+        Some(Added { value: inst.results[0], position, element: Some((carry, source[2])) })
+    };
+    positions.repeat.body.insts.iter().filter_map(forwarded).collect()
+}
+
+/// A counter for each position that moves by one, if the trips are independent once it has them.
+fn counters<'p>(positions: &Positions<'p>, producers: &Producers<'p>) -> Option<Vec<Added>> {
+    let Positions { program, repeat, .. } = *positions;
+    repeat.counted(&program.values)?;
+    let body = &repeat.body;
+    let uses = |value| {
+        body.insts
+            .iter()
+            .flat_map(|it| it.op.uses())
+            .chain(body.results.iter().copied())
+            .filter(|&it| it == value)
+            .count()
+    };
+    for (carry, _) in Carry::of(program, repeat).enumerate().filter(|it| it.1.is_none()) {
+        let is_row = matches!(&positions.writes(producers, carry)?[..], [(_, at)] if at.step == 1);
+        (is_row && uses(body.params[carry]) == 1 && uses(body.results[carry]) == 1).then_some(())?;
+    }
+    let mut all: Vec<Added> = vec![];
+    for (args, position) in body.walk().filter_map(|it| positions.access(it)) {
+        let is_new = !body.params.contains(&args[1]) && all.iter().all(|it| it.value != args[1]);
+        if position.step == 1 && is_new {
+            all.push(Added { value: args[1], position, element: None });
+        }
+    }
+    (all.len() <= MAX_ADDED_CARRIES).then_some(all)
+}
+
+#[derive(Default)]
+struct Rewrite {
+    /// The new carry for each value that has one.
+    carried: FxHashMap<Value, Value>,
+}
+
+impl<'p> Pass<'p> for Rewrite {
+    fn inst(&mut self, r: &mut Rebuilder<'p>, b: &mut Builder, inst: &'p Inst) -> Result<()> {
+        if let Op::While(repeat) = &inst.op {
+            return self.repeat(r, b, inst, repeat);
+        }
+        r.copy(self, b, inst)?;
+        if let Some(&carry) = inst.results.first().and_then(|it| self.carried.get(it)) {
+            if matches!(inst.op, Op::Prim(Prim::Gather(_), _)) {
+                // It still checks its index.
+                let read = r.value(b, inst.results[0])?;
+                b.emit(Prim::Keep, &[read])?;
+            }
+            r.bind(&inst.results, &[carry]);
+        }
+        Ok(())
+    }
+}
+
+impl Rewrite {
+    fn repeat<'p>(
+        &mut self,
+        r: &mut Rebuilder<'p>,
+        b: &mut Builder,
+        inst: &'p Inst,
+        repeat: &'p While,
+    ) -> Result<()> {
+        let (added, count) = (added(r.old, repeat), repeat.inits.len());
+        if added.is_empty() {
+            return r.copy(self, b, inst);
+        }
+        let (mut inits, mut hint) = (r.values(b, &repeat.inits)?, r.old_types(&inst.results));
+        r.bind(&repeat.body.params, &inits);
+        for it in &added {
+            let mut first = b.int(it.position.constant);
+            for &(term, factor) in &it.position.terms {
+                let (term, factor) = (r.value(b, term)?, b.int(factor));
+                let term = b.mul(term, factor)?;
+                first = b.add(first, term)?;
+            }
+            let init = it
+                .element
+                .map_or(Ok(first), |(carry, _)| element_or_zero(b, inits[carry], first))?;
+            inits.push(init);
+            hint.push(r.old.ty(it.value).clone());
+        }
+        let new = b.loop_regions(&inits, Some(&hint), |b, part, carries| {
+            let (own, extra) = carries.split_at(count);
+            if part == LoopPart::Cond {
+                return r.inline(self, b, &repeat.cond, own);
+            }
+            self.carried.extend(added.iter().map(|it| it.value).zip(extra.iter().copied()));
+            let (mut next, one) = (r.inline(self, b, &repeat.body, own)?, b.int(1));
+            for (it, &carry) in added.iter().zip(extra) {
+                next.push(match it.element {
+                    Some((_, written)) => r.value(b, written)?,
+                    None => b.add(carry, one)?,
+                });
+            }
+            Ok(next)
+        })?;
+        b.set_origin(inst.origin.clone());
+        let results = b.emit_while(new)?;
+        r.bind(&inst.results, &results[..count]);
+        Ok(())
+    }
+}
+
+fn element_or_zero(b: &mut Builder, vector: Value, index: Value) -> Result<Value> {
+    let (len, zero) = (b.dim(vector, 0)?, b.constant(Tensor::zeros(b.dtype(vector)?, &[])?));
+    let (place, len) = (b.cast(index, DType::U64)?, b.cast(len, DType::U64)?);
+    let exists = b.compare(Compare::Lt, place, len)?;
+    let read = |b: &mut Builder, exists| {
+        Ok(Values::from_elem(if exists { b.gather(vector, index, 0)? } else { zero }, 1))
+    };
+    Ok(b.branch(exists, 1, read)?[0])
+}
