@@ -28,6 +28,31 @@ pub fn carry_elements(program: &Program, builder: Builder) -> Result<Option<Prog
         .transpose()
 }
 
+/// Whether each trip is a few steps on scalars, and moves on through a vector. Such a loop takes
+/// no longer than an elementwise kernel would.
+pub fn is_one_sweep(program: &Program, repeat: &While) -> bool {
+    let is_step = |inst: &Inst| match &inst.op {
+        Op::Prim(Prim::Scatter(..), args) => program.ty(args[2]).rank() == Some(0),
+        Op::Prim(Prim::Fail { .. }, _) | Op::Case(_) => true,
+        Op::Prim(Prim::Host(_), _) => false,
+        Op::Prim(..) => inst.results.iter().all(|&it| program.ty(it).rank() == Some(0)),
+        _ => false,
+    };
+    if !repeat.body.walk().chain(repeat.cond.walk()).all(is_step) {
+        return false;
+    }
+    let (positions, producers) = (Positions::new(program, repeat), Producers::new(&repeat.body));
+    let moves = |index: Value| positions.of(index).is_some_and(|it| it.step != 0);
+    // A negative index may be counted from the end.
+    let wraps = |index: Value| matches!(producers.prim(index), Some((Prim::Select, &[_, x, y])) if moves(x) && moves(y));
+    repeat.body.insts.iter().any(|inst| match &inst.op {
+        Op::Prim(Prim::Gather(how) | Prim::Scatter(how, _), args) => {
+            !how.lenient && (moves(args[1]) || wraps(args[1]))
+        }
+        _ => false,
+    })
+}
+
 /// `constant` plus each term times its factor. It rises by `step` on each trip.
 #[derive(Clone, Default, PartialEq)]
 struct Position {

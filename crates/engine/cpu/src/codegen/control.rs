@@ -4,8 +4,9 @@ use std::mem::offset_of;
 
 use anabranch_ir::{Case, Effects, Function, FunctionId, Inst, Op, Prim, Region, Value, While};
 use anabranch_tensor::{DType, Result};
+use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::{
-    self as clif, BlockArg, InstBuilder, JumpTableData, StackSlotData, StackSlotKind, types,
+    self as clif, BlockArg, InstBuilder, InstructionData, JumpTableData, types,
 };
 use rustc_hash::FxHashSet;
 
@@ -29,6 +30,10 @@ pub struct Scope {
 /// Branches with at most this many integer instructions both run, and the result is selected: that
 /// costs less than a misprediction.
 const MAX_SPECULATED: usize = 8;
+
+fn always_fails(region: &Region) -> bool {
+    region.insts.iter().any(|inst| matches!(inst.op, Op::Prim(Prim::Fail { .. }, _)))
+}
 
 impl<'p> Codegen<'p, '_> {
     pub(super) fn unwind(&self) -> clif::Block {
@@ -161,7 +166,9 @@ impl<'p> Codegen<'p, '_> {
             return self.select_branch(inst, case, selector, &forms);
         }
         let blocks: Vec<_> = case.branches.iter().map(|_| self.b.create_block()).collect();
-        if is_bool {
+        if is_bool && case.branches[0].insts.is_empty() {
+            self.fall_through_if(selector, blocks[1], blocks[0]);
+        } else if is_bool {
             self.b.ins().brif(selector, blocks[1], &[], blocks[0], &[]);
         } else {
             let mut targets: Vec<_> =
@@ -173,17 +180,22 @@ impl<'p> Codegen<'p, '_> {
         let (inherited, (join, results)) = (self.bequeath(), self.join_block(&forms));
         for (branch, block) in case.branches.iter().zip(blocks) {
             self.b.switch_to_block(block);
-            let fails = |inst: &Inst| matches!(inst.op, Op::Prim(Prim::Fail { .. }, _));
+            let first_new = self.b.func.dfg.num_blocks() as u32;
             let results = self.region(branch, &inherited, &forms)?;
-            if branch.insts.iter().any(fails) {
-                // If it rejoined, every live register would be saved around its call.
-                self.b.set_cold_block(block);
-                self.b.set_cold_block(self.b.current_block().expect("a block is open"));
-                if case.branches.iter().any(|other| !other.insts.iter().any(fails)) {
-                    let unwind = self.unwind();
-                    self.b.ins().jump(unwind, &[]);
-                    continue;
-                }
+            // A branch without results or writes can only check something.
+            let only_checks =
+                forms.is_empty() && !branch.insts.is_empty() && branch.effects.is_repeatable();
+            let has_idle_twin = case.branches.iter().any(|other| other.insts.is_empty());
+            if always_fails(branch) || (only_checks && has_idle_twin) {
+                let new =
+                    (first_new..self.b.func.dfg.num_blocks() as u32).map(clif::Block::from_u32);
+                new.chain([block]).for_each(|block| self.b.set_cold_block(block));
+            }
+            // If it rejoined, every live register would be saved around its call.
+            if always_fails(branch) && !case.branches.iter().all(always_fails) {
+                let unwind = self.unwind();
+                self.b.ins().jump(unwind, &[]);
+                continue;
             }
             let args = self.block_args(&results, &forms);
             self.b.ins().jump(join, &args);
@@ -191,6 +203,22 @@ impl<'p> Codegen<'p, '_> {
         self.b.switch_to_block(join);
         self.define_all(&inst.results, self.with_exclusive(&inst.results, results));
         Ok(())
+    }
+
+    /// Cranelift puts a branch's second target right after it, so `near` is made that.
+    fn fall_through_if(&mut self, flag: clif::Value, near: clif::Block, far: clif::Block) {
+        let opposite = match self.definition(flag) {
+            Some(InstructionData::IntCompare { cond, args: [x, y], .. }) => {
+                self.b.ins().icmp(cond.complement(), x, y)
+            }
+            Some(InstructionData::FloatCompare { cond, args: [x, y], .. })
+                if cfg!(target_arch = "x86_64") =>
+            {
+                self.b.ins().fcmp(cond.complement(), x, y)
+            }
+            _ => self.b.ins().icmp_imm_u(IntCC::Equal, flag, 0),
+        };
+        self.b.ins().brif(opposite, far, &[], near, &[]);
     }
 
     fn is_cheap_to_speculate(&self, inst: &Inst, case: &Case) -> bool {
@@ -242,6 +270,7 @@ impl<'p> Codegen<'p, '_> {
             self.current.dying.iter().copied().filter(|value| !captured(value)).collect();
         let mut inits = self.take_all(inits, &forms, |init| movable.contains(&init));
         let done = self.run_in_lanes(repeat, &mut inits);
+        let tally = self.start_tally(repeat, &inits, done);
         let claimed = self.claim(repeat, &inits);
         let forms = self.passed_forms(&body.params);
         for (init, _) in inits.iter_mut().zip(&forms).filter(|it| *it.1 == Form::Never) {
@@ -249,11 +278,6 @@ impl<'p> Codegen<'p, '_> {
         }
         let (header, carries) = self.join_block(&forms);
         let mut carries = self.with_exclusive(&body.params, carries);
-        // Only errors and profiles need the number of the trip, so it is not worth a register.
-        let trip = StackSlotData::new(StackSlotKind::ExplicitSlot, 8, 3);
-        let trip = self.b.create_sized_stack_slot(trip);
-        let done = done.unwrap_or_else(|| self.b.ins().iconst(WORD, 0));
-        self.b.ins().stack_store(WORD, done, trip, 0);
         let unwind = self.open_scope(self.depth);
         let args = self.block_args(&inits, &forms);
         self.b.ins().jump(header, &args);
@@ -264,28 +288,31 @@ impl<'p> Codegen<'p, '_> {
         let go = self.region(cond, &[], std::slice::from_ref(&flag))?;
         let go = self.disassemble(&go[0], &flag)[0];
         let (inside, exit) = (self.b.create_block(), self.b.create_block());
-        self.b.ins().brif(go, inside, &[], exit, &[]);
+        self.fall_through_if(go, inside, exit);
 
         self.b.switch_to_block(inside);
         self.define_params(&body.params, &carries);
+        let checked = self.checked.len();
+        self.note_counter(repeat);
         let next = self.region(body, &body.params, &forms)?;
-        self.poll();
+        self.checked.truncate(checked);
+        if !anabranch_plan::is_one_sweep(self.unit.program, repeat) {
+            self.poll();
+        }
+        self.count_trip(tally, &next);
         let args = self.block_args(&next, &forms);
-        let made = self.b.ins().stack_load(WORD, WORD, trip, 0);
-        let made = self.b.ins().iadd_imm_s(made, 1);
-        self.b.ins().stack_store(WORD, made, trip, 0);
         self.b.ins().jump(header, &args);
 
         self.scopes.pop();
         self.b.switch_to_block(unwind);
         let origin = inst.origin.clone();
-        let made = self.b.ins().stack_load(WORD, WORD, trip, 0);
+        let made = self.trips_made(tally);
         self.fail_with(&[made], move |cx, words| {
             cx.error.take().map_or(Ok(()), |error| Err(origin.on_trip(error, words.next() as u64)))
         });
 
         self.b.switch_to_block(exit);
-        self.current.trips = Some(self.b.ins().stack_load(WORD, WORD, trip, 0));
+        self.current.trips = Some(self.trips_made(tally));
         for (position, owned) in claimed {
             carries[position] = Repr::Dense(owned);
         }

@@ -1,15 +1,14 @@
 //! Reads and in-place updates at positions that are known only at run time.
 
-use anabranch_ir::{Combine, Compare, Indexing, Op, Prim, Program, Type, Value};
+use anabranch_ir::{Combine, Indexing, Prim, Value};
 use anabranch_kernels::{self as kernels, Indices};
 use anabranch_tensor::DType;
+use cranelift_codegen::ir::InstBuilder;
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::{self as clif, InstBuilder};
-use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::dense::Dense;
 use super::extent::{Extent, Extents};
-use super::{Codegen, WORD, has_code};
+use super::{Codegen, has_code};
 use crate::form::is_scalar;
 use crate::runtime::View;
 use crate::runtime::rows::{Picks, Update, all_below, around};
@@ -27,32 +26,6 @@ unsafe fn indices(view: View, dtype: DType) -> Indices {
     }
 }
 
-/// So many checks back, one that is repeated is left out.
-const RECENT_CHECKS: usize = 32;
-
-/// Each `select(i < 0, i + n, i)` that is used as an index, or compared as one without its sign.
-pub fn wrapped_indices(program: &Program) -> FxHashSet<Value> {
-    let (mut producers, mut indices) = (FxHashMap::default(), vec![]);
-    for inst in program.walk() {
-        let Op::Prim(prim, args) = &inst.op else { continue };
-        match prim {
-            Prim::Gather(_) | Prim::Scatter(..) => indices.push(args[1]),
-            Prim::Cast(DType::U64) => indices.push(args[0]),
-            Prim::Select | Prim::Compare(Compare::Lt) => {
-                _ = producers.insert(inst.results[0], &args[..])
-            }
-            _ => {}
-        }
-    }
-    let wraps = |index: &Value| {
-        let Some(&&[test, _, plain]) = producers.get(index) else { return false };
-        let is_sign = matches!(producers.get(&test), Some(&&[x, zero])
-            if x == plain && program.values.constant_int(zero) == Some(0));
-        is_sign && *program.ty(*index) == Type::scalar(DType::I64)
-    };
-    indices.into_iter().filter(wraps).collect()
-}
-
 /// `dims` with `len` along `axis`.
 fn resized(dims: &[Extent], axis: usize, len: Extent) -> Extents {
     let mut dims = Extents::from_slice(dims);
@@ -61,25 +34,6 @@ fn resized(dims: &[Extent], axis: usize, len: Extent) -> Extents {
 }
 
 impl Codegen<'_, '_> {
-    /// An index is seldom negative, so a branch costs less than a select, which its load would await.
-    pub(super) fn wrap_index(&mut self, args: &[Value], result: Value) -> Option<()> {
-        let [is_negative, mut wrapped, plain] = [0, 1, 2].map(|i| self.scalar(args[i]));
-        let (rare, done) = (self.cold_block(), self.b.create_block());
-        self.b.ins().brif(is_negative, rare, &[], done, &[plain.into()]);
-        self.b.switch_to_block(rare);
-        let dfg = &self.b.func.dfg;
-        if let Some(clif::InstructionData::Binary { opcode: clif::Opcode::Iadd, args: [x, y] }) =
-            dfg.value_def(wrapped).inst().map(|it| dfg.insts[it])
-        {
-            // The first sum is then unused.
-            wrapped = self.b.ins().iadd(x, y);
-        }
-        self.b.ins().jump(done, &[wrapped.into()]);
-        self.b.switch_to_block(done);
-        let index = self.b.append_block_param(done, WORD);
-        self.define_scalars(result, [index].into_iter().collect())
-    }
-
     /// The operand that the current instruction updates, ready to be written.
     pub(super) fn take_writable(&mut self, value: Value) -> Dense {
         let dense = self.take_dense(value);
@@ -150,14 +104,12 @@ impl Codegen<'_, '_> {
         let single = self.layout(indices).registers()? == 1;
         let small = self.in_registers(picked) && is_scalar(self.layout(picked).dtype);
         (indexing.batch_dims == 0 && (single || small)).then_some(())?;
+        if self.layout(indices).dims.is_empty() && !indexing.lenient {
+            return Some(Extents::from_elem(self.checked_index(indices, len)?, 1));
+        }
         let indices = self.integers(indices)?;
         if !indexing.lenient {
-            for &index in &indices {
-                if !self.checked.iter().rev().take(RECENT_CHECKS).any(|it| *it == [index, len]) {
-                    self.require_below(index, len);
-                    self.checked.push([index, len]);
-                }
-            }
+            indices.iter().for_each(|&index| self.require_below(index, len));
         }
         Some(indices)
     }

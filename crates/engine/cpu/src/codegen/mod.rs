@@ -5,6 +5,7 @@
 //! are borrowed, and so are views of them.
 
 mod arithmetic;
+mod bounds;
 mod calls;
 mod complex;
 mod control;
@@ -24,6 +25,7 @@ mod packed;
 mod polling;
 mod profile;
 mod rows;
+mod trips;
 mod unrolled;
 
 use std::any::Any;
@@ -61,7 +63,7 @@ pub struct Unit<'p> {
     products: FxHashMap<Value, usize>,
     rows: FxHashSet<Value>,
     /// The selects that count a negative index from the end.
-    wraps: FxHashSet<Value>,
+    wraps: FxHashMap<Value, bounds::Wrap>,
     /// The carries and the results of branches that are a buffer which a loop has to itself.
     exclusive: FxHashMap<Value, dense::Dense>,
     /// Whether a product and a sum may be rounded once.
@@ -93,7 +95,7 @@ impl<'p> Unit<'p> {
             kernels: FxHashMap::default(),
             products: unrolled::count_products(program),
             rows: rows::only_stored(program),
-            wraps: indexing::wrapped_indices(program),
+            wraps: bounds::wraps(program),
             exclusive: FxHashMap::default(),
             contracts: true,
             choices: Default::default(),
@@ -130,8 +132,8 @@ pub struct Codegen<'p, 'f> {
     scratch: calls::Scratch,
     /// Where each exclusive buffer is.
     exclusive_data: FxHashSet<clif::Value>,
-    /// Indices, with the length that each is known to be below here.
-    checked: Vec<[extent::Extent; 2]>,
+    /// The indices that have been checked on the way here.
+    checked: Vec<bounds::Checked>,
 }
 
 /// The instruction being translated.
@@ -238,7 +240,9 @@ impl<'p> Codegen<'p, '_> {
             Prim::Accumulate if lists => self.accumulate_lists(args, result),
             Prim::Unary(op @ (Unary::Real | Unary::Imag)) => self.part(*op, args[0], result),
             Prim::Binary(Binary::Complex) => self.join_parts(prim, args, result),
-            Prim::Select if self.unit.wraps.contains(&result) => self.wrap_index(args, result),
+            Prim::Select if self.unit.wraps.get(&result) == Some(&bounds::Wrap::Compared) => {
+                self.wrap_by_branch(args, result)
+            }
             Prim::Unary(_) | Prim::Binary(_) | Prim::Compare(_) | Prim::Select => {
                 self.elementwise(prim, args, result)
             }
