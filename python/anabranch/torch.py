@@ -64,7 +64,9 @@ def _operation(
         args, kwargs = _tree.unflatten(structure, [leaves.get(*pair) for pair in enumerate(fixed)])
         results, *of_results[:] = _tree.flatten(fun(*args, **kwargs))
         if any(x._item is not item for x, item in zip(own, items, strict=True)):
-            raise TypeError("a function of tensors cannot write to its arguments; write to a .copy()")
+            raise TypeError(
+                "a function of tensors cannot write to its arguments; write to a .copy()"
+            )
         return [asarray(it) for it in results]
 
     return _Operation(flat), of_results
@@ -86,9 +88,13 @@ class _Operation:
         if layouts not in self._versions:
             self._versions.add(layouts, Compiled(Traced.general(body, layouts)), None)
         device = next((it.device for it in tensors if not it.is_cpu), "cpu")
-        return tuple(torch.from_numpy(it).to(device) for it in self._versions[layouts][0].numpy(arrays))
+        return tuple(
+            torch.from_numpy(it).to(device) for it in self._versions[layouts][0].numpy(arrays)
+        )
 
-    def derivative(self, count: int, by: tuple[int, ...], of: tuple[int, ...] | None) -> "_Operation":
+    def derivative(
+        self, count: int, by: tuple[int, ...], of: tuple[int, ...] | None
+    ) -> "_Operation":
         """It takes `count` arguments and then the cotangents of the results at `of` or, without
         those, the tangents of the arguments at `by`."""
 
@@ -99,7 +105,9 @@ class _Operation:
                 return results if of is None else [results[i] for i in of]
 
             primals, seeds = [arrays[i] for i in by], arrays[count:]
-            return list(jvp(partial, primals, seeds)[1] if of is None else vjp(partial, *primals)[1](seeds))
+            return list(
+                jvp(partial, primals, seeds)[1] if of is None else vjp(partial, *primals)[1](seeds)
+            )
 
         return self._derivatives.setdefault((by, of), _Operation(flat))
 

@@ -14,6 +14,8 @@ def assert_same(ours, theirs, rtol=0.0, types=True):
         assert (type(ours), len(ours)) == (type(theirs), len(theirs))
         for pair in zip(ours, theirs, strict=True):
             assert_same(*pair, rtol, types)
+    elif isinstance(theirs, dict):
+        assert_same(list(ours.items()), list(theirs.items()), rtol, types)
     elif theirs is None or isinstance(theirs, str):
         assert ours == theirs
     else:

@@ -8,9 +8,10 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from anabranch._core import Array, asarray
-from anabranch._njit import arrays, heap, lists
+from anabranch._njit import arrays, calls, hashing, heap, iteration, lists
 from anabranch._njit.frames import present
 from anabranch._njit.run import UnsupportedError, refuse, run
+from anabranch._njit.tables import Dict, Set
 from anabranch._njit.values import (
     PYTHON_DTYPES,
     Layout,
@@ -141,6 +142,12 @@ class Exports:
             get = self._add(x.array if isinstance(x, Scalar) else x)
             is_weak = isinstance(x, Scalar) and x.weak
             return (lambda it: get(it).item()) if is_weak else (lambda it: get(it)[()])
+        if isinstance(x, Set):
+            members = self.of(iteration.in_any_order(x))
+            return lambda it: set(members(it))
+        if isinstance(x, Dict):
+            entries = self.of(calls.call(hashing.items, x))
+            return lambda it: dict(entries(it))
         if isinstance(x, tuple):
             parts, make = [self.of(it) for it in x], getattr(x, "_make", tuple)
             return lambda it: make([part(it) for part in parts])
@@ -257,7 +264,7 @@ def traced(x: Any) -> Any:
     x = present(x)
     if isinstance(x, View):
         return Array._of(arrays.read(x)._item)
-    if isinstance(x, tuple):
+    if isinstance(x, tuple) and not isinstance(x, Dict):
         return getattr(x, "_make", tuple)(map(traced, x))
     if isinstance(x, ListRef):
         content = heap.read(x.cell)

@@ -23,7 +23,10 @@ class Native(functools.partial[Any]):
 
 
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    function = library.counterpart(function) or _plain(function)
+    if type(function).__module__.startswith("numba."):
+        # Numba's code checks no index, so it must not run where ours has failed.
+        run.conversion.can_repeat = False
+    function = library.counterpart(function) or undecorated(function)
     if isinstance(function, FunctionType) and _is_converted(function):
         return enter(source.code_of(function), function, args, kwargs)
     if isinstance(function, Closure):
@@ -43,12 +46,10 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     )
 
 
-def _plain(function: Any) -> Any:
-    """The Python function under a decorator of ours or of Numba's."""
-    if type(function).__module__.startswith("numba.") and hasattr(function, "py_func"):
-        # Numba's code checks no index, so it must not run where ours has failed.
-        run.conversion.can_repeat = False
-    return getattr(function, "py_func", function)
+def undecorated(function: Any) -> Any:
+    """The Python function under `njit`, ours or Numba's. Wrappers have copies of `py_func` too."""
+    is_compiled = type(function).__module__.startswith(("numba.", "anabranch._njit."))
+    return getattr(function, "py_func", function) if is_compiled else function
 
 
 def _is_converted(function: FunctionType) -> bool:
@@ -78,7 +79,7 @@ def _enter(function: Closure, args: Any, kwargs: dict[str, Any]) -> Any:
     arguments = function.bound(args, kwargs)
     if run.path.count(function.code) >= MAX_RECURSION:
         refuse("recursion whose depth the run decides", "use a loop, with a list as its stack")
-    with run.inside(function.code):
+    with run.inside(run.site("call")), run.inside(function.code):
         frame = Frame(function.code, function.outer)
         for name, value in arguments.items():
             frame.store(name, value)

@@ -51,7 +51,7 @@ def njit(function: Any = None, **options: Any) -> Any:
         raise TypeError(f"njit has no option {min(unknown)}")
     if function is None:
         return functools.partial(njit, **options)
-    function = getattr(function, "py_func", function)
+    function = calls.undecorated(function)
     if not isinstance(function, FunctionType):
         raise TypeError(f"njit takes a Python function, and no signature; got {function!r:.60}")
     return Dispatcher(function)
@@ -269,11 +269,15 @@ def _python_exception(error: Error, failures: Failures) -> BaseException:
     text = str(error)
     if found := max((it for it in failures if it in text), key=len, default=None):
         kind, args = failures[found]
+        rest = text[text.index(found) + len(found) :]
         if args is None:
-            return kind(
-                text[text.index(found) :].removeprefix(f"{kind.__name__}: ") + f" (at {error.node})"
-            )
-        _note(exception := kind(*args), f"raised at {error.node}")
+            return kind(f"{error.node}: {found.removeprefix(f'{kind.__name__}: ')}{rest}")
+        data = re.findall(r"\[([^][]*)\]", rest.partition("\n")[0])
+        try:
+            exception = kind(*args(data))
+        except ValueError:
+            exception = kind(found + rest)
+        _note(exception, f"raised at {error.node}")
         return exception
     if error.code == "ResourceExhausted":
         return MemoryError(text)

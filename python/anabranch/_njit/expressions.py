@@ -7,9 +7,10 @@ from typing import Any
 
 from anabranch import _source
 from anabranch._native import Error
-from anabranch._njit import calls, flow, iteration, lists, methods, numbers, operators
+from anabranch._njit import calls, flow, hashing, iteration, lists, methods, numbers, operators
 from anabranch._njit.frames import Closure, Frame, agreed, present
 from anabranch._njit.run import DeadEnd, UnsupportedError, refuse, run
+from anabranch._njit.source import Comprehension
 from anabranch._njit.text import Field, Text
 from anabranch._njit.values import bounds_of, is_number
 
@@ -17,10 +18,6 @@ _KEEP_LOW_BITS = (ast.Add, ast.Sub, ast.Mult, ast.LShift, ast.BitAnd, ast.BitOr,
 _ADVICE = {
     "Yield": ("a generator", "append to a list, and return that"),
     "YieldFrom": ("a generator", "append to a list, and return that"),
-    "Dict": ("a dict", "use an array that is indexed by the key"),
-    "DictComp": ("a dict", "use an array that is indexed by the key"),
-    "Set": ("a set", "use an array of bools, or a tuple"),
-    "SetComp": ("a set", "use an array of bools, or np.unique"),
 }
 
 
@@ -31,7 +28,8 @@ class Expressions:
     @contextlib.contextmanager
     def at(self, node: ast.stmt) -> Iterator[None]:
         """Credits what happens inside to the line of `node`, if that is the user's."""
-        outer, place = run.place, (self.frame.code.file, node.lineno)
+        outer, place = (run.place, run.statement, run.counts), (self.frame.code.file, node.lineno)
+        run.statement, run.counts = node, {}
         if not _source.is_ours(place[0]):
             run.place = place
         try:
@@ -50,7 +48,7 @@ class Expressions:
             located.is_located = True  # type: ignore[union-attr]
             raise located from error
         finally:
-            run.place = outer
+            run.place, run.statement, run.counts = outer
 
     def optional(self, node: ast.expr) -> Any:
         """The value, which may be None on some paths."""
@@ -122,7 +120,7 @@ class Expressions:
         kwargs = {str(it.arg): self.optional(it.value) for it in node.keywords}
         return self.call(function, args, kwargs, node)
 
-    def on_ListComp(self, node: ast.ListComp | ast.GeneratorExp) -> Any:
+    def on_ListComp(self, node: Comprehension) -> Any:
         if any(isinstance(it, ast.NamedExpr) for it in ast.walk(node)):
             refuse("`:=` in a comprehension", "write it as a loop")
         function = Closure(self.frame.code.nested[node], self.frame, {})
@@ -146,6 +144,22 @@ class Expressions:
 
     def on_List(self, node: ast.List) -> Any:
         return lists.new(tuple(self.values(node.elts)))
+
+    def on_Dict(self, node: ast.Dict) -> Any:
+        if not all(node.keys):
+            refuse("** in a dict", "add the entries in a loop")
+        pairs = zip(filter(None, node.keys), node.values, strict=True)
+        entries = tuple((self.value(key), self.value(value)) for key, value in pairs)
+        return self.call(hashing.dict_of, [entries], {}, node)
+
+    def on_Set(self, node: ast.Set) -> Any:
+        return self.call(hashing.set_of, [tuple(self.values(node.elts))], {}, node)
+
+    def on_DictComp(self, node: ast.DictComp | ast.SetComp) -> Any:
+        make = hashing.dict_of if isinstance(node, ast.DictComp) else hashing.set_of
+        return self.call(make, [self.on_ListComp(node)], {}, node)
+
+    on_SetComp = on_DictComp
 
     def on_Slice(self, node: ast.Slice) -> Any:
         return slice(*(it and self.value(it) for it in (node.lower, node.upper, node.step)))

@@ -19,7 +19,7 @@ class Junction:
     def __init__(self, unused: Collection[Cell], is_loop: bool) -> None:
         self.unused = unused
         self.entry = {cell: it for cell, it in run.state.items() if cell not in unused}
-        self.positions = run.positions
+        self.positions, self.site = run.positions, (run.path, run.statement)
         self.meeting = forms.Meeting(Cell(None).serial, is_loop)
         self.forms: dict[Cell, forms.Form] = {}
         self.links: list[tuple[int, int | Cell]] = []
@@ -89,7 +89,10 @@ class Junction:
         run.state, run.positions, leaves = dict(self.entry), self.positions, iter(items)
         cells: list[Any] = []
         for cell, form in self.forms.items():
+            count = len(cells)
             run.state[cell] = form.build(leaves, cells)
+            for i, new in enumerate(cells[count:]):
+                new.key = self.site, cell.key, i
         for i, other in self.links:
             flag = scalar(next(leaves), BOOL, True)
             heap.link(cells[i], cells[other] if isinstance(other, int) else other, flag)
@@ -171,7 +174,7 @@ def loop(
         for cell in assigned
         if is_number(junction.entry.get(cell))
     }
-    start, stop, step = counter or (0, 0, 0)
+    (start, stop, step), counts = counter or (0, 0, 0), dict(run.counts)
 
     def test(carries: list[Item]) -> list[Item]:
         junction.enter(carries[1:])
@@ -182,7 +185,7 @@ def loop(
         return [numbers.item_of(flag, BOOL)]
 
     def body(carries: list[Item]) -> list[Item]:
-        run.place = place
+        run.place, run.counts = place, dict(counts)
         junction.enter(carries[1:])
         index = Scalar(carries[0], INT, True)
         end = junction.follow(run.state, lambda: trip(index))

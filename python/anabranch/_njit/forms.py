@@ -14,7 +14,7 @@ from anabranch._core import Array, Bounds
 from anabranch._dtypes import DType
 from anabranch._native import Item
 from anabranch._njit import heap, lists, numbers
-from anabranch._njit.run import Cell, State
+from anabranch._njit.run import Cell, State, run
 from anabranch._njit.values import (
     ANY_INT,
     BOOL,
@@ -148,8 +148,8 @@ class Object(Form):
         return leaves
 
     def build(self, leaves: Iterator[Item], cells: Cells) -> Any:
-        cell = heap.new(self.content.build(leaves, cells))
-        cell.key = cell.key, len(cells)
+        content, cell = self.content.build(leaves, cells), Cell(None, is_object=True)
+        run.state[cell] = content
         cells.append(cell)
         return cell
 

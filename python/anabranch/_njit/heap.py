@@ -9,10 +9,11 @@ from typing import Any
 
 from anabranch._njit import flow
 from anabranch._njit.run import Cell, Link, run
+from anabranch._njit.values import Buffer
 
 
 def new(content: Any) -> Cell:
-    cell = Cell(run.place, is_object=True)
+    cell = Cell(run.site(isinstance(content, Buffer)), is_object=True)
     run.state[cell] = content
     return cell
 

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
-from anabranch._njit import arrays, flow, indexing, lists, numbers
+from anabranch._njit import arrays, calls, flow, hashing, heap, indexing, lists, numbers
 from anabranch._njit.numbers import minus, narrowed, operate, plus, times
 from anabranch._njit.run import refuse, require
+from anabranch._njit.tables import Dict, Set
 from anabranch._njit.values import (
     COUNTED,
     SIZES,
@@ -76,10 +77,27 @@ def over(x: Any) -> Iteration:
     if isinstance(x, View) and x.ndim:
         return Iteration(lambda: x.shape[0], lambda k: indexing.read(x, (k,)))
     if isinstance(x, ListRef):
-        return Iteration(lambda: lists.length(x), lambda k: lists.get(x, k), may_grow=True)
+        is_mixed = _holds_objects(x)
+        return Iteration(lambda: lists.length(x), lambda k: element(x, k), True, is_mixed)
+    if isinstance(x, Set):
+        refuse("looping over a set, whose order would not be CPython's", "loop over sorted() of it")
+    if isinstance(x, Dict):
+        return over(calls.call(hashing.keys, x))
     if isinstance(x, tuple | str):
         return Iteration(lambda: len(x), lambda k: member(tuple(x), k), is_mixed=True)
     refuse(f"looping over {kind_name(x)}", "loop over a range, an array, a list or a tuple")
+
+
+def _holds_objects(ref: ListRef) -> bool:
+    """Whether it is a short list of known length with more in it than numbers."""
+    content = heap.read(ref.cell)
+    if isinstance(content, lists.Grown) or len(content) > lists.MAX_UNROLLED:
+        return False
+    return not all(map(is_number, lists.columns(content)))
+
+
+def element(ref: ListRef, index: Any) -> Any:
+    return member(heap.read(ref.cell), index) if _holds_objects(ref) else lists.get(ref, index)
 
 
 def member(values: tuple[Any, ...], index: Any) -> Any:
@@ -97,6 +115,17 @@ def member(values: tuple[Any, ...], index: Any) -> Any:
         return flow.choose(is_early, lambda: among(start, middle), lambda: among(middle, stop))
 
     return among(0, len(values))
+
+
+def length(x: Any) -> Any:
+    if isinstance(x, Iteration):
+        refuse("len() of an iterator, nor does Python", "make it a list first")
+    return lists.get(x.size, 0) if isinstance(x, Dict) else over(x).length()
+
+
+def in_any_order(x: Any) -> Any:
+    """What may be looped over where the order does not show."""
+    return calls.call(hashing.keys, x) if isinstance(x, Dict) else x
 
 
 def enumerated(iterable: Any, start: Any = 0) -> Iteration:

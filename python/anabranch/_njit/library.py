@@ -18,6 +18,7 @@ from anabranch._njit import (
     calls,
     flow,
     generator,
+    hashing,
     iteration,
     lists,
     methods,
@@ -26,6 +27,7 @@ from anabranch._njit import (
     operators,
     prelude,
     samplers,
+    tables,
     text,
 )
 from anabranch._njit.frames import present
@@ -45,12 +47,6 @@ from anabranch._njit.values import (
 Function = Callable[..., Any]
 
 
-def _length(x: Any) -> Any:
-    if isinstance(x, iteration.Iteration):
-        refuse("len() of an iterator, nor does Python", "make it a list first")
-    return iteration.over(x).length()
-
-
 def _float(x: Any = 0.0) -> Any:
     if isinstance(x, str):
         return numbers.known(float, x)
@@ -68,6 +64,11 @@ def _complex(real: Any = 0.0, imag: Any = None) -> Any:
 
 def _extreme(is_greatest: bool, *args: Any, key: Any = None) -> Any:
     values = args[0] if len(args) == 1 else args
+    values = (
+        iteration.in_any_order(values)
+        if key is None or type(values) is tables.Dict
+        else iteration.over(values)
+    )
     if key is not None or not (isinstance(values, tuple) and values):
         return present(calls.call(prelude.best, values, key, is_greatest))
 
@@ -104,13 +105,31 @@ def _type(x: Any) -> Any:
     if is_number(x):
         dtype, is_weak = type_of(x)
         return type(dtype.type(0).item()) if is_weak else dtype.type
-    return {View: np.ndarray, ListRef: list, iteration.Range: range}.get(type(x), type(x))
+    kinds: dict[type, type] = {
+        View: np.ndarray,
+        ListRef: list,
+        iteration.Range: range,
+        tables.Dict: dict,
+        tables.Set: set,
+    }
+    return kinds.get(type(x), type(x))
 
 
 def _listed(x: Any = ()) -> Any:
     if isinstance(x, View) and x.ndim == 1:
         return lists.of_array(arrays.read(x), False)
     return lists.copied(x) if isinstance(x, ListRef) else calls.call(prelude.listed, x)
+
+
+def _dict(x: Any = ()) -> Any:
+    return calls.call(
+        hashing.dict_of, calls.call(hashing.items, x) if type(x) is tables.Dict else x
+    )
+
+
+def _sorted(x: Any, *, key: Any = None, reverse: Any = False) -> Any:
+    x = iteration.in_any_order(x) if key is None else x
+    return calls.call(prelude.in_order, x, key=key, reverse=reverse)
 
 
 def _real(name: str, *args: Any) -> Any:
@@ -177,7 +196,10 @@ def _table() -> dict[Any, Any]:
         float: _float,
         int: lambda x=0: numbers.truncated(as_number(x)),
         isinstance: lambda x, kinds: issubclass(_type(x), kinds),
-        len: _length,
+        len: iteration.length,
+        dict: _dict,
+        set: lambda x=(): calls.call(hashing.set_of, iteration.in_any_order(x)),
+        sorted: _sorted,
         list: _listed,
         max: partial(_extreme, True),
         min: partial(_extreme, False),
@@ -200,13 +222,15 @@ def _table() -> dict[Any, Any]:
         np.random.seed: generator.seed,
         **{getattr(math, it): partial(_real, it) for it in (*_DOMAINS, *_CHECKED, *_TOTAL)},
         **{getattr(cmath, it): partial(_of_complex, it) for it in _OF_COMPLEX},
-        **{it: it for it in (np.dtype, np.finfo, np.iinfo)},
+        **{
+            it: it
+            for it in (np.dtype, np.finfo, np.iinfo, tables.hashed, tables.new_table, tables.parts)
+        },
         **{it: it for it in (generator.next_double, generator.next_word, generator.swap_spare)},
     }
     converted = {
         all: prelude.all_of,
         any: prelude.any_of,
-        sorted: prelude.in_order,
         sum: prelude.total,
         **{getattr(math, it): getattr(prelude, it) for it in ("factorial", "gcd", "isqrt")},
         **{getattr(heapq, it): getattr(prelude, it) for it in dir(prelude) if it[:4] == "heap"},

@@ -4,6 +4,7 @@ While its length is known a list is a tuple of values. Once paths with different
 `Grown`: one of the tracer's lists for each number or array in an element.
 """
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -79,7 +80,9 @@ def _joined(elements: Sequence[Any]) -> Any:
         return Column(*numbers.common_type([(it.dtype, it.weak) for it in all]), all[0].rank)
 
     elements = list(dict.fromkeys(elements))
-    if len({repr(rebuilt(it, iter(int, 1))) for it in elements}) != 1 or not columns(elements[0]):
+    if len({repr(rebuilt(it, itertools.repeat(0))) for it in elements}) != 1 or not columns(
+        elements[0]
+    ):
         refuse("a list with elements of several kinds", "use one list for each kind")
     return rebuilt(elements[0], map(column, *map(columns, elements)))
 

@@ -6,8 +6,19 @@ from typing import Any
 import numpy as np
 
 from anabranch import numpy as anp
-from anabranch._njit import arrays, calls, iteration, lists, ndarrays, numbers, operators, prelude
+from anabranch._njit import (
+    arrays,
+    calls,
+    hashing,
+    iteration,
+    lists,
+    ndarrays,
+    numbers,
+    operators,
+    prelude,
+)
 from anabranch._njit.run import refuse, run
+from anabranch._njit.tables import Dict, Set
 from anabranch._njit.values import ListRef, Scalar, View, is_number, kind_name, scalar, type_of
 
 Function = Callable[..., Any]
@@ -73,6 +84,8 @@ _PROPERTIES: dict[str, Function] = {
     "imag": lambda view: calls.call(np.imag, view),
 }
 _OF_LISTS: dict[str, Function] = {"append": lists.append, "pop": _pop, "clear": lists.clear}
+_OF_DICTS = {"get", "items", "keys", "pop", "setdefault", "values"}
+_OF_SETS = {"add", "discard", "remove"}
 _IN_PRELUDE = {"count", "extend", "index", "insert", "remove", "reverse", "sort"}
 
 
@@ -106,6 +119,9 @@ def attribute(owner: Any, name: str) -> Any:
         )
     elif isinstance(owner, ListRef) and name in _OF_LISTS:
         return calls.Native(_OF_LISTS[name], owner)
+    elif isinstance(owner, Dict):
+        if name in (_OF_SETS if isinstance(owner, Set) else _OF_DICTS):
+            return calls.Native(calls.call, getattr(hashing, name), owner)
     elif isinstance(owner, tuple) and name in getattr(owner, "_fields", ()):
         return getattr(owner, name)
     elif isinstance(owner, ListRef | tuple):

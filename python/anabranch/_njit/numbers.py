@@ -232,6 +232,11 @@ def _bound(name: str, xs: Sequence[Any], result: Scalar, checks: bool) -> None:
 
 def _has_not_wrapped(name: str, xs: Sequence[Any], result: Scalar) -> Any:
     a, b = xs[0], xs[-1]
+    if name == "multiply" and not (isinstance(a, Scalar) and isinstance(b, Scalar)):
+        x, factor = (a, b) if isinstance(a, Scalar) else (b, a)
+        most = ANY_INT[1] // abs(factor)
+        shifted = convert(convert(plus(x, most), INT), np.dtype("uint64"))
+        return operate("less_equal", shifted, np.uint64(2 * most))
     if name == "multiply":
         product = operate("multiply", convert(a, FLOAT), convert(b, FLOAT))
         return operate("less", operate("absolute", product), 2.0**63)

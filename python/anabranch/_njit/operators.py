@@ -8,9 +8,21 @@ import numpy as np
 
 from anabranch import numpy as anp
 from anabranch._core import Array
-from anabranch._njit import arrays, calls, flow, heap, indexing, iteration, lists, numbers, prelude
+from anabranch._njit import (
+    arrays,
+    calls,
+    flow,
+    hashing,
+    heap,
+    indexing,
+    iteration,
+    lists,
+    numbers,
+    prelude,
+)
 from anabranch._njit.frames import present
 from anabranch._njit.run import refuse, require
+from anabranch._njit.tables import Dict, Set
 from anabranch._njit.text import Field, Text
 from anabranch._njit.values import (
     INT,
@@ -120,7 +132,7 @@ def operate(name: str, *xs: Any, wraps: bool = False) -> Any:
         return calls.call(prelude.joined, a, b)
     if name == "add" and any(isinstance(x, Text) for x in xs):
         return Text.of([Field(a), Field(b)])
-    if isinstance(a, tuple | str) and name in ("add", "multiply") and not isinstance(b, Scalar):
+    if type(a) in (tuple, str) and name in ("add", "multiply") and not isinstance(b, Scalar):
         return numbers.OPERATORS[name](a, b)
     refuse(f"{name} of {' and '.join(map(kind_name, xs))}", "use numbers or arrays")
 
@@ -164,8 +176,8 @@ def truth(x: Any) -> Any:
         message = "the truth of an array is ambiguous; use any() or all()"
         require(numbers.operate("equal", arrays.size_of(x.shape), 1), ValueError, message)
         x = indexing.read(x, (0,) * x.ndim)
-    elif isinstance(x, ListRef | iteration.Range):
-        x = iteration.over(x).length()
+    elif isinstance(x, ListRef | iteration.Range | Dict):
+        x = iteration.length(x)
     return numbers.truth(x)
 
 
@@ -179,6 +191,8 @@ def compare(op: ast.cmpop, a: Any, b: Any) -> Any:
     a, b, name = present(a), present(b), _NAMES[type(op)]
     if (is_number(a) and is_number(b)) or isinstance(a, View) or isinstance(b, View):
         return operate(name, a, b)
+    if isinstance(a, Dict) or isinstance(b, Dict):
+        refuse("comparing dicts or sets", "compare their entries")
     if isinstance(a, tuple) and isinstance(b, tuple):
         return _lexically(op, a, b)
     if any(isinstance(x, ListRef | iteration.Range | Text) for x in (a, b)):
@@ -212,11 +226,13 @@ def _is(a: Any, b: Any) -> Any:
 def _contains(container: Any, x: Any) -> Any:
     if isinstance(container, View):
         return truth(arrays.result(anp.any(as_array(ufunc("equal", container, x)))))
+    if isinstance(container, Dict):
+        return calls.call(hashing.contains, container, x)
     if isinstance(container, tuple):
         matches = (truth(compare(ast.Eq(), x, it)) for it in container)
         return functools.reduce(numbers.either, matches, False)
-    if isinstance(container, str | dict) and isinstance(x, str | int):
-        return x in container  # type: ignore[operator]
+    if isinstance(container, str) and isinstance(x, str):
+        return x in container
     return calls.call(prelude.contains, container, x)
 
 
@@ -232,6 +248,8 @@ def _parts(index: Any) -> tuple[Any, ...]:
 def get_item(owner: Any, index: Any) -> Any:
     if isinstance(owner, View):
         return indexing.read(owner, _parts(index))
+    if isinstance(owner, Dict):
+        return calls.call(hashing.lookup, _dict(owner), index)
     if isinstance(index, slice) and isinstance(owner, ListRef | tuple | str):
         start, length, step = indexing.span(index, iteration.over(owner).length())
         if isinstance(owner, ListRef):
@@ -240,7 +258,7 @@ def get_item(owner: Any, index: Any) -> Any:
             refuse("a slice of a tuple at traced positions", "use an array")
         return owner[index]
     if isinstance(owner, ListRef):
-        return lists.get(owner, as_number(index))
+        return iteration.element(owner, as_number(index))
     if isinstance(owner, tuple | str):
         return iteration.member(tuple(owner), as_number(index))
     if isinstance(owner, iteration.Range):
@@ -251,12 +269,24 @@ def get_item(owner: Any, index: Any) -> Any:
 def set_item(owner: Any, index: Any, value: Any) -> None:
     if isinstance(owner, View):
         return indexing.write(owner, _parts(index), _operand(value))
+    if isinstance(owner, Dict):
+        calls.call(hashing.put, _dict(owner), index, value)
+        return
     if not isinstance(owner, ListRef) or isinstance(index, slice):
         refuse(f"this assignment to a part of {kind_name(owner)}", "use an array")
     lists.put(owner, as_number(index), value)
 
 
+def _dict(table: Dict) -> Dict:
+    if isinstance(table, Set):
+        refuse("a subscript of a set, nor does Python", "use a dict")
+    return table
+
+
 def delete_item(owner: Any, index: Any) -> None:
+    if isinstance(owner, Dict):
+        calls.call(hashing.remove, _dict(owner), index)
+        return
     if not isinstance(owner, ListRef) or isinstance(index, slice):
         refuse(f"deleting this part of {kind_name(owner)}", "delete a list's elements one by one")
     calls.call(prelude.pop, owner, index)

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
@@ -44,8 +44,9 @@ class Link:
 
 
 State = dict[Cell, Any]
-Failures = dict[str, tuple[type[BaseException], tuple[Any, ...] | None]]
-"""The exception for each message that a run can fail with, and its arguments if the user's."""
+Arguments = Callable[[list[str]], tuple[Any, ...]]
+Failures = dict[str, tuple[type[BaseException], Arguments | None]]
+"""The exception for each message that a run can fail with, and the user's own arguments."""
 
 
 @dataclass
@@ -71,10 +72,20 @@ class _Run(threading.local):
     """The calls and unrolled trips that lead here."""
     place: tuple[str, int] = ("?", 0)
 
+    statement: Any = None
+    counts: dict[Any, int]
+    """How many things of each kind the statement has made."""
+
+    def site(self, kind: Any) -> Any:
+        """Names the next thing of this kind, as it will be named if this is traced again."""
+        self.counts[kind] = self.counts.get(kind, 0) + 1
+        return self.statement, kind, self.counts[kind]
+
     @contextlib.contextmanager
     def of(self, conversion: Conversion) -> Iterator[None]:
         outer = dict(vars(self))
         self.conversion, self.state, self.positions, self.path = conversion, {}, {}, ()
+        self.statement, self.counts = None, {}
         try:
             yield
         finally:
@@ -109,7 +120,7 @@ def require(holds: Any, error: type[BaseException], message: str, *data: Any) ->
 
 
 def fail(
-    error: type[BaseException], message: str, *data: Any, args: tuple[Any, ...] | None = None
+    error: type[BaseException], message: str, *data: Any, args: Arguments | None = None
 ) -> NoReturn:
     """Has the run raise `error` if it gets here."""
     _check(False, error, message, data, args)
@@ -117,9 +128,12 @@ def fail(
 
 
 def _check(
-    holds: Any, error: type[BaseException], message: str, data: Any, args: tuple[Any, ...] | None
+    holds: Any, error: type[BaseException], message: str, data: Any, args: Arguments | None
 ) -> None:
     text = f"{error.__name__}: {message}"
+    if args:
+        # Two of the user's may read the same.
+        text = f"{text} ({len(run.conversion.failures)})"
     run.conversion.failures[text] = error, args
     shown = [getattr(it, "array", it) for it in data]
 

@@ -9,7 +9,8 @@ from types import CodeType, FunctionType
 from anabranch._njit.run import UnsupportedError
 
 Names = frozenset[str]
-_COMPREHENSIONS = (ast.ListComp, ast.GeneratorExp)
+Comprehension = ast.ListComp | ast.GeneratorExp | ast.SetComp | ast.DictComp
+_COMPREHENSIONS = (ast.ListComp, ast.GeneratorExp, ast.SetComp, ast.DictComp)
 _FUNCTIONS = (ast.FunctionDef, ast.Lambda)
 _COLLECTED = "<list>"
 
@@ -49,11 +50,16 @@ def _overwritten(target: ast.AST) -> Names:
     return frozenset([target.id] if isinstance(target, ast.Name) else [])
 
 
-def _as_loops(node: ast.ListComp | ast.GeneratorExp) -> list[ast.stmt]:
+def _as_loops(node: Comprehension) -> list[ast.stmt]:
     """The body of a function that takes the first iterable, and gives the comprehension's list."""
     collected = ast.Name(_COLLECTED, ast.Load())
     append = ast.Attribute(collected, "append", ast.Load())
-    inner: ast.stmt = ast.Expr(ast.Call(append, [node.elt], []))
+    element = (
+        ast.Tuple([node.key, node.value], ast.Load())
+        if isinstance(node, ast.DictComp)
+        else node.elt
+    )
+    inner: ast.stmt = ast.Expr(ast.Call(append, [element], []))
     for clause in reversed(node.generators):
         for test in reversed(clause.ifs):
             inner = ast.If(test, [inner], [])

@@ -11,7 +11,7 @@ from anabranch._njit.frames import agreed, cell_of
 from anabranch._njit.iteration import Iteration, Range
 from anabranch._njit.run import fail, refuse, run
 from anabranch._njit.text import Text
-from anabranch._njit.values import SIZES, UNBOUND, Maybe, Scalar
+from anabranch._njit.values import SIZES, UNBOUND, Maybe, Scalar, is_same
 
 MAX_UNROLLED = 4
 """An innermost loop of so few trips is unrolled, which lets small arrays stay in registers."""
@@ -169,9 +169,7 @@ class Statements(Expressions):
 
     def _raise(self, error: type[BaseException], args: list[Any]) -> None:
         text = Text.joined(args)
-        fail(
-            error, text.outline(), *text.data(), args=None if text.data() else Text.arguments(args)
-        )
+        fail(error, text.outline(), *text.data(), args=text.arguments)
 
     def on_While(self, node: ast.While) -> None:
         first = self.condition(node.test)
@@ -184,7 +182,7 @@ class Statements(Expressions):
     def on_For(self, node: ast.For) -> None:
         source = self.value(node.iter)
         over = iteration.over(source)
-        length = None if over.may_grow else over.length()
+        length = None if over.may_grow and not over.is_mixed else over.length()
         is_short = isinstance(length, int) and length <= MAX_UNROLLED
         if isinstance(length, int) and (over.is_mixed or (is_short and _is_innermost(node))):
             self._unrolled(node, over, length)
@@ -206,6 +204,8 @@ class Statements(Expressions):
             self._set(is_running=True, is_staying=True, has_returned=False)
             self.assign(node.target, over.at(k))
             self.block(node.body)
+            if over.may_grow and not is_same(over.length(), length):
+                refuse("changing the length of this list inside a loop over it", "loop with `while`")
 
         unused = self.frame.named(self.frame.code.unused_in_loop(node))
         for k in range(length):

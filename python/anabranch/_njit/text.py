@@ -1,14 +1,17 @@
 """Strings with traced values in them, for `print` and for the messages of exceptions."""
 
 import builtins
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from anabranch._core import Array
 from anabranch._effects import callback
 from anabranch._njit import arrays, heap, lists
 from anabranch._njit.run import refuse, run
+from anabranch._njit.tables import Dict
 from anabranch._njit.values import ListRef, Maybe, Scalar, View
 
 
@@ -37,10 +40,11 @@ class Text:
         fields = [field for it in values for field in (Field(separator), Field(_snapshot(it)))]
         return Text(tuple(fields[1:]))
 
-    @staticmethod
-    def arguments(values: Sequence[Any]) -> tuple[Any, ...]:
-        """Values that hold nothing traced, as Python has them."""
-        return tuple(_shown(_snapshot(it), iter(())) for it in values)
+    def arguments(self, shown: Iterable[str]) -> tuple[Any, ...]:
+        """The values that were joined, given how the engine's error shows the traced ones."""
+        pairs = zip(shown, self.data(), strict=True)
+        data = iter([_parsed(text, model) for text, model in pairs])
+        return tuple(_shown(it.value, data) for it in self.parts[::2])
 
     def data(self) -> list[Array]:
         return [leaf for part in self.parts for leaf in _leaves(part.value)]
@@ -60,6 +64,12 @@ class Text:
         return "".join(map(outlined, self.parts))
 
 
+def _parsed(text: str, model: Array) -> Any:
+    if model.ndim or model.dtype.kind == "c":
+        return np.array(text)
+    return np.array(text.lower() in ("1", "true") if model.dtype == bool else text, model.dtype)
+
+
 def _snapshot(value: Any) -> Any:
     if isinstance(value, View):
         return arrays.read(value)
@@ -70,6 +80,8 @@ def _snapshot(value: Any) -> Any:
         if isinstance(content.element, tuple):
             refuse("showing a list of tuples", "show its elements one by one")
         return _Listed(lists.stacks(content)[0])
+    if isinstance(value, Dict):
+        refuse("showing a dict or a set", "show its entries one by one")
     if isinstance(value, Maybe):
         refuse("showing a value that may be None", "test it with `is None` first")
     return tuple(map(_snapshot, value)) if type(value) is tuple else value

@@ -156,6 +156,6 @@ def kind_name(x: Any) -> str:
         return f"a {x.ndim}-d array of {x.dtype}"
     if isinstance(x, ListRef):
         return "a list"
-    if isinstance(x, tuple):
+    if type(x) is tuple:
         return f"a tuple of {len(x)}"
     return f"a number ({type_of(x)[0]})" if is_number(x) else f"a {type(x).__name__}"

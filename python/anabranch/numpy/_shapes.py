@@ -23,7 +23,15 @@ from anabranch._core import (
 )
 from anabranch._dtypes import is_inexact, working
 from anabranch._native import Library, Prim
-from anabranch.numpy._elementwise import ceil, floor, in_working_precision, isfinite, maximum, where
+from anabranch.numpy._elementwise import (
+    ceil,
+    floor,
+    in_working_precision,
+    isfinite,
+    maximum,
+    minimum,
+    where,
+)
 
 # fmt: off
 __all__ = [
@@ -412,7 +420,7 @@ def diagonal(x: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
     x = moveaxis(x, (axis1, axis2), (-2, -1))[
         ..., builtins.max(-offset, 0) :, builtins.max(offset, 0) :
     ]
-    positions = arange(builtins.min(x.shape[-2:]))
+    positions = arange(minimum(*x.shape[-2:]))
     return asarray(x[..., positions, positions])
 
 

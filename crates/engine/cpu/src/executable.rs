@@ -74,7 +74,10 @@ impl Executable {
     /// [`compile`](Self::compile), with other settings than the default ones.
     pub fn build(program: &Program, team: Arc<Team>, settings: Settings) -> Result<Self> {
         let lowered = lower(program, fused::TARGET.small)?.map(|it| optimize(&it)).transpose()?;
-        let program = update_in_place(lowered.as_ref().unwrap_or(program))?;
+        let program = lowered.as_ref().unwrap_or(program);
+        let swept = anabranch_plan::vectorize(program, anabranch_interp::builder())?;
+        let swept = swept.map(|it| optimize(&it)).transpose()?;
+        let program = update_in_place(swept.as_ref().unwrap_or(program))?;
         let program = &fuse(&program, anabranch_interp::builder(), fused::TARGET)?;
         let carried = anabranch_plan::carry_elements(program, anabranch_interp::builder())?;
         let program = carried.as_ref().unwrap_or(program);

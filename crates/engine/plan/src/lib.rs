@@ -13,7 +13,7 @@ mod nest;
 mod scalarize;
 
 pub use buffers::Buffers;
-pub use elements::{carry_elements, is_one_sweep};
+pub use elements::{carry_elements, is_one_sweep, vectorize};
 pub use exclusive::exclusive_carry;
 pub use fusion::{Target, fuse};
 pub use independent::{Carry, Independent, Rows};

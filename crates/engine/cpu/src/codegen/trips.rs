@@ -32,12 +32,14 @@ impl Codegen<'_, '_> {
         let (program, slot) =
             (self.unit.program, StackSlotData::new(StackSlotKind::ExplicitSlot, 16, 3));
         let is_plain = |it: &Induction| {
-            it.step == 1 && *program.ty(repeat.body.params[it.carry]) == Type::scalar(DType::I64)
+            it.step.unsigned_abs() == 1
+                && *program.ty(repeat.body.params[it.carry]) == Type::scalar(DType::I64)
         };
         let counter = repeat.inductions(&program.values).into_iter().find(is_plain);
         let (slot, zero) = (self.b.create_sized_stack_slot(slot), self.b.ins().iconst(WORD, 0));
         let now = counter.and_then(|it| register(&inits[it.carry])).unwrap_or(zero);
-        let first = self.b.ins().isub(now, done.unwrap_or(zero));
+        let gone = self.b.ins().imul_imm_s(done.unwrap_or(zero), counter.map_or(1, |it| it.step));
+        let first = self.b.ins().isub(now, gone);
         self.b.ins().stack_store(WORD, now, slot, NOW);
         self.b.ins().stack_store(WORD, first, slot, FIRST);
         Tally { slot, counter }
@@ -55,6 +57,7 @@ impl Codegen<'_, '_> {
     pub(super) fn trips_made(&mut self, tally: Tally) -> clif::Value {
         let [now, first] =
             [NOW, FIRST].map(|at| self.b.ins().stack_load(WORD, WORD, tally.slot, at));
-        self.b.ins().isub(now, first)
+        let gone = self.b.ins().isub(now, first);
+        self.b.ins().iabs(gone)
     }
 }

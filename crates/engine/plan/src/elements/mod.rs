@@ -6,14 +6,19 @@
 //! y[row + j] = f(x[row + j + 1])    each position gets a counter, which lets the trips run in lanes
 //! ```
 
+mod positions;
+mod vectorize;
+
 use anabranch_ir::{
-    Binary, Builder, Combine, Compare, Indexing, Induction, Inst, LoopPart, Op, Pass, Prim,
-    Producers, Program, Rebuilder, Type, Value, Values, While, rebuild,
+    Builder, Compare, Cost, Inst, LoopPart, Op, Pass, Prim, Producers, Program, Rebuilder, Value,
+    Values, While, rebuild,
 };
 use anabranch_tensor::{DType, Result, Tensor};
 use rustc_hash::FxHashMap;
 
 use crate::Carry;
+use positions::{Position, Positions};
+pub use vectorize::vectorize;
 
 /// More would not stay in registers.
 const MAX_ADDED_CARRIES: usize = 16;
@@ -51,102 +56,6 @@ pub fn is_one_sweep(program: &Program, repeat: &While) -> bool {
         }
         _ => false,
     })
-}
-
-/// `constant` plus each term times its factor. It rises by `step` on each trip.
-#[derive(Clone, Default, PartialEq)]
-struct Position {
-    terms: Vec<(Value, i64)>,
-    constant: i64,
-    step: i64,
-}
-
-impl Position {
-    /// Wraps around as the program's integers do.
-    fn plus(mut self, other: &Self, factor: i64) -> Self {
-        self.terms.extend(other.terms.iter().map(|it| (it.0, it.1.wrapping_mul(factor))));
-        self.terms.sort_unstable();
-        self.constant = self.constant.wrapping_add(other.constant.wrapping_mul(factor));
-        self.step = self.step.wrapping_add(other.step.wrapping_mul(factor));
-        self
-    }
-
-    /// How far past `other` it is, if that is a constant.
-    fn past(&self, other: &Self) -> Option<i64> {
-        (self.terms == other.terms).then(|| self.constant.wrapping_sub(other.constant))
-    }
-}
-
-/// The position that each integer of a loop's body is, if it is one.
-struct Positions<'p> {
-    program: &'p Program,
-    repeat: &'p While,
-    inner: FxHashMap<Value, Position>,
-}
-
-impl<'p> Positions<'p> {
-    const MAX_TERMS: usize = 8;
-
-    fn new(program: &'p Program, repeat: &'p While) -> Self {
-        let counter = |Induction { carry, step, .. }| {
-            let param = repeat.body.params[carry];
-            (param, Position { terms: vec![(param, 1)], constant: 0, step })
-        };
-        let inner = repeat.inductions(&program.values).into_iter().map(counter).collect();
-        let mut all = Self { program, repeat, inner };
-        for inst in repeat.body.walk() {
-            let position = all.of_result(inst).filter(|it| it.terms.len() <= Self::MAX_TERMS);
-            all.inner.extend(position.map(|it| (inst.results[0], it)));
-        }
-        all
-    }
-
-    fn of(&self, value: Value) -> Option<Position> {
-        (*self.program.ty(value) == Type::scalar(DType::I64)).then_some(())?;
-        if let Some(constant) = self.program.values.constant_int(value) {
-            return Some(Position { constant, ..Position::default() });
-        }
-        let is_outer = self.repeat.body.captures.binary_search(&value).is_ok();
-        let outer = || Position { terms: vec![(value, 1)], ..Position::default() };
-        is_outer.then(outer).or_else(|| self.inner.get(&value).cloned())
-    }
-
-    fn of_result(&self, inst: &Inst) -> Option<Position> {
-        let Op::Prim(Prim::Binary(op), args) = &inst.op else { return None };
-        let (x, y) = (self.of(args[0])?, self.of(args[1])?);
-        match op {
-            Binary::Add => Some(x.plus(&y, 1)),
-            Binary::Sub => Some(x.plus(&y, -1)),
-            Binary::Mul if y.terms.is_empty() => Some(Position::default().plus(&x, y.constant)),
-            Binary::Mul if x.terms.is_empty() => Some(Position::default().plus(&y, x.constant)),
-            _ => None,
-        }
-    }
-
-    /// The operands and the position, if `inst` reads or sets one element of a vector.
-    fn access<'i>(&self, inst: &'i Inst) -> Option<(&'i [Value], Position)> {
-        let Op::Prim(Prim::Gather(how) | Prim::Scatter(how, Combine::Set), args) = &inst.op else {
-            return None;
-        };
-        let is_plain = *how == Indexing::default() && self.program.ty(args[0]).rank() == Some(1);
-        Some((args, self.of(args[1]).filter(|_| is_plain)?))
-    }
-
-    /// The writes that lead from a carry to its next value, last first, if they are all that does.
-    fn writes(
-        &self,
-        producers: &Producers<'p>,
-        carry: usize,
-    ) -> Option<Vec<(&'p [Value], Position)>> {
-        let (mut version, mut writes) = (self.repeat.body.results[carry], vec![]);
-        while version != self.repeat.body.params[carry] {
-            let write = self.access(producers.inst(version)?).filter(|it| it.0.len() == 3)?;
-            version = write.0[0];
-            writes.push(write);
-            (writes.len() <= MAX_ADDED_CARRIES).then_some(())?;
-        }
-        Some(writes)
-    }
 }
 
 /// A new carry, which takes the place of `value` in the body.
@@ -191,6 +100,16 @@ fn counters<'p>(positions: &Positions<'p>, producers: &Producers<'p>) -> Option<
     let Positions { program, repeat, .. } = *positions;
     repeat.counted(&program.values)?;
     let body = &repeat.body;
+    // Lanes are slow to read and write, so they pay only for much arithmetic between those.
+    let reads = |inst: &Inst| matches!(inst.op, Op::Prim(Prim::Gather(_), _));
+    let is_costly = |inst: &Inst| match &inst.op {
+        Op::Prim(prim, _) => {
+            matches!(prim.info().cost, Cost::Exponential | Cost::Series | Cost::Power)
+        }
+        Op::While(inner) => !inner.body.walk().any(reads),
+        _ => false,
+    };
+    body.walk().any(is_costly).then_some(())?;
     let uses = |value| {
         body.insts
             .iter()
@@ -252,12 +171,7 @@ impl Rewrite {
         let (mut inits, mut hint) = (r.values(b, &repeat.inits)?, r.old_types(&inst.results));
         r.bind(&repeat.body.params, &inits);
         for it in &added {
-            let mut first = b.int(it.position.constant);
-            for &(term, factor) in &it.position.terms {
-                let (term, factor) = (r.value(b, term)?, b.int(factor));
-                let term = b.mul(term, factor)?;
-                first = b.add(first, term)?;
-            }
+            let first = it.position.first(r, b)?;
             let init = it
                 .element
                 .map_or(Ok(first), |(carry, _)| element_or_zero(b, inits[carry], first))?;
