@@ -3,6 +3,7 @@
 import math
 import pickle
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -42,7 +43,9 @@ def differences(f, x):
 
 def test_a_new_length_does_not_compile_again():
     total = ab.njit(lambda m, n: m.sum() * n)
-    assert [total(np.ones((n, n + 1)), n) for n in range(30)] == [n * n * (n + 1) for n in range(30)]
+    assert [total(np.ones((n, n + 1)), n) for n in range(30)] == [
+        n * n * (n + 1) for n in range(30)
+    ]
     assert total.compilations == 1
     assert total.explain() == []
 
@@ -113,7 +116,9 @@ def test_overlapping_arguments_are_refused_if_one_is_written():
     assert add(x, x) is x
     add(x[::2], x[1::2])
     assert x.tolist() == [2, 2, 10, 6, 18, 10]
-    with pytest.raises(TypeError, match=r"test_interface.py:\d+: add writes to an array that overlaps"):
+    with pytest.raises(
+        TypeError, match=r"test_interface.py:\d+: add writes to an array that overlaps"
+    ):
         add(x[1:], x[:-1])
 
 
@@ -182,7 +187,10 @@ def test_it_pickles():
     [
         ("try: pass\n    except ValueError: pass", "`try` statement; test the condition"),
         ("yield n", "a generator; append to a list"),
-        ("return function(a, n - 1) if n else 0", "recursion whose depth the run decides; use a loop"),
+        (
+            "return function(a, n - 1) if n else 0",
+            "recursion whose depth the run decides; use a loop",
+        ),
         ("return open('x')", "calling io.open"),
         ("return a if n else 0.0", "a 1-d array of float64 and a number|a number .* and a 1-d"),
         ("global np; np = 1", "assigning to 'np' outside the function"),
@@ -204,3 +212,10 @@ def test_a_refusal_names_the_line_and_the_remedy(body, words, tmp_path):
 def test_a_function_without_source_is_refused():
     with pytest.raises(TypeError, match="cannot find the source of <lambda>; define it in a file"):
         ab.njit(eval("lambda: 1"))
+
+
+def test_the_example_in_the_manual_prints_what_it_says(tmp_path, capsys):
+    manual = (Path(__file__).parents[2] / "docs/njit.md").read_text()
+    example = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)[0]
+    loaded(tmp_path / "example.py", example + "function = None")
+    assert capsys.readouterr().out.splitlines() == re.findall(r"\)  # (.*)", example)

@@ -285,7 +285,20 @@ def random_numbers(seed):
 @case((0.4, 3), (2.5, 40), rtol=1e-12)
 def rejection_samplers(shape, mean):
     np.random.seed(5)
-    return np.random.gamma(shape, 2, 50), np.random.poisson(mean, 50)
+    picks = np.random.choice(3, 9, p=np.array([0.2, 0, 0.8])), np.random.choice(X, 4, False)
+    return (
+        np.random.gamma(shape, 2, 50),
+        np.random.poisson(mean, 50),
+        np.random.beta(shape, 0.5, 9),
+        picks,
+    )
+
+
+@case((X, 3), (X, 4), (X[:2], 5), rtol=1e-12)
+def functions_on_sizes_of_the_run(a, n):
+    smoothed = [np.convolve(a, Y[:n], mode) for mode in ("full", "same", "valid")]
+    edited = np.delete(a, 1), np.insert(a, -1, 2), np.diag(a, -1), np.digitize(a, (1, 0, -1))
+    return smoothed, edited, np.array_equal(a, X), math.isclose(a[0], X[0])
 
 
 @pytest.mark.parametrize(("function", "calls", "options"), CASES)

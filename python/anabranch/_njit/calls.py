@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import random
 import sys
 from types import FunctionType
 from typing import Any
@@ -40,6 +41,8 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return ndarrays.through_arrays(function, *args, **kwargs)
     name = getattr(function, "__name__", None) or kind_name(function)
     module = getattr(function, "__module__", None)
+    if isinstance(getattr(function, "__self__", None), random.Random):
+        refuse("the module random, which Numba and CPython seed differently", "use np.random")
     name = f"{module}.{name}" if module not in (None, "builtins") else name
     refuse(
         f"calling {name}", "write it as a Python function, or call it outside and pass the result"

@@ -245,9 +245,13 @@ class _Version:
         is_pythons = not isinstance(
             exception, UnsupportedError | OverflowError | MemoryError | Error
         )
-        if self._written and is_pythons:
+        if self._written:
             # A run that fails gives nothing, so only CPython can make the writes that came first.
-            if self._can_repeat and not any(isinstance(it, Array) for it in call.arguments.given):
+            if (
+                is_pythons
+                and self._can_repeat
+                and not any(isinstance(it, Array) for it in call.arguments.given)
+            ):
                 with (
                     np.errstate(
                         all="ignore",

@@ -209,6 +209,8 @@ class Meeting:
             return Flat(first.dtype, sizes.pop() if len(sizes) == 1 else None)
         if all(isinstance(it, Cell) for it in values):
             contents = [(state[cell], state) for cell, state in samples]
+            if any(isinstance(content, heap.Lent) for content, _ in contents):
+                raise heap.Misused
             inner = hint.content if isinstance(hint, Object) else None
             content = self.content(contents, inner, False)
             return content if is_clash(content) else Object(content)

@@ -5,11 +5,28 @@ to either marks the other as out of date, and it catches up when it is next read
 is never read again, as is usual, the flags and the catching up are dead code.
 """
 
+from dataclasses import dataclass
 from typing import Any
 
 from anabranch._njit import flow
 from anabranch._njit.run import Cell, Link, run
 from anabranch._njit.values import Buffer
+
+
+class Misused(Exception):
+    """The body of a `prange` loop does more than its independent form allows."""
+
+
+@dataclass(frozen=True, eq=False)
+class Lent:
+    """In place of a vector's buffer, while only its element at `index` may be used."""
+
+    index: Any
+    element: Cell
+
+
+def may_be_shared(cell: Cell) -> bool:
+    return any(are_same(cell, other) is not False for other in cell.links)
 
 
 def new(content: Any) -> Cell:
@@ -34,6 +51,8 @@ def is_behind(cell: Cell, other: Cell) -> Any:
 
 
 def read(cell: Cell) -> Any:
+    if isinstance(run.state[cell], Lent):
+        raise Misused
     for other in list(cell.links):
         if (flag := is_behind(cell, other)) is not False:
             run.state[cell.links[other].is_newer] = False

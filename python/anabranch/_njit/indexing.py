@@ -24,7 +24,7 @@ from anabranch._njit.numbers import (
     times,
     truncated,
 )
-from anabranch._njit.run import fail, refuse, require, run
+from anabranch._njit.run import Cell, fail, refuse, require, run
 from anabranch._njit.values import (
     BOOL,
     COUNTED,
@@ -182,8 +182,17 @@ def _plain(parts: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(map(plain, parts))
 
 
+def _lent(view: View, parts: tuple[Any, ...]) -> Cell | None:
+    """The variable that stands for this element during a trip of a `prange` loop."""
+    content = run.state[view.cell]
+    is_lent = isinstance(content, heap.Lent) and view.layout == Layout.WHOLE and view.ndim == 1
+    return content.element if is_lent and len(parts) == 1 and parts[0] is content.index else None
+
+
 def read(view: View, parts: tuple[Any, ...]) -> Any:
     """Arrays among `parts` are `Array`s."""
+    if variable := _lent(view, parts):
+        return run.state[variable]
     if (offset := _element(view, parts)) is not None:
         element = Tracer.apply(_GATHER, [heap.read(view.cell).flat._item, item_of(offset, INT)])
         Tracer.apply(_KEEP, element)
@@ -209,6 +218,8 @@ def write(view: View, parts: tuple[Any, ...], values: Any) -> None:
     """`values` is a number or an `Array`."""
     if is_number(values):
         values = stored(values, view.dtype)
+        if variable := _lent(view, parts):
+            return run.state.update({variable: values})
         if (offset := _element(view, parts)) is not None:
             operands = (
                 arrays.writable(view)._item,

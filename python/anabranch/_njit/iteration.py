@@ -43,11 +43,11 @@ class Range:
 
     is_local = True
 
-    @staticmethod
-    def of(*args: Any) -> "Range":
+    @classmethod
+    def of(cls, *args: Any) -> "Range":
         start, stop, step = (*[0][len(args) - 1 :], *map(numbers.integer, args), 1)[:3]
         require(operate("not_equal", step, 0), ValueError, "range() arg 3 must not be zero")
-        return Range(start, stop, step)
+        return cls(start, stop, step)
 
     def length(self) -> Any:
         return indexing.count(self.start, self.stop, self.step)

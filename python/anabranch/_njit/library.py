@@ -25,7 +25,9 @@ from anabranch._njit import (
     ndarrays,
     numbers,
     operators,
+    parallel,
     prelude,
+    recipes,
     samplers,
     tables,
     text,
@@ -112,7 +114,7 @@ def _type(x: Any) -> Any:
         tables.Dict: dict,
         tables.Set: set,
     }
-    return kinds.get(type(x), type(x))
+    return next((kinds[it] for it in type(x).__mro__ if it in kinds), type(x))
 
 
 def _listed(x: Any = ()) -> Any:
@@ -215,6 +217,7 @@ def _table() -> dict[Any, Any]:
         math.degrees: lambda x: operate("multiply", _float(x), 180 / math.pi),
         math.radians: lambda x: operate("multiply", _float(x), math.pi / 180),
         math.gamma: _gamma,
+        **({math.cbrt: partial(_real, "cbrt")} if sys.version_info >= (3, 11) else {}),
         math.floor: partial(_rounded, "floor"),
         math.ceil: partial(_rounded, "ceil"),
         math.trunc: lambda x: numbers.truncated(as_number(x)),
@@ -232,7 +235,11 @@ def _table() -> dict[Any, Any]:
         all: prelude.all_of,
         any: prelude.any_of,
         sum: prelude.total,
-        **{getattr(math, it): getattr(prelude, it) for it in ("factorial", "gcd", "isqrt")},
+        **{getattr(np, it): getattr(recipes, it) for it in dir(recipes) if it in np.__all__},
+        **{
+            getattr(math, it): getattr(prelude, it)
+            for it in ("factorial", "gcd", "isclose", "isqrt")
+        },
         **{getattr(heapq, it): getattr(prelude, it) for it in dir(prelude) if it[:4] == "heap"},
         **{
             getattr(np.random, it): getattr(samplers, it)
@@ -254,7 +261,7 @@ def counterpart(function: Any) -> Any:
         return calls.Native(_unchanged)
     if numba := sys.modules.get("numba"):
         if function is numba.prange:
-            return _table()[range]
+            return calls.Native(parallel.ParallelRange.of)
         if function is getattr(sys.modules.get("numba.typed"), "List", None):
             return _table()[list]
     return _table().get(function) if type(function).__hash__ else None

@@ -8,7 +8,17 @@ import numpy as np
 
 from anabranch import numpy as anp
 from anabranch._core import Array, normalize_axes, normalize_axis
-from anabranch._njit import arrays, heap, indexing, iteration, lists, numbers, operators
+from anabranch._njit import (
+    arrays,
+    calls,
+    heap,
+    indexing,
+    iteration,
+    lists,
+    numbers,
+    operators,
+    recipes,
+)
 from anabranch._njit.operators import as_array
 from anabranch._njit.run import refuse
 from anabranch._njit.values import (
@@ -183,7 +193,8 @@ def expand_dims(x: View, axis: int) -> View:
 
 
 def diag(x: Any, k: int = 0) -> Any:
-    return (_sharing if asarray(x).ndim > 1 else through_arrays)(anp.diag, x, k)
+    x = asarray(x)
+    return calls.call(recipes.diagonal_matrix, x, k) if x.ndim == 1 else _sharing(anp.diag, x, k)
 
 
 def where(condition: Any, *choices: Any) -> Any:

@@ -43,6 +43,13 @@ def isqrt(n):
     return root - 1 if root * root > n else root
 
 
+def isclose(a, b, *, rel_tol=1e-9, abs_tol=0.0):
+    gap = abs(float(a) - float(b))
+    return bool(
+        a == b or (gap < float("inf") and gap <= max(rel_tol * max(abs(a), abs(b)), abs_tol))
+    )
+
+
 def factorial(n):
     if n < 0:
         raise ValueError("factorial() not defined for negative values")

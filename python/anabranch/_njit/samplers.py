@@ -76,6 +76,19 @@ def _gamma(shape):
                 return d * v
 
 
+def _beta(a, b):
+    # Jöhnk's method.
+    while a <= 1 and b <= 1:
+        u, v = next_double(), next_double()
+        x, y = u ** (1 / a), v ** (1 / b)
+        if 0 < x + y <= 1:
+            return x / (x + y)
+        if x + y == 0 and u + v > 0:
+            return float(1 / (1 + np.exp(np.log(v) / b - np.log(u) / a)))
+    x = _gamma(a)
+    return x / (x + _gamma(b))
+
+
 def _poisson(mean):
     if not mean >= 0:
         raise ValueError("lam < 0 or lam is NaN")
@@ -162,10 +175,30 @@ def randint(low, high=None, size=None):
     return _many(size, int, lambda: start + _up_to(stop - 1 - start))
 
 
-def choice(a, size=None):
-    if np.ndim(a) == 0:
-        return randint(a, None, size)
-    return np.asarray(a)[randint(len(a), None, size)]
+def beta(a, b, size=None):
+    if not (a > 0 and b > 0):
+        raise ValueError("a <= 0 or b <= 0")
+    return _many(size, float, lambda: _beta(float(a), float(b)))
+
+
+def choice(a, size=None, replace=True, p=None):
+    count = int(a) if np.ndim(a) == 0 else len(a)
+    if p is not None:
+        if not replace:
+            raise NotImplementedError("njit does not support choice with p and no replacement")
+        edges = np.cumsum(np.asarray(p, float))
+        if len(edges) != count or np.min(p) < 0 or not abs(edges[-1] - 1) <= 1.5e-8:
+            raise ValueError("p must have a probability for each choice, and sum to 1")
+        picks = np.searchsorted(edges / edges[-1], random(size), "right")
+        picks = int(picks) if size is None else picks
+    elif replace:
+        picks = randint(count, None, size)
+    elif size is None:
+        picks = int(permutation(count)[0])
+    else:
+        picks = np.empty(size, int)
+        picks[...] = permutation(count)[: picks.size].reshape(picks.shape)
+    return picks if np.ndim(a) == 0 else np.asarray(a)[picks]
 
 
 def shuffle(x):

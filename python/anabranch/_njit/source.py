@@ -105,6 +105,9 @@ class Code:
         """The variables that nothing reads after a statement, or at the head of a loop's body."""
         return self.variables - self._needed[node] - self._captured
 
+    def is_captured(self, name: str) -> bool:
+        return name in self._captured
+
     def unused_in_loop(self, loop: ast.For | ast.While) -> Names:
         return self.unused(loop.iter if isinstance(loop, ast.For) else loop.test)
 

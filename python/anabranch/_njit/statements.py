@@ -3,9 +3,10 @@
 import ast
 import importlib
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
-from anabranch._njit import flow, iteration, numbers, operators
+from anabranch._njit import flow, iteration, numbers, operators, parallel
 from anabranch._njit.expressions import Expressions
 from anabranch._njit.frames import agreed, cell_of
 from anabranch._njit.iteration import Iteration, Range
@@ -174,7 +175,9 @@ class Statements(Expressions):
     def on_While(self, node: ast.While) -> None:
         first = self.condition(node.test)
         if first is not False:
-            self._repeat(node, first, lambda _: None, lambda: self.condition(node.test))
+            self._repeat(
+                node, first, lambda _: self.block(node.body), lambda: self.condition(node.test)
+            )
         if isinstance(node.test, ast.Constant) and first is True and not _breaks(node.body):
             self._set(has_returned=True)
         self._after(node)
@@ -188,24 +191,36 @@ class Statements(Expressions):
             self._unrolled(node, over, length)
         elif over.may_grow:
             self._while_inside(node, over)
+        elif isinstance(source, Range) and isinstance(source.step, int):
+            self._over_range(node, source)
         else:
-            is_direct = isinstance(source, Range) and isinstance(source.step, int)
-            counter = source if is_direct else Range(0, length, 1)
-
-            def begin(index: Any) -> None:
-                index = counter.member(index)
-                self.assign(node.target, index if is_direct else over.at(index))
-
-            self._repeat(node, True, begin, lambda: True, counter)
+            counter = Range(0, length, 1)
+            self._count(node, counter, lambda k: self._trip(node, over.at(counter.member(k))))
         self._after(node)
+
+    def _trip(self, node: ast.For, element: Any) -> None:
+        self.assign(node.target, element)
+        self.block(node.body)
+
+    def _count(self, node: ast.For, counter: Range, trip: Callable[[Scalar], None]) -> None:
+        self._repeat(node, True, trip, lambda: True, counter)
+
+    def _over_range(self, node: ast.For, source: Range) -> None:
+        def loop(part: Range, around: Callable[[Scalar, Callable[[Scalar], None]], None]) -> None:
+            self._count(node, part, lambda i: around(source.member(i), partial(self._trip, node)))
+
+        is_parallel = isinstance(source, parallel.ParallelRange) and not _breaks(node.body)
+        if not (is_parallel and parallel.traced(node, self.frame, source, loop)):
+            loop(source, lambda index, body: body(index))
 
     def _unrolled(self, node: ast.For, over: Iteration, length: int) -> None:
         def trip(k: int) -> None:
             self._set(is_running=True, is_staying=True, has_returned=False)
-            self.assign(node.target, over.at(k))
-            self.block(node.body)
+            self._trip(node, over.at(k))
             if over.may_grow and not is_same(over.length(), length):
-                refuse("changing the length of this list inside a loop over it", "loop with `while`")
+                refuse(
+                    "changing the length of this list inside a loop over it", "loop with `while`"
+                )
 
         unused = self.frame.named(self.frame.code.unused_in_loop(node))
         for k in range(length):
@@ -217,22 +232,22 @@ class Statements(Expressions):
         """A list may get longer or shorter while it is looped over."""
         count = cell_of((node, "count"), 0)
 
-        def begin(_: Any) -> None:
+        def trip(_: Any) -> None:
             k = numbers.narrowed(run.state[count], SIZES)
-            self.assign(node.target, over.at(k))
             run.state[count] = numbers.plus(k, 1)
+            self._trip(node, over.at(k))
 
         def is_inside() -> Any:
             return numbers.operate("less", run.state[count], over.length())
 
         if (first := is_inside()) is not False:
-            self._repeat(node, first, begin, is_inside, counts=[count])
+            self._repeat(node, first, trip, is_inside, counts=[count])
 
     def _repeat(
         self,
         node: ast.For | ast.While,
         first: Any,
-        begin: Callable[[Scalar], None],
+        body: Callable[[Scalar], None],
         test: Callable[[], Any],
         counter: Range | None = None,
         counts: Sequence[Any] = (),
@@ -241,8 +256,7 @@ class Statements(Expressions):
 
         def trip(index: Scalar) -> None:
             self._set(is_running=True, is_staying=True, has_returned=False)
-            begin(index)
-            self.block(node.body)
+            body(index)
             is_staying = run.state[frame.is_staying]
             again = is_staying if counter else flow.choose(is_staying, test, lambda: False)
             self._set(is_running=True)

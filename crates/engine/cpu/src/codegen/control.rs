@@ -276,8 +276,10 @@ impl<'p> Codegen<'p, '_> {
         for (init, _) in inits.iter_mut().zip(&forms).filter(|it| *it.1 == Form::Never) {
             *init = Repr::Never;
         }
-        let (header, carries) = self.join_block(&forms);
-        let mut carries = self.with_exclusive(&body.params, carries);
+        let (header, passed) = self.join_block(&forms);
+        let mut results = self.with_exclusive(&body.params, passed.clone());
+        let originals = self.copy_invariants(repeat);
+        let carries = self.with_exclusive(&body.params, passed);
         let unwind = self.open_scope(self.depth);
         let args = self.block_args(&inits, &forms);
         self.b.ins().jump(header, &args);
@@ -304,6 +306,7 @@ impl<'p> Codegen<'p, '_> {
         self.b.ins().jump(header, &args);
 
         self.scopes.pop();
+        self.restore_invariants(originals);
         self.b.switch_to_block(unwind);
         let origin = inst.origin.clone();
         let made = self.trips_made(tally);
@@ -314,9 +317,9 @@ impl<'p> Codegen<'p, '_> {
         self.b.switch_to_block(exit);
         self.current.trips = Some(self.trips_made(tally));
         for (position, owned) in claimed {
-            carries[position] = Repr::Dense(owned);
+            results[position] = Repr::Dense(owned);
         }
-        self.define_all(&inst.results, carries);
+        self.define_all(&inst.results, results);
         Ok(())
     }
 }

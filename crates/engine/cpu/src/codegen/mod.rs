@@ -16,6 +16,7 @@ mod extent;
 mod fused;
 mod indexing;
 mod interpreted;
+mod invariants;
 mod lanes;
 mod library;
 mod lists;

@@ -1,0 +1,78 @@
+//! Gives an innermost loop its own copies of the addresses, sizes and integers that it uses.
+//!
+//! The originals live across calls elsewhere, so the register allocator keeps them on the stack, and
+//! would load and store them on every trip. A copy lives only for the loop, and gets a register.
+
+use anabranch_ir::{Op, Value, While};
+use cranelift_codegen::ir::{self as clif, InstBuilder};
+use rustc_hash::FxHashMap;
+
+use super::dense::{Dense, Repr, Storage};
+use super::extent::Extent;
+use super::{Codegen, WORD};
+
+/// With more, they would not all get registers anyway.
+const MAX_CAPTURES: usize = 24;
+
+/// What the values were bound to outside the loop.
+pub struct Originals(Vec<(Value, Dense)>);
+
+impl Codegen<'_, '_> {
+    pub(super) fn copy_invariants(&mut self, repeat: &While) -> Originals {
+        let While { cond, body, .. } = repeat;
+        let is_simple = body.walk().all(|it| matches!(it.op, Op::Prim(..) | Op::Case(_)));
+        if !is_simple || body.captures.len() > MAX_CAPTURES {
+            return Originals(vec![]);
+        }
+        let inner = body.walk().flat_map(|it| &it.results).chain(&cond.params).chain(&body.params);
+        let mut values = Vec::from_iter(inner.filter(|it| self.unit.exclusive.contains_key(it)));
+        values.extend(cond.captures.iter().chain(&body.captures));
+        values.sort_unstable();
+        values.dedup();
+        let (mut copies, mut originals) = (FxHashMap::default(), vec![]);
+        for &value in values {
+            let Some(original) = self.place_of(value).cloned() else { continue };
+            let copy = self.copied(&original, &mut copies);
+            self.place_of(value).into_iter().for_each(|place| *place = copy.clone());
+            originals.push((value, original));
+        }
+        Originals(originals)
+    }
+
+    pub(super) fn restore_invariants(&mut self, originals: Originals) {
+        for (value, original) in originals.0 {
+            self.place_of(value).into_iter().for_each(|place| *place = original.clone());
+        }
+    }
+
+    /// What a value is bound to, or will be if it is an exclusive buffer.
+    fn place_of(&mut self, value: Value) -> Option<&mut Dense> {
+        match &mut self.unit.bindings[value.index()] {
+            Some(super::Binding { repr: Repr::Dense(dense), .. }) => Some(dense),
+            _ => self.unit.exclusive.get_mut(&value),
+        }
+    }
+
+    fn copied(&mut self, dense: &Dense, copies: &mut FxHashMap<clif::Value, clif::Value>) -> Dense {
+        let (mut copy, is_exclusive) = (dense.clone(), self.is_exclusive(dense));
+        // Without the optimiser, adding zero stays an instruction.
+        let mut renew = |word: &mut clif::Value| {
+            if self.b.func.dfg.value_type(*word) == WORD {
+                *word = *copies.entry(*word).or_insert_with(|| self.b.ins().iadd_imm_s(*word, 0));
+            }
+        };
+        for dim in &mut copy.dims {
+            if let Extent::Dynamic(word) = dim {
+                renew(word);
+            }
+        }
+        match &mut copy.storage {
+            Storage::Registers(scalars) => scalars.iter_mut().for_each(renew),
+            Storage::Memory { data, .. } => {
+                renew(data);
+                self.exclusive_data.extend(is_exclusive.then_some(*data));
+            }
+        }
+        copy
+    }
+}
