@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from anabranch._native import Call, Error, Model, Session, Signature, __version__, load
 
 if TYPE_CHECKING:
+    from anabranch._njit import njit
     from anabranch._tracing import *  # noqa: F403
 else:
 
@@ -14,7 +15,8 @@ else:
         # Loaded on first use, because importing NumPy starts its BLAS threads.
         if name not in __all__:
             raise AttributeError(f"module 'anabranch' has no attribute '{name}'")
-        return globals().setdefault(name, getattr(import_module("anabranch._tracing"), name))
+        module = import_module("anabranch._njit" if name == "njit" else "anabranch._tracing")
+        return globals().setdefault(name, getattr(module, name))
 
     def __dir__() -> list[str]:
         return __all__

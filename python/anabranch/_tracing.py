@@ -15,7 +15,6 @@ from anabranch._derivatives import (
     vjp,
 )
 from anabranch._effects import callback, print
-from anabranch._njit import njit
 from anabranch._state import List, Variable
 from anabranch._transforms import export, jit, vmap
 from anabranch._tree import tree_map
@@ -24,7 +23,7 @@ from anabranch._tree import tree_map
 __all__ = [
     "Array", "List", "Variable", "callback", "check", "cond", "custom_jvp", "custom_vjp", "device",
     "export", "fori_loop", "grad", "hessian", "jacfwd", "jacobian", "jacrev", "jit", "jvp", "map",
-    "njit", "print", "scan", "stop_gradient", "switch", "tree_map", "value_and_grad", "vjp",
-    "vmap", "while_loop",
+    "print", "scan", "stop_gradient", "switch", "tree_map", "value_and_grad", "vjp", "vmap",
+    "while_loop",
 ]
 # fmt: on

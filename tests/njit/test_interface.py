@@ -139,7 +139,7 @@ def test_it_shares_the_stream_of_numpy():
         np.random.seed(3)
         streams.append([(function(), np.random.randint(9)) for _ in range(500)])
     assert streams[0] == streams[1]
-    with pytest.raises(ab.Error, match="np.random.seed in the function"):
+    with pytest.raises(ab.Error, match=r"np\.random\.seed in the function"):
         ab.jit(draw)()
 
 
@@ -158,7 +158,7 @@ def test_exceptions_keep_their_class_and_say_where():
     with pytest.raises(TooLarge) as caught:
         checked(TABLE, 10)
     assert caught.value.args == ("over nine", 9)
-    with pytest.raises(ValueError, match="^-10 is too small"):
+    with pytest.raises(ValueError, match=r"^-10 is too small"):
         checked(TABLE, -10)
     with pytest.raises(IndexError, match=r"test_interface.py:\d+"):
         checked(TABLE, 4)

@@ -235,7 +235,7 @@ def dicts_and_sets(a):
 def dicts_grow_and_shrink(n):
     squares = {i * 37 % 101: i * i for i in range(n)}
     for i in range(0, n, 3):
-        if i in squares:
+        if i in squares and i % 2:
             del squares[i]
     squares[3] = squares.pop(4, -1) + squares.setdefault(1000, 5)
     return squares, len(squares), sum(squares.values())

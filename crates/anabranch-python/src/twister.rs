@@ -48,7 +48,8 @@ fn stage(py: Python<'_>, operand: Item, state: fn(&Tensor) -> Result<State>) -> 
     let function = move |args: Vec<Tensor>| {
         let last = state_in(&args[0]).map_or(0, |before| tempered(before[WORDS - 1]));
         let state = state(&args[0])?;
-        Ok(vec![Tensor::vector([&[last][..], &state.map(tempered), &state].concat())])
+        let words = [last].into_iter().chain(state.iter().map(|&word| tempered(word)));
+        Ok(vec![Tensor::vector(words.chain(state.iter().copied()).collect())])
     };
     let callback = Callback {
         name: "the Mersenne Twister".into(),

@@ -13,16 +13,8 @@ from anabranch._core import Array, apply
 from anabranch._dtypes import DType
 from anabranch._native import Prim
 from anabranch._njit import heap
-from anabranch._njit.numbers import (
-    both,
-    integer,
-    item_of,
-    narrowed,
-    negation,
-    operate,
-    select,
-    times,
-)
+from anabranch._njit.bounds import narrowed
+from anabranch._njit.numbers import both, integer, item_of, negation, operate, select, times
 from anabranch._njit.run import UnsupportedError, refuse, require, run
 from anabranch._njit.values import (
     INT,

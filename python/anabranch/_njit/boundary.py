@@ -1,7 +1,7 @@
 """Arguments on their way into a converted function, and results on their way out."""
 
 import functools
-from collections.abc import Callable, Iterator, MutableSequence
+from collections.abc import Callable, Hashable, Iterator, MutableSequence
 from typing import Any
 
 import numpy as np
@@ -66,7 +66,7 @@ class Arguments:
             return self.add(int(x) if isinstance(x, int) else float(x))
         if hasattr(x, "__array__") and not isinstance(x, type):
             return self.add(np.asarray(x))
-        if not kind.__hash__:
+        if not isinstance(x, Hashable):
             raise TypeError(f"njit cannot take a {kind.__name__}; pass its parts as a named tuple")
         return "constant", kind, x
 
@@ -276,7 +276,7 @@ def traced(x: Any) -> Any:
     if is_number(x):
         dtype, is_weak = type_of(x)
         return Array._of(
-            x.item if isinstance(x, Scalar) else asarray(x)._item, is_weak and dtype != bool
+            x.item if isinstance(x, Scalar) else asarray(x)._item, is_weak and dtype.kind != "b"
         )
     if x is not None:
         refuse(f"returning {kind_name(x)} to jit, grad or vmap", "return numbers and arrays")

@@ -13,7 +13,6 @@ from anabranch._njit.frames import Closure, Frame, present
 from anabranch._njit.run import refuse, run
 from anabranch._njit.values import kind_name
 
-
 MAX_RECURSION = 8
 
 

@@ -25,7 +25,7 @@ Function = Callable[..., Any]
 Dims = tuple[int | None, ...]
 
 SHORT_ROW, MANY_ROWS = 4, 16
-"""Many rows that are this short hold coordinates. Code for their exact length keeps each in registers."""
+"""Many short rows are coordinates, which code for their exact length keeps in registers."""
 
 _OPTIONS = {
     "boundscheck",
@@ -49,6 +49,8 @@ def njit(function: Any = None, **options: Any) -> Any:
     """
     if unknown := options.keys() - _OPTIONS - {"nopython"}:
         raise TypeError(f"njit has no option {min(unknown)}")
+    if np.__version__.startswith("1."):
+        raise ImportError("njit gives numbers the dtypes that NumPy 2 does, and needs that version")
     if function is None:
         return functools.partial(njit, **options)
     function = calls.undecorated(function)
@@ -237,7 +239,8 @@ class _Version:
         for update in self._updates:
             update(outcome)
         if self._state:
-            np.random.set_state(("MT19937", *self._state(outcome)))
+            state: Any = "MT19937", *self._state(outcome)
+            np.random.set_state(state)
         return self._result(outcome)
 
     def _exception(self, call: _Call, error: Error) -> BaseException:

@@ -63,10 +63,10 @@ class Expressions:
     def values(self, nodes: Sequence[ast.expr]) -> list[Any]:
         values = []
         for node in nodes:
-            is_spread = isinstance(node, ast.Starred)
-            values += (
-                iteration.known(self.value(node.value)) if is_spread else [self.optional(node)]
-            )  # type: ignore[attr-defined]
+            if isinstance(node, ast.Starred):
+                values += iteration.known(self.value(node.value))
+            else:
+                values.append(self.optional(node))
         return values
 
     def condition(self, node: ast.expr) -> Any:

@@ -1,16 +1,17 @@
-# mypy: ignore-errors
-# ruff: noqa: ANN
 """Dicts and sets, in the Python that `njit` converts. A set is a dict whose values are unused.
 
-As in CPython, the entries lie in the order of insertion, and an open hash table holds their numbers.
+As in CPython, the entries lie in the order of insertion, and a hash table holds their numbers.
 """
+
+from collections.abc import Iterable
+from typing import Any
 
 from anabranch._njit.tables import hashed, new_table, parts
 
 converted_by_njit = True
 
 
-def _find(table, key):
+def _find(table: Any, key: Any) -> tuple[int, int]:
     """The slot that has the key's entry, or else the empty one where it would go; and the entry."""
     keys, _, is_alive, slots, _ = parts(table)
     slot = hashed(key) & (len(slots) - 1)
@@ -19,7 +20,7 @@ def _find(table, key):
     return slot, entry
 
 
-def _rebuild(table):
+def _rebuild(table: Any) -> None:
     keys, values, is_alive, slots, size = parts(table)
     kept, room = 0, 8
     while room < 4 * size[0]:
@@ -37,7 +38,7 @@ def _rebuild(table):
         keys.pop(), values.pop(), is_alive.pop()
 
 
-def put(table, key, value):
+def put(table: Any, key: Any, value: Any) -> None:
     keys, values, is_alive, slots, size = parts(table)
     slot, entry = _find(table, key)
     if entry >= 0:
@@ -50,29 +51,29 @@ def put(table, key, value):
         _rebuild(table)
 
 
-def lookup(table, key):
+def lookup(table: Any, key: Any) -> Any:
     entry = _find(table, key)[1]
     if entry < 0:
         raise KeyError(key)
     return parts(table)[1][entry]
 
 
-def contains(table, key):
+def contains(table: Any, key: Any) -> bool:
     return _find(table, key)[1] >= 0
 
 
-def get(table, key, default=None):
+def get(table: Any, key: Any, default: Any = None) -> Any:
     entry = _find(table, key)[1]
     return parts(table)[1][entry] if entry >= 0 else default
 
 
-def setdefault(table, key, default):
+def setdefault(table: Any, key: Any, default: Any) -> Any:
     if key not in table:
         table[key] = default
     return table[key]
 
 
-def pop(table, key, *default):
+def pop(table: Any, key: Any, *default: Any) -> Any:
     _, values, is_alive, _, size = parts(table)
     entry = _find(table, key)[1]
     if entry >= 0:
@@ -84,40 +85,40 @@ def pop(table, key, *default):
     return default[0]
 
 
-def keys(table):
+def keys(table: Any) -> Any:
     all_keys, _, is_alive, _, _ = parts(table)
     return [key for key, alive in zip(all_keys, is_alive, strict=False) if alive]
 
 
-def values(table):
+def values(table: Any) -> Any:
     _, all_values, is_alive, _, _ = parts(table)
     return [value for value, alive in zip(all_values, is_alive, strict=False) if alive]
 
 
-def items(table):
+def items(table: Any) -> Any:
     return list(zip(keys(table), values(table), strict=False))
 
 
-def add(table, key):
+def add(table: Any, key: Any) -> None:
     put(table, key, False)
 
 
-def remove(table, key):
+def remove(table: Any, key: Any) -> None:
     pop(table, key)
 
 
-def discard(table, key):
+def discard(table: Any, key: Any) -> None:
     pop(table, key, False)
 
 
-def dict_of(pairs=()):
+def dict_of(pairs: Iterable[Any] = ()) -> Any:
     table = new_table(False)
     for key, value in pairs:
         put(table, key, value)
     return table
 
 
-def set_of(members=()):
+def set_of(members: Iterable[Any] = ()) -> Any:
     table = new_table(True)
     for member in members:
         add(table, member)

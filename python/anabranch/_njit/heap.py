@@ -1,8 +1,8 @@
 """The contents of arrays and lists, with the sharing that only the run decides.
 
-After `if c: a = b`, the variable `a` has a cell of its own, linked to that of `b` by a flag. A write
-to either marks the other as out of date, and it catches up when it is next read. Where the other
-is never read again, as is usual, the flags and the catching up are dead code.
+After `if c: a = b`, the variable `a` has a cell of its own, linked to that of `b` by a flag. A
+write to either marks the other as out of date, and it catches up when it is next read. Where the
+other is never read again, as is usual, the flags and the catching up are dead code.
 """
 
 from dataclasses import dataclass

@@ -7,16 +7,14 @@ from anabranch import numpy as anp
 from anabranch._core import Array, apply
 from anabranch._native import Prim, Tracer
 from anabranch._njit import arrays, heap
+from anabranch._njit.bounds import below, is_below, narrowed
 from anabranch._njit.numbers import (
-    below,
     convert,
     elementwise,
     extreme,
     integer,
-    is_below,
     item_of,
     minus,
-    narrowed,
     operate,
     plus,
     require_within,

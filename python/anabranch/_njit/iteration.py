@@ -6,7 +6,8 @@ from functools import reduce
 from typing import Any
 
 from anabranch._njit import arrays, calls, flow, hashing, heap, indexing, lists, numbers
-from anabranch._njit.numbers import minus, narrowed, operate, plus, times
+from anabranch._njit.bounds import anchor_of, below, narrowed
+from anabranch._njit.numbers import minus, operate, plus, times
 from anabranch._njit.run import refuse, require
 from anabranch._njit.tables import Dict, Set
 from anabranch._njit.values import (
@@ -60,11 +61,11 @@ class Range:
         (low, high), (least, most) = bounds_of(self.start), bounds_of(self.stop)
         slowest, fastest = bounds_of(self.step)
         if slowest >= 0:
-            anchor = numbers.below(self.stop) if isinstance(self.stop, Scalar) else None
+            anchor = below(self.stop) if isinstance(self.stop, Scalar) else None
             is_count = high <= COUNTED and fastest == 1
             return narrowed(index, (low, min(most - 1, COUNTED) if is_count else most - 1), anchor)
         if fastest <= 0 and isinstance(self.start, Scalar):
-            root, offset, _ = numbers.anchor_of(self.start)
+            root, offset, _ = anchor_of(self.start)
             return narrowed(index, (least + 1, high), Anchor(root, offset, False))
         return narrowed(index, (min(low, least + 1), high if fastest <= 0 else max(high, most)))
 

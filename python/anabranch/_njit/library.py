@@ -6,7 +6,7 @@ import functools
 import heapq
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -159,7 +159,9 @@ _DOMAINS = {
     "log10": ("less_equal", 0.0), "log1p": ("less_equal", -1.0),
 }
 """The comparison that holds outside each function's domain."""
-_CHECKED = {"acos", "acosh", "asin", "atanh", "cosh", "exp", "expm1", "fmod", "lgamma", "pow", "sinh"}
+_CHECKED = {
+    "acos", "acosh", "asin", "atanh", "cosh", "exp", "expm1", "fmod", "lgamma", "pow", "sinh",
+}
 _TOTAL = {
     "asinh", "atan", "atan2", "copysign", "cos", "erf", "erfc", "fabs", "hypot", "isfinite",
     "isinf", "isnan", "sin", "tan", "tanh",
@@ -264,4 +266,4 @@ def counterpart(function: Any) -> Any:
             return calls.Native(parallel.ParallelRange.of)
         if function is getattr(sys.modules.get("numba.typed"), "List", None):
             return _table()[list]
-    return _table().get(function) if type(function).__hash__ else None
+    return _table().get(function) if isinstance(function, Hashable) else None

@@ -1,4 +1,4 @@
-"""NumPy's functions. Those that make or share arrays are here, and the rest are `anabranch.numpy`'s."""
+"""NumPy's functions. The makers and views of arrays are here; the rest are `anabranch.numpy`'s."""
 
 import functools
 from collections.abc import Callable
@@ -19,14 +19,16 @@ from anabranch._njit import (
     operators,
     recipes,
 )
+from anabranch._njit.bounds import is_below
 from anabranch._njit.operators import as_array
-from anabranch._njit.run import refuse
+from anabranch._njit.run import UnsupportedError, refuse, require
 from anabranch._njit.values import (
     Layout,
     ListRef,
     Scalar,
     View,
     is_number,
+    is_same,
     type_of,
 )
 
@@ -35,7 +37,7 @@ Function = Callable[..., Any]
 # fmt: off
 _MAY_SHARE = {
     "array_split", "atleast_1d", "atleast_2d", "broadcast_arrays", "broadcast_to", "diagonal",
-    "imag", "real", "split", "squeeze", "unstack",
+    "imag", "matrix_transpose", "real", "split", "unstack",
 }
 """NumPy gives views where we give copies."""
 _PROMOTING = {
@@ -145,8 +147,8 @@ def ascontiguousarray(x: Any, dtype: Any = None) -> View:
 
 def arange(*args: Any, dtype: Any = None) -> View:
     args, dtype = args[:3], args[3] if len(args) > 3 else dtype
-    values = anp.arange(*map(arrays.operand, args), dtype=dtype)
-    has_size = len(args) == 1 and type_of(args[0])[0].kind == "i" and numbers.is_below(-1, args[0])
+    values = functools.partial(anp.arange, dtype=dtype)(*map(arrays.operand, args))
+    has_size = len(args) == 1 and type_of(args[0])[0].kind == "i" and is_below(-1, args[0])
     return arrays.new(values, (numbers.integer(args[0]),) if has_size else None)
 
 
@@ -190,6 +192,20 @@ def flip(x: View, axis: Any = None) -> View:
 
 def expand_dims(x: View, axis: int) -> View:
     return indexing.part_of(x, (*[slice(None)] * normalize_axis(axis, x.ndim + 1), None))
+
+
+def squeeze(x: View, axis: Any = None) -> View:
+    for size in x.shape if axis is None else ():
+        if isinstance(size, Scalar):
+            message = "njit does not support a rank that the run decides; give squeeze its axis"
+            require(numbers.operate("not_equal", size, 1), UnsupportedError, message)
+    units = [i for i, size in enumerate(x.shape) if is_same(size, 1)]
+    axes = units if axis is None else normalize_axes(axis, x.ndim)
+    for size in (x.shape[i] for i in axes):
+        require(
+            numbers.operate("equal", size, 1), ValueError, "cannot squeeze an axis of size", size
+        )
+    return indexing.part_of(x, tuple(0 if i in axes else slice(None) for i in range(x.ndim)))
 
 
 def diag(x: Any, k: int = 0) -> Any:
@@ -246,6 +262,7 @@ OWN: dict[str, Function] = {
     **{name: _permuting(getattr(np, name)) for name in ("swapaxes", "moveaxis")},
     **{name: _ordering(getattr(anp, name)) for name in ("sort", "argsort")},
     "dot": dot,
+    "squeeze": squeeze,
     "fill_diagonal": fill_diagonal,
     "copy": array,
     "copyto": lambda target, values: operators.store(target, values) and None,

@@ -1,28 +1,24 @@
-"""Arithmetic with the dtypes of NumPy and the errors of CPython.
-
-Integers carry bounds, and an anchor that relates them to a size. Those spare most checks: of a
-Python int for overflow, and of an index for its sign and range.
-"""
+"""Arithmetic with the dtypes of NumPy and the errors of CPython."""
 
 import functools
 import math
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from anabranch import numpy as anp
-from anabranch._core import Array, Bounds
+from anabranch._core import Array
 from anabranch._dtypes import DType
 from anabranch._native import Item, Prim, Tracer
+from anabranch._njit.bounds import anchor_of, below, compared, extremes_of, narrowed
 from anabranch._njit.run import UnsupportedError, fail, refuse, require
 from anabranch._njit.values import (
     ANY_INT,
     BOOL,
-    COUNTED,
     FLOAT,
     INT,
+    OPERATORS,
     Anchor,
     Scalar,
     bounds_of,
@@ -33,17 +29,6 @@ from anabranch._njit.values import (
 )
 
 # fmt: off
-OPERATORS: dict[str, Callable[..., Any]] = {
-    "add": operator.add, "subtract": operator.sub, "multiply": operator.mul,
-    "divide": operator.truediv, "floor_divide": operator.floordiv, "remainder": operator.mod,
-    "power": operator.pow, "left_shift": operator.lshift, "right_shift": operator.rshift,
-    "bitwise_and": operator.and_, "bitwise_or": operator.or_, "bitwise_xor": operator.xor,
-    "equal": operator.eq, "not_equal": operator.ne, "less": operator.lt, "greater": operator.gt,
-    "less_equal": operator.le, "greater_equal": operator.ge, "negative": operator.neg,
-    "positive": operator.pos, "invert": operator.invert, "absolute": operator.abs,
-}
-"""Python's operators, by the names of their ufuncs."""
-
 _COMPARISONS = {
     "equal": "eq", "not_equal": "ne", "less": "lt", "less_equal": "le", "greater": "gt",
     "greater_equal": "ge",
@@ -53,7 +38,6 @@ _PRIMITIVES = {
     **_COMPARISONS, **_BITWISE, "add": "add", "subtract": "sub", "multiply": "mul", "divide": "div",
 }
 # fmt: on
-_SMALL_STEP = 256
 _TOO_LARGE = "a Python int does not fit 64 bits; use a float, or np.uint64 to wrap around"
 _primitive = functools.cache(Prim.elementwise)
 _cast = functools.cache(lambda dtype: Prim.cast(dtype.name))
@@ -79,8 +63,8 @@ def item_of(x: Any, dtype: DType) -> Item:
 def require_within(x: Scalar, dtype: DType) -> None:
     (low, high), (least, most) = x.bounds, range_of(dtype)
     above = low >= least or operate("greater_equal", x, least)
-    below = high <= most or operate("less_equal", x, most)
-    require(both(above, below), OverflowError, f"an integer is out of bounds for {dtype}:", x)
+    under = high <= most or operate("less_equal", x, most)
+    require(both(above, under), OverflowError, f"an integer is out of bounds for {dtype}:", x)
 
 
 def convert(x: Any, dtype: DType, weak: bool = False) -> Any:
@@ -136,7 +120,7 @@ def operate(name: str, *xs: Any, wraps: bool = False) -> Any:
         xs = tuple((x + 2**63) % 2**64 - 2**63 if type(x) is int else x for x in xs)
     if name in ("divide", "floor_divide", "remainder") and weak:
         require(truth(xs[1]), ZeroDivisionError, "division by zero")
-    if integers and name in _COMPARISONS and (answer := _compared(name, *xs)) is not None:
+    if integers and name in _COMPARISONS and (answer := compared(name, *xs)) is not None:
         return answer if weak else np.bool_(answer)
     item, dtype = _unsigned_division(name, *xs) or elementwise(name, xs)
     result = scalar(item, dtype, weak)
@@ -166,53 +150,11 @@ def known(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         fail(type(error), str(error))
 
 
-def _compared(name: str, a: Any, b: Any) -> bool | None:
-    """The outcome, if the bounds settle it."""
-    (a_low, a_high), (b_low, b_high) = bounds_of(a), bounds_of(b)
-    if max(a_high, b_high) == COUNTED or min(a_low, b_low) == -COUNTED:
-        # Those two stand for any count, and are not exact.
-        a_high, b_high = (2**62 if it == COUNTED else it for it in (a_high, b_high))
-        a_low, b_low = (-(2**62) if it == -COUNTED else it for it in (a_low, b_low))
-    if name in ("equal", "not_equal"):
-        return name == "not_equal" if a_high < b_low or b_high < a_low else None
-    first, second = OPERATORS[name](a_low, b_high), OPERATORS[name](a_high, b_low)
-    return first if first == second else None
-
-
-def _extremes(name: str, xs: Sequence[Any]) -> Bounds | None:
-    """Bounds of the exact result. None stands for one that always fits, and no more is known."""
-    (low, high), (least, most) = bounds_of(xs[0]), bounds_of(xs[-1])
-    largest = max(-low, high)
-    if name in ("add", "subtract", "multiply"):
-        corners = [OPERATORS[name](a, b) for a in (low, high) for b in (least, most)]
-        is_step = name != "multiply" and min(largest, max(-least, most)) <= _SMALL_STEP
-        if is_step and max(largest, -least, most) <= COUNTED:
-            return max(min(corners), -COUNTED), min(max(corners), COUNTED)
-        return min(corners), max(corners)
-    if name == "negative":
-        return -high, -low
-    if name == "absolute":
-        return 0, largest
-    if name == "remainder" and least >= 0:
-        return 0, max(most - 1, 0)
-    if name == "floor_divide":
-        return (min(low, 0), max(high, 0)) if least >= 0 else (-largest, largest)
-    if name == "right_shift":
-        return min(low, 0) >> max(least, 0), max(high, 0) >> max(least, 0)
-    if name == "left_shift":
-        return min(low, 0) << min(max(most, 0), 64), max(high, 0) << min(max(most, 0), 64)
-    if name == "bitwise_and" and max(low, least) >= 0:
-        return 0, min(top for bottom, top in ((low, high), (least, most)) if bottom >= 0)
-    if name in _BITWISE and min(low, least) >= 0:
-        return 0, 2 ** max(high, most).bit_length() - 1
-    return None
-
-
 def _bound(name: str, xs: Sequence[Any], result: Scalar, checks: bool) -> None:
     """Notes what is known of an integer. If `checks`, it is an error that it has wrapped around."""
     if name.endswith("shift") and result.weak:
         require(operate("greater_equal", xs[1], 0), ValueError, "negative shift count")
-    extremes, (least, most) = _extremes(name, xs), result.bounds
+    extremes, (least, most) = extremes_of(name, xs), result.bounds
     if extremes is None:
         return
     if extremes[0] < least or extremes[1] > most:
@@ -269,25 +211,6 @@ def require_finite(result: Any, xs: Sequence[Any], error: type[Exception], messa
         return []
 
     Tracer.switch(item_of(is_finite(result), BOOL), [examine, lambda _: []], list)
-
-
-def anchor_of(x: Scalar) -> Anchor:
-    return x.anchor or Anchor(x, 0, True)
-
-
-def below(limit: Scalar) -> Anchor:
-    """The anchor of something less than `limit`."""
-    root, offset, _ = anchor_of(limit)
-    return Anchor(root, offset - 1, False)
-
-
-def is_below(x: Any, limit: Any) -> bool:
-    """Whether `x < limit` is known."""
-    if isinstance(x, Scalar) and isinstance(limit, Scalar):
-        ours, theirs = anchor_of(x), anchor_of(limit)
-        if ours.root is theirs.root and theirs.is_exact and ours.offset < theirs.offset:
-            return True
-    return bounds_of(x)[1] < bounds_of(limit)[0]
 
 
 def truth(x: Any) -> Any:
@@ -366,16 +289,6 @@ def times(a: Any, b: Any) -> Any:
     if is_same(a, 0) or is_same(b, 1):
         return a
     return b if is_same(b, 0) or is_same(a, 1) else operate("multiply", a, b, wraps=True)
-
-
-def narrowed(x: Any, bounds: Bounds, anchor: Anchor | None = None) -> Any:
-    """`x`, of which the caller knows that it is within `bounds`."""
-    if not isinstance(x, Scalar):
-        return x
-    low, high = max(x.bounds[0], bounds[0]), min(x.bounds[1], bounds[1])
-    result = Scalar(x.item, x.dtype, x.weak, (low, high) if low <= high else bounds)
-    result.anchor = anchor or anchor_of(x)
-    return result
 
 
 def integer(x: Any) -> Any:

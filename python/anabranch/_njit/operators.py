@@ -26,6 +26,7 @@ from anabranch._njit.tables import Dict, Set
 from anabranch._njit.text import Field, Text
 from anabranch._njit.values import (
     INT,
+    OPERATORS,
     ListRef,
     Maybe,
     Scalar,
@@ -133,7 +134,7 @@ def operate(name: str, *xs: Any, wraps: bool = False) -> Any:
     if name == "add" and any(isinstance(x, Text) for x in xs):
         return Text.of([Field(a), Field(b)])
     if type(a) in (tuple, str) and name in ("add", "multiply") and not isinstance(b, Scalar):
-        return numbers.OPERATORS[name](a, b)
+        return OPERATORS[name](a, b)
     refuse(f"{name} of {' and '.join(map(kind_name, xs))}", "use numbers or arrays")
 
 
@@ -151,17 +152,22 @@ def in_place(op: ast.AST, target: Any, other: Any) -> Any:
         calls.call(prelude.extend, target, other)
         return target
     result = apply(op, target, other)
-    return store(target, result) if isinstance(target, View) else result
+    if not isinstance(target, View):
+        return result
+    return store(target, result, covers=not isinstance(op, ast.MatMult))
 
 
-def store(target: View, result: Any) -> View:
-    """Puts a ufunc's result in its `out`."""
+def store(target: View, result: Any, *, covers: bool = False) -> View:
+    """Puts a ufunc's result in its `out`. It `covers` a target that was one of the operands."""
     values = as_array(result)
     if not np.can_cast(values.dtype, target.dtype, "same_kind"):
         refuse(f"storing {values.dtype} in place of {target.dtype}, nor does NumPy", "use .astype")
     if values.ndim > target.ndim:
         refuse("a result with more axes than its target, nor does NumPy", "reduce it first")
-    arrays.write(target, arrays.broadcast(values, target.dtype, target.shape))
+    if covers:
+        # It has the target's shape or is larger. Unlike a broadcast, this check fuses.
+        values = values.astype(target.dtype).reshape([arrays.operand(it) for it in target.shape])
+    arrays.write(target, values if covers else arrays.broadcast(values, target.dtype, target.shape))
     return target
 
 
@@ -197,7 +203,7 @@ def compare(op: ast.cmpop, a: Any, b: Any) -> Any:
         return _lexically(op, a, b)
     if any(isinstance(x, ListRef | iteration.Range | Text) for x in (a, b)):
         refuse(f"comparing {kind_name(a)} with {kind_name(b)}", "compare their elements")
-    return numbers.OPERATORS[name](a, b)
+    return OPERATORS[name](a, b)
 
 
 def _lexically(op: ast.cmpop, a: tuple[Any, ...], b: tuple[Any, ...]) -> Any:

@@ -14,10 +14,20 @@ from anabranch import numpy as anp
 from anabranch._core import Array, apply
 from anabranch._native import Prim
 from anabranch._njit import arrays, flow, heap, indexing, numbers
+from anabranch._njit.bounds import is_below
 from anabranch._njit.frames import Frame, cell_of
 from anabranch._njit.iteration import Range
 from anabranch._njit.run import Cell, run
-from anabranch._njit.values import FLOAT, Buffer, Layout, Scalar, View, is_number, scalar, type_of
+from anabranch._njit.values import (
+    FLOAT,
+    Buffer,
+    Layout,
+    Scalar,
+    View,
+    is_number,
+    scalar,
+    type_of,
+)
 
 CHUNK = 2**16
 """So many trips' shares are held at a time."""
@@ -49,7 +59,7 @@ def _outputs(node: ast.For, frame: Frame, trips: Range) -> list[View]:
         view
         for view in views.values()
         if view.ndim == 1 and view.layout == Layout.WHOLE and not heap.may_be_shared(view.cell)
-        if numbers.is_below(-1, trips.start) and numbers.is_below(last, view.shape[0])
+        if is_below(-1, trips.start) and is_below(last, view.shape[0])
     ]
 
 

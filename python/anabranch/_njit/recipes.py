@@ -1,39 +1,40 @@
-# mypy: ignore-errors
-# ruff: noqa: ANN
 """Functions of NumPy that `anabranch.numpy` lacks, or has only for known sizes."""
+
+from typing import Any
 
 import numpy as np
 
 converted_by_njit = True
 
 
-def _vector(x):
+def _vector(x: Any) -> Any:
     x = np.asarray(x)
     if x.ndim != 1:
         raise NotImplementedError("njit supports this function only on vectors")
     return x
 
 
-def array_equal(a, b):
+def array_equal(a: Any, b: Any) -> bool:
     a, b = np.asarray(a), np.asarray(b)
     return a.ndim == b.ndim and a.shape == b.shape and bool(np.all(a == b))
 
 
-def delete(arr, obj):
+def delete(arr: Any, obj: Any) -> Any:
     stays = np.ones(np.size(arr), bool)
     stays[obj] = False
     return np.ravel(arr)[stays]
 
 
-def insert(arr, obj, values):
+def insert(arr: Any, obj: Any, values: Any) -> Any:
     arr, at = _vector(arr), int(obj)
     if not -len(arr) <= at <= len(arr):
         raise IndexError("the index is out of bounds")
     return np.concatenate((arr[:at], np.array(values, arr.dtype).flatten(), arr[at:]))
 
 
-def digitize(x, bins, right=False):
-    bins, side = _vector(bins), "left" if right else "right"
+def digitize(x: Any, bins: Any, right: bool = False) -> Any:
+    bins = _vector(bins)
+    side: Any = "left" if right else "right"
     if np.all(bins[1:] >= bins[:-1]):
         return np.searchsorted(bins, x, side)
     if not np.all(bins[1:] <= bins[:-1]):
@@ -41,7 +42,7 @@ def digitize(x, bins, right=False):
     return len(bins) - np.searchsorted(bins[::-1], x, side)
 
 
-def convolve(a, v, mode="full"):
+def convolve(a: Any, v: Any, mode: str = "full") -> Any:
     a, v = _vector(a), _vector(v)
     if len(a) == 0 or len(v) == 0 or mode not in ("full", "same", "valid"):
         raise ValueError("convolve needs two vectors with elements, and a mode that it knows")
@@ -55,7 +56,7 @@ def convolve(a, v, mode="full"):
     ].copy()
 
 
-def diagonal_matrix(v, k):
+def diagonal_matrix(v: Any, k: int) -> Any:
     result = np.zeros((len(v) + abs(k), len(v) + abs(k)), v.dtype)
     for i in range(len(v)):
         result[i + max(-k, 0), i + max(k, 0)] = v[i]

@@ -1,11 +1,10 @@
-# mypy: ignore-errors
-# ruff: noqa: ANN
 """`np.random`'s distributions, in the Python that `njit` converts.
 
 Each takes the generator's words as NumPy's and Numba's does, and so gives the same stream.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from anabranch._njit.generator import next_double, next_word, swap_spare
 converted_by_njit = True
 
 
-def _many(size, dtype, draw):
+def _many(size: Any, dtype: Any, draw: Any) -> Any:
     if size is None:
         return draw()
     result = np.empty(size, dtype)
@@ -24,7 +23,7 @@ def _many(size, dtype, draw):
     return result
 
 
-def _gauss():
+def _gauss() -> Any:
     has_spare, spare = swap_spare(False, 0.0)
     if has_spare:
         return spare
@@ -37,7 +36,7 @@ def _gauss():
             return scale * y
 
 
-def _up_to(most):
+def _up_to(most: int) -> int:
     """An integer from 0 to `most`, by rejection under a mask."""
     mask = most
     for shift in (1, 2, 4, 8, 16, 32):
@@ -48,11 +47,11 @@ def _up_to(most):
     return drawn
 
 
-def _exponential():
+def _exponential() -> float:
     return -math.log(1.0 - next_double())
 
 
-def _gamma(shape):
+def _gamma(shape: float) -> Any:
     if shape < 0:
         raise ValueError("shape < 0")
     if shape == 1:
@@ -76,7 +75,7 @@ def _gamma(shape):
                 return d * v
 
 
-def _beta(a, b):
+def _beta(a: Any, b: Any) -> Any:
     # Jöhnk's method.
     while a <= 1 and b <= 1:
         u, v = next_double(), next_double()
@@ -89,7 +88,7 @@ def _beta(a, b):
     return x / (x + _gamma(b))
 
 
-def _poisson(mean):
+def _poisson(mean: float) -> Any:
     if not mean >= 0:
         raise ValueError("lam < 0 or lam is NaN")
     if mean == 0:
@@ -114,74 +113,74 @@ def _poisson(mean):
                 return k
 
 
-def random(size=None):
+def random(size: Any = None) -> Any:
     return _many(size, float, next_double)
 
 
-def rand(*shape):
+def rand(*shape: Any) -> Any:
     return random(shape or None)
 
 
-def standard_normal(size=None):
+def standard_normal(size: Any = None) -> Any:
     return _many(size, float, _gauss)
 
 
-def randn(*shape):
+def randn(*shape: Any) -> Any:
     return standard_normal(shape or None)
 
 
-def uniform(low=0.0, high=1.0, size=None):
+def uniform(low: float = 0.0, high: float = 1.0, size: Any = None) -> Any:
     return _many(size, float, lambda: float(low) + (float(high) - float(low)) * next_double())
 
 
-def normal(loc=0.0, scale=1.0, size=None):
+def normal(loc: float = 0.0, scale: float = 1.0, size: Any = None) -> Any:
     if float(scale) < 0:
         raise ValueError("scale < 0")
     return _many(size, float, lambda: float(loc) + float(scale) * _gauss())
 
 
-def lognormal(mean=0.0, sigma=1.0, size=None):
+def lognormal(mean: float = 0.0, sigma: float = 1.0, size: Any = None) -> Any:
     return _many(size, float, lambda: float(np.exp(normal(mean, sigma))))
 
 
-def exponential(scale=1.0, size=None):
+def exponential(scale: float = 1.0, size: Any = None) -> Any:
     if float(scale) < 0:
         raise ValueError("scale < 0")
     return _many(size, float, lambda: float(scale) * _exponential())
 
 
-def standard_exponential(size=None):
+def standard_exponential(size: Any = None) -> Any:
     return exponential(1.0, size)
 
 
-def gamma(shape, scale=1.0, size=None):
+def gamma(shape: float, scale: float = 1.0, size: Any = None) -> Any:
     if float(scale) < 0:
         raise ValueError("scale < 0")
     return _many(size, float, lambda: float(scale) * _gamma(float(shape)))
 
 
-def standard_gamma(shape, size=None):
+def standard_gamma(shape: float, size: Any = None) -> Any:
     return gamma(shape, 1.0, size)
 
 
-def poisson(lam=1.0, size=None):
+def poisson(lam: float = 1.0, size: Any = None) -> Any:
     return _many(size, int, lambda: _poisson(float(lam)))
 
 
-def randint(low, high=None, size=None):
+def randint(low: Any, high: Any = None, size: Any = None) -> Any:
     start, stop = (0, int(low)) if high is None else (int(low), int(high))
     if start >= stop:
         raise ValueError("low >= high")
     return _many(size, int, lambda: start + _up_to(stop - 1 - start))
 
 
-def beta(a, b, size=None):
+def beta(a: Any, b: Any, size: Any = None) -> Any:
     if not (a > 0 and b > 0):
         raise ValueError("a <= 0 or b <= 0")
     return _many(size, float, lambda: _beta(float(a), float(b)))
 
 
-def choice(a, size=None, replace=True, p=None):
+def choice(a: Any, size: Any = None, replace: bool = True, p: Any = None) -> Any:
     count = int(a) if np.ndim(a) == 0 else len(a)
     if p is not None:
         if not replace:
@@ -201,7 +200,7 @@ def choice(a, size=None, replace=True, p=None):
     return picks if np.ndim(a) == 0 else np.asarray(a)[picks]
 
 
-def shuffle(x):
+def shuffle(x: Any) -> None:
     for i in range(len(x) - 1, 0, -1):
         j = _up_to(i)
         if np.ndim(x) > 1:
@@ -210,7 +209,7 @@ def shuffle(x):
             x[i], x[j] = x[j], x[i]
 
 
-def permutation(x):
+def permutation(x: Any) -> Any:
     result = np.arange(x) if np.ndim(x) == 0 else np.array(x)
     shuffle(result)
     return result

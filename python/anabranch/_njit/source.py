@@ -147,7 +147,7 @@ def _definitions(text: str) -> dict[tuple[int, str], list[ast.FunctionDef | ast.
     found: dict[tuple[int, str], list[ast.FunctionDef | ast.Lambda]] = {}
     for node in ast.walk(ast.parse(text)):
         if isinstance(node, ast.FunctionDef):
-            first = min(it.lineno for it in (node, *node.decorator_list))
+            first = min([node.lineno, *(it.lineno for it in node.decorator_list)])
             found.setdefault((first, node.name), []).append(node)
         elif isinstance(node, ast.Lambda):
             found.setdefault((node.lineno, "<lambda>"), []).append(node)

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from anabranch._njit import flow, iteration, numbers, operators, parallel
+from anabranch._njit.bounds import narrowed
 from anabranch._njit.expressions import Expressions
 from anabranch._njit.frames import agreed, cell_of
 from anabranch._njit.iteration import Iteration, Range
@@ -233,7 +234,7 @@ class Statements(Expressions):
         count = cell_of((node, "count"), 0)
 
         def trip(_: Any) -> None:
-            k = numbers.narrowed(run.state[count], SIZES)
+            k = narrowed(run.state[count], SIZES)
             run.state[count] = numbers.plus(k, 1)
             self._trip(node, over.at(k))
 
@@ -266,7 +267,7 @@ class Statements(Expressions):
             node,
             goes_on,
             trip,
-            counter and (counter.start, counter.stop, counter.step),
+            (counter.start, counter.stop, counter.step) if counter else None,
             {*frame.named(frame.code.assigned_in[node]), *counts},
             frame.named(frame.code.unused_in_loop(node)),
         )

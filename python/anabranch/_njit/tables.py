@@ -32,7 +32,8 @@ def new_table(is_set: bool) -> Dict:
     return (Set if is_set else Dict)(*(ListRef(heap.new(it)) for it in contents))
 
 
-def parts(table: Dict) -> tuple[ListRef, ...]:
+def parts(table: Dict) -> tuple[Any, ...]:
+    """Each is a list to the code that is converted."""
     return tuple(table)
 
 

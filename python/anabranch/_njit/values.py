@@ -2,6 +2,8 @@
 
 import enum
 import functools
+import operator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -14,6 +16,19 @@ from anabranch._njit.run import Cell
 
 BOOL, INT, FLOAT, COMPLEX = map(np.dtype, ("bool", "int64", "float64", "complex128"))
 PYTHON_DTYPES: dict[type, DType] = {bool: BOOL, int: INT, float: FLOAT, complex: COMPLEX}
+
+# fmt: off
+OPERATORS: dict[str, Callable[..., Any]] = {
+    "add": operator.add, "subtract": operator.sub, "multiply": operator.mul,
+    "divide": operator.truediv, "floor_divide": operator.floordiv, "remainder": operator.mod,
+    "power": operator.pow, "left_shift": operator.lshift, "right_shift": operator.rshift,
+    "bitwise_and": operator.and_, "bitwise_or": operator.or_, "bitwise_xor": operator.xor,
+    "equal": operator.eq, "not_equal": operator.ne, "less": operator.lt, "greater": operator.gt,
+    "less_equal": operator.le, "greater_equal": operator.ge, "negative": operator.neg,
+    "positive": operator.pos, "invert": operator.invert, "absolute": operator.abs,
+}
+"""Python's operators, by the names of their ufuncs."""
+# fmt: on
 
 ANY_INT: Bounds = (-(2**63), 2**63 - 1)
 SIZES: Bounds = (0, 2**48)

@@ -55,10 +55,10 @@ impl Codegen<'_, '_> {
 
     fn copied(&mut self, dense: &Dense, copies: &mut FxHashMap<clif::Value, clif::Value>) -> Dense {
         let (mut copy, is_exclusive) = (dense.clone(), self.is_exclusive(dense));
-        // Without the optimiser, adding zero stays an instruction.
+        // Without the optimiser, this stays an instruction. Adding zero would fold into addresses.
         let mut renew = |word: &mut clif::Value| {
             if self.b.func.dfg.value_type(*word) == WORD {
-                *word = *copies.entry(*word).or_insert_with(|| self.b.ins().iadd_imm_s(*word, 0));
+                *word = *copies.entry(*word).or_insert_with(|| self.b.ins().bor_imm_u(*word, 0));
             }
         };
         for dim in &mut copy.dims {

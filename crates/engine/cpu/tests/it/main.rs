@@ -1,6 +1,7 @@
 //! The native engine against the interpreter, and what it promises about memory.
 
 mod dtypes;
+mod elements;
 mod fused;
 mod memory;
 mod random;
