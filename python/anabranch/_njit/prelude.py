@@ -30,7 +30,7 @@ def modular_power(base: Any, exponent: Any, modulus: int) -> int:
     return result
 
 
-def gcd(a: Any, b: Any) -> int:
+def gcd(a: int, b: int) -> int:
     a, b = abs(int(a)), abs(int(b))
     while b:
         a, b = b, a % b
