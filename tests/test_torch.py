@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 
 import anabranch as ab
+from anabranch.torch import function
 
 torch = pytest.importorskip("torch")
-
-from anabranch.torch import function  # noqa: E402
 
 
 @ab.njit
@@ -65,7 +64,7 @@ def test_tensors_cross_without_copies(monkeypatch):
             seen.extend([*arrays, *results])
             return results
 
-    monkeypatch.setattr("anabranch.torch.Compiled", Watched)
+    monkeypatch.setattr("anabranch._torch.Compiled", Watched)
     x = torch.ones(10_000)
     y = function(lambda x: 2 * x)(x)
     assert [it.ctypes.data for it in seen] == [x.data_ptr(), y.data_ptr()]
