@@ -3,6 +3,8 @@
 //! becomes scalars.
 
 mod buffers;
+mod elements;
+mod exclusive;
 mod fusion;
 mod independent;
 mod layout;
@@ -13,6 +15,8 @@ mod products;
 mod scalarize;
 
 pub use buffers::Buffers;
+pub use elements::{carry_elements, is_one_sweep, vectorize};
+pub use exclusive::exclusive_carry;
 pub use fusion::{Target, fuse};
 pub use independent::{Carry, Independent, Rows};
 pub use layout::lay_out;

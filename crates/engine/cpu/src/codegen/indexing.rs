@@ -104,6 +104,9 @@ impl Codegen<'_, '_> {
         let single = self.layout(indices).registers()? == 1;
         let small = self.in_registers(picked) && is_scalar(self.layout(picked).dtype);
         (indexing.batch_dims == 0 && (single || small)).then_some(())?;
+        if self.layout(indices).dims.is_empty() && !indexing.lenient {
+            return Some(Extents::from_elem(self.checked_index(indices, len)?, 1));
+        }
         let indices = self.integers(indices)?;
         if !indexing.lenient {
             indices.iter().for_each(|&index| self.require_below(index, len));

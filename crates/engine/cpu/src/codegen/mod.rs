@@ -5,15 +5,18 @@
 //! are borrowed, and so are views of them.
 
 mod arithmetic;
+mod bounds;
 mod calls;
 mod complex;
 mod control;
 mod dense;
 mod dims;
+mod exclusive;
 mod extent;
 mod fused;
 mod indexing;
 mod interpreted;
+mod invariants;
 mod lanes;
 mod library;
 mod lists;
@@ -23,6 +26,7 @@ mod packed;
 mod polling;
 mod profile;
 mod rows;
+mod trips;
 mod unrolled;
 
 use std::any::Any;
@@ -59,6 +63,12 @@ pub struct Unit<'p> {
     /// The number of uses of each product.
     products: FxHashMap<Value, usize>,
     rows: FxHashSet<Value>,
+    /// The selects that count a negative index from the end.
+    wraps: FxHashMap<Value, bounds::Wrap>,
+    /// The carries and the results of branches that are a buffer which a loop has to itself.
+    exclusive: FxHashMap<Value, dense::Dense>,
+    /// Whether a product and a sum may be rounded once.
+    pub contracts: bool,
     pub choices: crate::misses::Choices,
     /// Present if the code is to time itself.
     pub counters: Option<Vec<Arc<Counter>>>,
@@ -86,6 +96,9 @@ impl<'p> Unit<'p> {
             kernels: FxHashMap::default(),
             products: unrolled::count_products(program),
             rows: rows::only_stored(program),
+            wraps: bounds::wraps(program),
+            exclusive: FxHashMap::default(),
+            contracts: true,
             choices: Default::default(),
             counters: None,
         }
@@ -118,6 +131,10 @@ pub struct Codegen<'p, 'f> {
     scopes: Vec<control::Scope>,
     current: Current<'p>,
     scratch: calls::Scratch,
+    /// Where each exclusive buffer is.
+    exclusive_data: FxHashSet<clif::Value>,
+    /// The indices that have been checked on the way here.
+    checked: Vec<bounds::Checked>,
 }
 
 /// The instruction being translated.
@@ -153,9 +170,19 @@ impl<'p> Codegen<'p, '_> {
             context,
             std::mem::offset_of!(crate::runtime::Context, stop) as i32,
         );
-        let (current, scratch) = Default::default();
-        let mut codegen =
-            Codegen { unit, b, context, stop, depth: 0, scopes: vec![], current, scratch };
+        let (current, scratch, exclusive_data, checked) = Default::default();
+        let mut codegen = Codegen {
+            unit,
+            b,
+            context,
+            stop,
+            depth: 0,
+            scopes: vec![],
+            current,
+            scratch,
+            exclusive_data,
+            checked,
+        };
         codegen.function_body(function, words)?;
         codegen.b.seal_all_blocks();
         codegen.b.finalize(config);
@@ -214,6 +241,9 @@ impl<'p> Codegen<'p, '_> {
             Prim::Accumulate if lists => self.accumulate_lists(args, result),
             Prim::Unary(op @ (Unary::Real | Unary::Imag)) => self.part(*op, args[0], result),
             Prim::Binary(Binary::Complex) => self.join_parts(prim, args, result),
+            Prim::Select if self.unit.wraps.get(&result) == Some(&bounds::Wrap::Compared) => {
+                self.wrap_by_branch(args, result)
+            }
             Prim::Unary(_) | Prim::Binary(_) | Prim::Compare(_) | Prim::Select => {
                 self.elementwise(prim, args, result)
             }
