@@ -15,7 +15,6 @@ use anabranch_tensor::{Result, Shape};
 use rustc_hash::FxHasher;
 
 use super::engine::{Backend, Runnable};
-use super::gpu::DeviceArray;
 use super::turn::Conduct;
 use super::{Engine, State, guarded, lock};
 
@@ -208,10 +207,7 @@ impl Specializations {
 
 /// Programs are not told apart by their lists or handles, which count as scalars here.
 fn dims(input: &Datum) -> &[usize] {
-    match input {
-        Datum::Tensor(tensor) => tensor.dims(),
-        other => DeviceArray::of(other).map_or(&[], DeviceArray::dims),
-    }
+    if let Datum::Tensor(tensor) = input { tensor.dims() } else { &[] }
 }
 
 fn shapes_of(inputs: &[Datum]) -> Vec<Shape> {
