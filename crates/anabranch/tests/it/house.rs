@@ -19,6 +19,8 @@ fn may_import(from: &Path, to: &Path) -> bool {
     match from.iter().next().and_then(|part| part.to_str()).unwrap() {
         "core" => to.starts_with("core"),
         "engine" => to.starts_with("core") || to.starts_with("engine"),
+        // TensorFlow's XlaCallModule holds a StableHLO module.
+        "front" if from.starts_with("front/tensorflow") && to == "front/stablehlo" => true,
         "front" => to.starts_with("core") || same_front(),
         "anabranch" => ["core", "engine", "front"].iter().any(|part| to.starts_with(part)),
         "anabranch-cli" => to == "anabranch",

@@ -25,6 +25,13 @@ impl Layout {
     fn has_window_axis(&self, axis: usize) -> bool {
         !self.collapsed.contains(&axis) && self.batching.iter().all(|&[own, _]| own != axis)
     }
+
+    /// The size of the windows of `updates` along each of an operand's `rank` axes.
+    pub fn window_sizes<'a>(&self, rank: usize, updates: Term<'a>) -> Vec<Term<'a>> {
+        let mut spans = self.window_axes.iter().map(|&axis| updates.dim(axis));
+        let size = |axis| self.has_window_axis(axis).then(|| spans.next()).flatten();
+        (0..rank).map(size).map(|size| size.unwrap_or(updates.site.int(1))).collect()
+    }
 }
 
 /// The axes that a window does not span whole are picked. Brought together and merged, they are
@@ -109,7 +116,7 @@ impl<'a> Windows<'a> {
 }
 
 /// `x` with axis `i` moved to `places[i]`.
-fn placed<'a>(x: Term<'a>, places: &[usize]) -> Term<'a> {
+pub fn placed<'a>(x: Term<'a>, places: &[usize]) -> Term<'a> {
     let mut order = Vec::from_iter(0..places.len());
     order.sort_by_key(|&axis| places[axis]);
     x.transpose(&order)
@@ -135,9 +142,7 @@ pub fn scatter<'a>(
     combine: Combine,
     clips: bool,
 ) -> Result<Term<'a>> {
-    let mut spans = layout.window_axes.iter().map(|&axis| updates.dim(axis));
-    let size = |axis| layout.has_window_axis(axis).then(|| spans.next()).flatten();
-    let sizes = Vec::from_iter((0..x.rank()?).map(size).map(|size| size.unwrap_or(x.site.int(1))));
+    let sizes = layout.window_sizes(x.rank()?, updates);
     let windows = Windows::new(x, indices, &sizes, layout)?;
     let positions =
         if clips { windows.positions } else { (!windows.inside).select(-1, windows.positions) };

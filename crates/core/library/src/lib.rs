@@ -5,8 +5,10 @@
 //! express, or only slowly, is a [`Kernel`].
 
 pub mod bits;
+pub mod blocks;
 pub mod einsum;
 pub mod elements;
+pub mod float8;
 pub mod formula;
 pub mod fourier;
 pub mod indexing;

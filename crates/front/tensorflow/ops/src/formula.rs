@@ -54,25 +54,29 @@ pub(crate) const fn several(
 
 impl Formula {
     pub(crate) fn translate(self, cx: &mut Context) -> Result<Values> {
-        let promised = RefCell::default();
-        let outputs = self.translate_promising(cx, &promised);
-        cx.promise(promised.take());
-        outputs
-    }
-
-    fn translate_promising(self, cx: &mut Context, promised: &Promise) -> Result<Values> {
-        let (node, inputs, resources, scope) =
-            (cx.node(), cx.all_inputs(), cx.resources(), cx.scope());
-        let formula = library::Formula::new(cx);
-        let site = NodeSite { terms: formula.site(), node, inputs, resources, scope, promised };
-        let terms = match self {
+        build(cx, |site| match self {
             Self::Unary(f) => Ok(vec![f(site.input(0))]),
             Self::Binary(f) => Ok(vec![f(site.input(0), site.input(1))]),
             Self::Single(f) => f(site).map(|term| vec![term]),
             Self::Several(f) => f(site),
-        };
-        values(&site.settle(terms)?)
+        })
     }
+}
+
+/// The values of the terms that `f` makes of the node.
+pub(crate) fn build(
+    cx: &mut Context,
+    f: impl for<'a> FnOnce(NodeSite<'a>) -> Result<Vec<Term<'a>>>,
+) -> Result<Values> {
+    let (node, inputs, resources, scope) = (cx.node(), cx.all_inputs(), cx.resources(), cx.scope());
+    let promised = &RefCell::default();
+    let outputs = {
+        let formula = library::Formula::new(cx);
+        let site = NodeSite { terms: formula.site(), node, inputs, resources, scope, promised };
+        site.settle(f(site)).and_then(|terms| values(&terms))
+    };
+    cx.promise(promised.take());
+    outputs
 }
 
 /// A kernel's derivative as a formula. The site's inputs are the kernel's; the slices are its

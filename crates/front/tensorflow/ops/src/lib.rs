@@ -15,6 +15,7 @@ mod registry;
 pub use context::{Context, apply, resource_name};
 pub use deferred::Deferred;
 pub use export::{Exported, GRADIENT_OP, check_gradient, export, export_gradients};
+pub use families::xla::unsupported_within;
 pub use import::Source;
 pub use kernel::{Kernel, KernelOp, Pullback};
 pub use registry::{is_supported, supported_ops};

@@ -56,6 +56,7 @@ pub(crate) mod variants;
 mod warp;
 mod wav;
 mod window;
+pub(crate) mod xla;
 
 use crate::registry::Op;
 
@@ -88,6 +89,7 @@ pub(crate) const FAMILIES: &[(&str, &[Op])] = &[
     ("Normalisation", normalization::OPS),
     ("Recurrent cells", recurrent::OPS),
     ("Fused ops", fused::OPS),
+    ("XLA", xla::OPS),
     ("Space, batch and depth", blocks::OPS),
     ("Sparse tensors", sparse::OPS),
     ("Ragged tensors", ragged::OPS),

@@ -6,6 +6,7 @@ use anabranch_graph::{DataType, FuncRef, Function, Library, Node};
 use anabranch_tensor::{Result, ensure};
 
 use crate::families::datasets::function_attr;
+use crate::families::xla::REGION_ATTRS;
 use crate::registry::{self, Op, Translation, structural};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,6 +21,8 @@ pub(crate) enum Structure {
     Dataflow,
     /// An op of `tf.data` that runs a function.
     Dataset,
+    /// An op of XLA that holds functions on scalars.
+    Xla,
     Variable,
     Undefined,
 }
@@ -86,6 +89,10 @@ pub(super) fn callees(
             }
         },
         Structure::Dataset => Ok(vec![library.instantiate(node.get(function_attr(&node.op))?)?]),
+        Structure::Xla => {
+            let named = REGION_ATTRS.iter().filter_map(|attr| node.get(attr).ok());
+            named.map(|function| library.instantiate(function)).collect()
+        }
         Structure::While => {
             let carried = types("T")?;
             let cond = checked(node.get("cond")?, &carried, None)?;

@@ -16,7 +16,7 @@ use smallvec::SmallVec;
 use super::callees::{Structure, callees, structure};
 use super::schedule::schedule;
 use super::variables::only_reads;
-use crate::is_supported;
+use crate::{is_supported, unsupported_within};
 
 pub(super) type PlanId = usize;
 
@@ -188,7 +188,9 @@ impl<'a> Planner<'a> {
         let functions = callees(node, structure, self.library)?;
         let mut wanted = (!keep).then_some(&demand.outputs);
         match structure {
-            Structure::While | Structure::For | Structure::Dataset => wanted = None,
+            Structure::While | Structure::For | Structure::Dataset | Structure::Xla => {
+                wanted = None
+            }
             Structure::Gradient => (self.differentiates, self.adds_gradient) = (true, true),
             Structure::SymbolicGradient => {
                 (self.differentiates, wanted) = (true, None);
@@ -219,6 +221,8 @@ impl<'a> Planner<'a> {
             // Nodes are visited last to first, and the first is the one to name.
             self.unsupported.insert(op.into(), node.name.clone());
         }
+        let within = unsupported_within(op, &node.attrs).into_iter();
+        self.unsupported.extend(within.map(|what| (what, node.name.clone())));
     }
 
     fn check_dataflow(&mut self, node: &Node) -> Result<()> {

@@ -17,7 +17,7 @@ use super::plan::{PlanId, Step, is_from_dataflow};
 use super::variables::Variables;
 use crate::Context;
 use crate::dataflow::{Dataflow, Single};
-use crate::families::datasets;
+use crate::families::{datasets, xla};
 
 pub(super) struct Importer<'a> {
     pub source: &'a Source,
@@ -222,6 +222,12 @@ impl<'a> Importer<'a> {
                 let run = move |args, env: &Env| single.run(args, &resources, &scope, env);
                 let mut cx = Context::new(b, node, &inputs, self.resources, &self.scope);
                 datasets::translate(&mut cx, Arc::new(run))
+            }
+            Structure::Xla => {
+                let functions =
+                    step.callees.iter().map(|&id| self.source.plans[id].function.clone());
+                let mut cx = Context::new(b, node, &inputs, self.resources, &self.scope);
+                xla::translate(&mut cx, &Vec::from_iter(functions), &self.source.library)
             }
             Structure::Variable => Ok(smallvec![self.variables.handle(b, node, self.resources)?]),
             Structure::Undefined => Ok(smallvec![self.undefined(b)]),
