@@ -1,4 +1,5 @@
-"""Writes crates/front/tensorflow/graph/src/op_signatures.txt from TensorFlow's op registry.
+"""Writes crates/front/tensorflow/graph/src/op_signatures.txt from TensorFlow's op registry,
+and text_op_signatures.txt beside it from what TensorFlow Text adds to that.
 
 One op a line, sorted by name:
 
@@ -10,6 +11,7 @@ the name of a type attr, or `*` and the name of a type-list attr. An attr is
 percent-encoded. The only flag is `s`, for stateful.
 """
 
+import importlib
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -61,9 +63,9 @@ def attr(definition: Any) -> str:
     return text + "=" + ",".join(value(kind, item) for item in items)
 
 
-def main() -> None:
+def registered() -> list[str]:
     registry = op_def_pb2.OpList.FromString(c_api.TF_GetBuffer(c_api.TF_GetAllOpList()))
-    lines = [
+    return [
         "|".join(
             [
                 op.name,
@@ -75,7 +77,14 @@ def main() -> None:
         )
         for op in sorted(registry.op, key=lambda op: op.name)
     ]
-    OUTPUT.write_text("\n".join(lines) + "\n")
+
+
+def main() -> None:
+    own = registered()
+    importlib.import_module("tensorflow_text")
+    added = [line for line in registered() if line not in own]
+    for path, lines in (OUTPUT, own), (OUTPUT.with_name(f"text_{OUTPUT.name}"), added):
+        path.write_text("\n".join(lines) + "\n")
 
 
 if __name__ == "__main__":

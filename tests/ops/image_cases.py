@@ -72,3 +72,29 @@ CASES += [
     case("ReadFile", read_file(b"\x00\xff")),
     failing("ReadFile", text(f"{FOLDER.name}/missing".encode())),
 ]
+
+
+def through_png(image):
+    return tf.io.decode_png(tf.io.encode_png(image), dtype=image.dtype)
+
+
+def through_jpeg(image, **options):
+    return tf.io.decode_jpeg(tf.io.encode_jpeg(image, **options))
+
+
+def jpeg_quality(image):
+    return tf.image.adjust_jpeg_quality(image, 100)
+
+
+BOXES = f32([[[0.1, 0.2, 0.9, 0.7], [-0.5, 0.4, 0.6, 1.8], [0.8, 0.5, 0.2, 0.9], [0, 0, 1, 0]]] * 2)
+CASES += [
+    *(case("DrawBoundingBoxes", floats(2, 6, 7, depth), BOXES, grad=False) for depth in (1, 4)),
+    case("DrawBoundingBoxesV2", floats(2, 6, 7, 3), BOXES, floats(3, 4), grad=False),
+    failing("DrawBoundingBoxes", IMAGE, BOXES),
+    case(through_png, ints(0, 256, 5, 4, 3, dtype=np.uint8)),
+    case(through_png, ints(0, 65536, 5, 4, 2, dtype=np.uint16)),
+    case(through_jpeg, ints(0, 256, 19, 21, 3, dtype=np.uint8), chroma_downsampling=False, quality=100),
+    case(through_jpeg, ints(0, 256, 19, 21, 1, dtype=np.uint8), quality=100, progressive=True),
+    case(jpeg_quality, ints(0, 256, 19, 21, 3, dtype=np.uint8)),
+    failing("EncodeJpeg", ints(0, 256, 4, 4, 2, dtype=np.uint8)),
+]

@@ -34,6 +34,7 @@ fn fold(prim: &Prim, args: &[Tensor], result_types: &[Type]) -> Result<Vec<Tenso
     let results = results.into_iter().map(Datum::into_tensor).collect::<Result<Vec<_>>>()?;
     let depends_on_mode =
         prim.info().reads_numbers && args.iter().chain(&results).any(has_subnormal);
+    args.iter().for_each(Tensor::page_out);
     ensure!(!depends_on_mode, "only the run knows whether subnormals are flushed");
     Ok(results)
 }

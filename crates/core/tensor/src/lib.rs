@@ -6,6 +6,8 @@
 mod device;
 mod dtype;
 mod error;
+#[cfg(unix)]
+mod mapped;
 pub mod memory;
 mod shape;
 mod storage;

@@ -1,4 +1,5 @@
-//! The memory behind a tensor: a vector of ours, or a foreign buffer that is never written.
+//! The memory behind a tensor: a vector of ours, or a mapped file or a foreign buffer, which are
+//! never written.
 #![allow(unsafe_code)]
 
 use std::any::Any;
@@ -11,12 +12,13 @@ const OVERHEAD_BYTES: usize = 160;
 
 pub(crate) struct Storage {
     dtype: DType,
-    /// Points to `len` aligned, initialised elements of `dtype` for as long as `_owner` lives.
+    /// Points to `len` aligned, initialised elements of `dtype` for as long as `owner` lives.
     data: *mut u8,
     len: usize,
     foreign: bool,
+    is_writable: bool,
     pub charge: Charge,
-    _owner: Box<dyn Any + Send + Sync>,
+    owner: Box<dyn Any + Send + Sync>,
 }
 
 // SAFETY: the elements are `Send + Sync`, and are written only through `&mut self`.
@@ -30,7 +32,15 @@ impl Storage {
         let strings = (&elements as &dyn Any).downcast_ref::<Vec<Bytes>>();
         let text: usize = strings.map_or(0, |strings| strings.iter().map(Vec::len).sum());
         let charge = Charge::new(OVERHEAD_BYTES + len * size_of::<T>() + text);
-        Self { dtype: T::DTYPE, data, len, foreign: false, charge, _owner: Box::new(elements) }
+        Self {
+            dtype: T::DTYPE,
+            data,
+            len,
+            foreign: false,
+            is_writable: true,
+            charge,
+            owner: Box::new(elements),
+        }
     }
 
     /// # Safety
@@ -48,9 +58,37 @@ impl Storage {
             data: data.cast_mut(),
             len,
             foreign: true,
+            is_writable: false,
             charge: Charge::default(),
-            _owner: owner,
+            owner,
         }
+    }
+
+    /// The same elements in a mapped file, if they are many and the system has room for one.
+    #[cfg(unix)]
+    pub fn mapped(&self) -> Option<Self> {
+        let file = crate::mapped::Mapped::copy_of(self.bytes()?)?;
+        // A mapping starts on a page, so the elements are aligned.
+        let (data, charge) = (file.start().cast_mut(), Charge::new(self.charge.bytes()));
+        Some(Self {
+            data,
+            foreign: false,
+            is_writable: false,
+            charge,
+            owner: Box::new(file),
+            ..*self
+        })
+    }
+
+    pub fn page_out(&self) {
+        #[cfg(unix)]
+        if let Some(file) = self.owner.downcast_ref::<crate::mapped::Mapped>() {
+            file.page_out();
+        }
+    }
+
+    pub fn is_writable(&self) -> bool {
+        self.is_writable
     }
 
     pub fn dtype(&self) -> DType {
@@ -72,8 +110,8 @@ impl Storage {
     }
 
     pub fn elements_mut<T: Element>(&mut self) -> Option<&mut [T]> {
-        // SAFETY: as in `elements`, and memory that is not foreign is ours alone.
-        (T::DTYPE == self.dtype && !self.foreign)
+        // SAFETY: as in `elements`, and memory that is writable is ours alone.
+        (T::DTYPE == self.dtype && self.is_writable)
             .then(|| unsafe { std::slice::from_raw_parts_mut(self.data.cast(), self.len) })
     }
 

@@ -151,7 +151,26 @@ impl Tensor {
     /// Whether the elements can be written without copying them.
     #[doc(hidden)]
     pub fn is_exclusive(&self) -> bool {
-        Arc::strong_count(&self.storage) == 1 && !self.storage.is_foreign()
+        Arc::strong_count(&self.storage) == 1 && self.storage.is_writable()
+    }
+
+    /// The same tensor, for a model's weights: a large one moves to a mapped file, and then takes
+    /// memory only while it is read.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn mapped(self) -> Self {
+        #[cfg(unix)]
+        if let Some(storage) = self.storage.mapped() {
+            return Self { storage: storage.into(), ..self };
+        }
+        self
+    }
+
+    /// Says that the elements may not be read again, so a [mapped](Self::mapped) tensor can give
+    /// its memory back.
+    #[doc(hidden)]
+    pub fn page_out(&self) {
+        self.storage.page_out();
     }
 
     /// A tensor that is safe to keep after the call that supplied this one: foreign memory is

@@ -37,6 +37,7 @@ impl<P: Default + Send + 'static> Reuse<P> {
             Self::Always(weights) => Some(weights.packed.get_or_init(|| {
                 let mut packed = P::default();
                 pack(&mut packed);
+                weights.source.page_out();
                 packed
             })),
             Self::InEpoch { slot } => {

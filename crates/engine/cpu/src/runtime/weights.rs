@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 /// A constant's packed form, which is made on first use.
 pub struct Weights<P> {
     /// While this is held, nothing else has its address, and nothing changes its elements.
-    _source: Tensor,
+    pub source: Tensor,
     pub packed: OnceLock<P>,
 }
 
@@ -30,7 +30,7 @@ impl<P: Send + Sync + 'static> Weights<P> {
         if all.len() == all.capacity() {
             all.retain(|_, weights| weights.strong_count() > 0);
         }
-        let new = Arc::new(Self { _source: source.clone(), packed: OnceLock::new() });
+        let new = Arc::new(Self { source: source.clone(), packed: OnceLock::new() });
         all.insert(key, Arc::downgrade(&new) as _);
         new
     }

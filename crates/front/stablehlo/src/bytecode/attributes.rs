@@ -124,6 +124,9 @@ fn dense(ty: &Type, bytes: &[u8]) -> Result<Attr> {
     let Ok(dtype) = ty.element.dtype() else { return Ok(Attr::Other) };
     let dims = ty.shape.to_fixed().ok_or_else(|| damaged("a constant's shape is not fixed"))?;
     let count = element_count(&dims)?;
+    if count == 0 {
+        return Tensor::zeros(dtype, &dims).map(Attr::Tensor);
+    }
     let is_splat = count > 1
         && match ty.element {
             Element::Plain(DType::Bool) => matches!(bytes, [0 | 0xff]) || count > 8 && bytes == [1],

@@ -11,8 +11,8 @@ pub struct DataType(pub i32);
 
 const REF_OFFSET: i32 = 100;
 
-/// The quantized types come last, and are held as the integers that they store.
-const HELD: [(i32, DType); 21] = [
+/// The quantized types and the float8s come last, and are held as the integers that they store.
+const HELD: [(i32, DType); 23] = [
     (1, DType::F32),
     (2, DType::F64),
     (3, DType::I32),
@@ -34,6 +34,8 @@ const HELD: [(i32, DType); 21] = [
     (13, DType::I32),
     (15, DType::I16),
     (16, DType::U16),
+    (24, DType::U8),
+    (25, DType::U8),
 ];
 
 impl DataType {
@@ -45,6 +47,8 @@ impl DataType {
     pub const BOOL: Self = Self(10);
     pub const RESOURCE: Self = Self(20);
     pub const VARIANT: Self = Self(21);
+    pub const FLOAT8_E5M2: Self = Self(24);
+    pub const FLOAT8_E4M3: Self = Self(25);
 
     /// Whether this is a reference to a variable's tensor.
     pub fn is_ref(self) -> bool {
@@ -71,6 +75,11 @@ impl DataType {
         self.dtype().is_some_and(|dtype| Self::from(dtype) != self.base())
     }
 
+    /// Whether this is one of the two floats of 8 bits that a tensor can hold.
+    pub fn is_float8(self) -> bool {
+        matches!(self.base(), Self::FLOAT8_E5M2 | Self::FLOAT8_E4M3)
+    }
+
     /// Like [`dtype`](Self::dtype), with `Unimplemented` for the other types.
     pub fn to_dtype(self) -> Result<DType> {
         self.dtype().ok_or_else(|| err!(Unimplemented, "tensors of type {self} are not supported"))
@@ -91,6 +100,8 @@ impl fmt::Display for DataType {
             (_, 13) => f.write_str("qint32"),
             (_, 15) => f.write_str("qint16"),
             (_, 16) => f.write_str("quint16"),
+            (_, 24) => f.write_str("float8_e5m2"),
+            (_, 25) => f.write_str("float8_e4m3fn"),
             (Some(dtype), _) => f.write_str(dtype.name()),
             (_, 20) => f.write_str("resource"),
             (_, 21) => f.write_str("variant"),

@@ -8,14 +8,15 @@ use rustc_hash::FxHashMap;
 
 use crate::{ArgDef, ArgType, Attr, AttrDef, DataType, FuncRef, Signature};
 
-/// TensorFlow's ops, then our own:
+/// TensorFlow's ops, TensorFlow Text's, then our own:
 /// - `_AnabranchGradient` is the gradient of the sum of `ys`, each weighted by its seed (if there
 ///   are seeds), by each of `xs`.
 /// - `_Dataflow` calls `f`, whose body has no structured form for the given `reason`.
 /// - `_DeadTensor` fails with `message`: a tensor was wanted from a branch that was not taken.
 /// - `_Undefined` is what a branch gives for a result that is read only if another was taken.
-const TABLES: [&str; 5] = [
+const TABLES: [&str; 6] = [
     include_str!("op_signatures.txt"),
+    include_str!("text_op_signatures.txt"),
     "_AnabranchGradient|ys:*Tys xs:*Txs seeds:*Tseeds|gradients:*Tout|\
      Tys:type* Txs:type* Tseeds:type*= Tout:type* checkpoints:int=0|",
     "_Dataflow|input:*Tin|output:*Tout|Tin:type* Tout:type* f:func reason:string|s",

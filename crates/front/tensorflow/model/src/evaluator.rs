@@ -33,6 +33,7 @@ impl Evaluator for OpEvaluator {
         let fact = |&output: &Value| Fact {
             shape: builder.ty(output).shape().cloned().unwrap_or_default(),
             value: builder.as_constant(output).filter(|_| is_settled).cloned(),
+            ..Fact::default()
         };
         Some(outputs.iter().map(fact).collect())
     }

@@ -51,7 +51,7 @@ fn ops(model: &StoredModel) -> Result<(BTreeMap<String, usize>, Vec<Unsupported>
 
     let mut census = Census::default();
     for (node, &is_needed) in graph.nodes().iter().zip(&is_needed) {
-        census.add(&node.op, &node.attrs, is_needed, || node.name.clone());
+        census.add(&node.op, &node.attrs, is_needed, &|| node.name.clone());
     }
     let (mut seen, mut rest) = (HashSet::new(), library.names());
     // The functions that are needed come first, and then all others.
@@ -60,7 +60,8 @@ fn ops(model: &StoredModel) -> Result<(BTreeMap<String, usize>, Vec<Unsupported>
     {
         if library.contains(&name) && seen.insert(name.clone()) {
             for node in &library.def(&name)?.nodes {
-                census.add(&node.op, &node.attrs, is_needed, || format!("{} in {name}", node.name));
+                census
+                    .add(&node.op, &node.attrs, is_needed, &|| format!("{} in {name}", node.name));
             }
         }
     }
@@ -92,12 +93,15 @@ struct Uses {
 }
 
 impl Census {
-    fn add(&mut self, op: &str, attrs: &Attrs, is_needed: bool, place: impl Fn() -> String) {
+    fn add(&mut self, op: &str, attrs: &Attrs, is_needed: bool, place: &dyn Fn() -> String) {
         let uses = self.uses.entry(op.into()).or_default();
         if uses.count == 0 || is_needed && !uses.is_needed {
             (uses.example, uses.is_needed) = (place(), is_needed);
         }
         uses.count += 1;
+        for missing in anabranch_ops::unsupported_within(op, attrs) {
+            self.add(&missing, &Attrs::default(), is_needed, place);
+        }
         if is_needed {
             self.called.extend(attrs.functions().map(|it| it.name.clone()).chain([op.into()]));
         }

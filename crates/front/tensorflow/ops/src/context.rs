@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use anabranch_files::Access;
 use anabranch_front::Resources;
-use anabranch_graph::{ArgType, Attr, DataType, FromAttr, Node, op_signature};
+use anabranch_graph::{ArgType, Attr, DataType, FromAttr, Node, Signature, op_signature};
 use anabranch_ir::{Builder, Effects, Host, Prim, Type, Value, Values};
 use anabranch_tensor::{Relevance, Result, Shape, bail, ensure, err};
 use smallvec::smallvec;
@@ -184,6 +184,7 @@ impl<'a> Context<'a> {
         };
         // A dtype that TensorFlow lacks does no harm, but an unknown word would be read as another.
         op_signature(op.name).map_or(Ok(()), |it| it.check_words(&self.node.attrs))?;
+        op_signature(op.name).map_or(Ok(()), |it| refuse_float8_arithmetic(it, self.node))?;
         let is_tensor = |&input: &Value| self.ty(input).dtype().is_some();
         if !self.inputs.iter().all(is_tensor)
             && let Some(results) = variants::moved(self)?
@@ -197,6 +198,19 @@ impl<'a> Context<'a> {
             Translation::Structural(_) => bail!(Unimplemented, "{} cannot be used here", op.name),
         }
     }
+}
+
+/// A float8 is held as its byte, which an op that computes would take for an integer. Such ops
+/// restrict their types, as those that only move elements do not.
+fn refuse_float8_arithmetic(signature: &Signature, node: &Node) -> Result<()> {
+    let compares = matches!(&*node.op, "Equal" | "NotEqual");
+    let restricted = signature.attrs.iter().filter(|attr| compares || !attr.allowed.is_empty());
+    for attr in restricted.filter(|_| node.op != "Bitcast") {
+        if let Some(&Attr::Type(ty)) = node.attrs.get(&attr.name) {
+            ensure!(!ty.is_float8(), Unimplemented, "{} does not take {ty}", node.op);
+        }
+    }
+    Ok(())
 }
 
 /// Eager TensorFlow's `shared_name` for a resource that is shared with nothing.

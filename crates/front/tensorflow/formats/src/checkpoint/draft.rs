@@ -6,7 +6,7 @@ use std::path::Path;
 use anabranch_files::wire::Writer;
 use anabranch_files::write_atomically;
 use anabranch_graph::DataType;
-use anabranch_tensor::{Dims, Result, Shape, Tensor, ensure, err};
+use anabranch_tensor::{Dims, Result, Shape, Tensor, ensure};
 
 use super::slice::Slice;
 use super::table::{self, Table, mask};
@@ -28,10 +28,7 @@ impl Draft {
         if spec.is_empty() {
             return self.store(key, key.into(), tensor, ty);
         }
-        let dims = spec.rsplit_once(' ').map_or("", |(dims, _)| dims).split_whitespace();
-        let dims = dims.map(|dim| dim.parse().ok()).collect::<Option<_>>();
-        let dims = dims.ok_or_else(|| err!("'{spec}' does not start with a shape"))?;
-        self.add_slice(key, dims, Slice::parse(spec)?, tensor, ty)
+        self.add_slice(key, Slice::whole_dims(spec)?, Slice::parse(spec)?, tensor, ty)
     }
 
     /// Adds all of another checkpoint, which may hold only some of a variable's slices.

@@ -2,6 +2,7 @@
 //! Reading verifies every checksum, and puts partitioned variables back together.
 
 mod draft;
+pub mod single_file;
 mod slice;
 mod table;
 
@@ -99,9 +100,9 @@ impl Reader {
         })
     }
 
-    /// Every tensor of a type that we can hold.
+    /// Every tensor of a type that we can hold, as a model's weights.
     pub fn read_all(&self) -> Result<Tensors> {
-        self.entries().map(|(key, _)| Ok((key.to_owned(), self.get(key)?))).collect()
+        self.entries().map(|(key, _)| Ok((key.to_owned(), self.get(key)?.mapped()))).collect()
     }
 
     /// The key and the entry of each tensor of a type that we can hold.
@@ -129,11 +130,7 @@ impl Reader {
             return self.read(entry);
         }
         let (dtype, dims) = type_of(entry)?;
-        let stored: usize = parts.iter().map(|(_, part)| part.len()).sum();
-        ensure!(stored == element_count(&dims)?, DataLoss, "the slices do not cover the tensor");
-        let mut whole = Tensor::zeros(dtype.to_dtype()?, &dims)?;
-        parts.iter().try_for_each(|(slice, part)| slice.paste(part, &mut whole))?;
-        Ok(whole)
+        pasted(dtype, &dims, &parts)
     }
 
     fn read(&self, entry: &[u8]) -> Result<Tensor> {
@@ -161,6 +158,15 @@ impl Reader {
         };
         decode().map_err(|error| error.about(path.display()))
     }
+}
+
+/// The tensor that `parts` make up.
+fn pasted(ty: DataType, dims: &[usize], parts: &[(Slice, Tensor)]) -> Result<Tensor> {
+    let stored: usize = parts.iter().map(|(_, part)| part.len()).sum();
+    ensure!(stored == element_count(dims)?, DataLoss, "the slices do not cover the tensor");
+    let mut whole = Tensor::zeros(ty.to_dtype()?, dims)?;
+    parts.iter().try_for_each(|(slice, part)| slice.paste(part, &mut whole))?;
+    Ok(whole)
 }
 
 fn type_of(entry: &[u8]) -> Result<(DataType, Dims)> {

@@ -39,6 +39,17 @@ impl Slice {
         extents.collect::<Option<_>>().map(Self).ok_or_else(|| err!("'{spec}' is not a slice"))
     }
 
+    /// The shape that such a spec begins with.
+    pub fn whole_dims(spec: &str) -> Result<Dims> {
+        let dims = spec.rsplit_once(' ').map_or("", |(dims, _)| dims).split_whitespace();
+        let dims = dims.map(|dim| dim.parse().ok()).collect::<Option<_>>();
+        dims.ok_or_else(|| err!("'{spec}' does not start with a shape"))
+    }
+
+    pub fn whole(rank: usize) -> Self {
+        Self(vec![None; rank])
+    }
+
     /// The index key of this part of tensor `name`, in TensorFlow's order-preserving code.
     pub fn key(&self, name: &str) -> Vec<u8> {
         let mut key = vec![0];

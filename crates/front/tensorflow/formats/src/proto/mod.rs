@@ -13,3 +13,4 @@ pub use tensor::{
     decode_shape, decode_tensor, encode_shape, encode_tensor, serialize_tensor, stored_elements,
     typed_tensor,
 };
+pub(crate) use tensor::{decode_values, encode_values};

@@ -35,6 +35,13 @@ pub fn decode_tensor(message: &[u8]) -> Result<TensorAttr> {
 /// The integers that a quantized tensor stores. Any other tensor gives its own elements.
 pub fn stored_elements(attr: &TensorAttr) -> Result<Tensor> {
     match attr {
+        TensorAttr::Opaque { dtype, shape, encoded, .. } if dtype.is_float8() => {
+            // Their own field lists them as bytes, and that of uint8s as integers.
+            let listed = wire::bytes_at(encoded, 18)?.iter().map(|&byte| byte.into());
+            let as_integers = Writer::build(|w| w.packed_ints(values_field(DType::U8), listed));
+            decode_elements(&[encoded, &as_integers[..]].concat(), DType::U8.into(), shape)?
+                .to_tensor()
+        }
         TensorAttr::Opaque { dtype, shape, encoded, .. } if dtype.is_quantized() => {
             decode_elements(encoded, dtype.to_dtype()?.into(), shape)?.to_tensor()
         }
@@ -107,7 +114,7 @@ fn values_field(dtype: DType) -> u64 {
 
 /// A vector of the listed values. Like TensorFlow, this ignores any past the first `len`.
 #[allow(clippy::unnecessary_cast)]
-fn decode_values(message: &[u8], dtype: DType, len: usize) -> Result<Tensor> {
+pub(crate) fn decode_values(message: &[u8], dtype: DType, len: usize) -> Result<Tensor> {
     let number = values_field(dtype);
     let fields = || wire::fields(message).flatten().filter(move |field| field.number == number);
     if dtype == DType::String {
@@ -159,7 +166,7 @@ pub fn encode_tensor(attr: &TensorAttr, w: &mut Writer) {
     }
 }
 
-fn encode_values(values: &Tensor, w: &mut Writer) {
+pub(crate) fn encode_values(values: &Tensor, w: &mut Writer) {
     let (number, bytes) = (values_field(values.dtype()), values.bytes().unwrap_or_default());
     match values.dtype() {
         DType::String => {

@@ -8,6 +8,7 @@ use anabranch_files::wire;
 use anabranch_graph::{Capture, StoredGradient, bind_gradients};
 use anabranch_tensor::{Bytes, Result};
 
+use super::objects::captures;
 use super::restore::{trace, variable_name};
 use crate::StoredModel;
 
@@ -31,8 +32,7 @@ fn read(model: &StoredModel) -> Result<BTreeMap<String, StoredGradient>> {
     let functions = wire::all_at(object_graph.unwrap_or_default(), 2)?.into_iter().map(wire::entry);
     let functions: BTreeMap<_, _> = functions.collect::<Result<_>>()?;
     let variables = LazyCell::new(|| variable_nodes(model).unwrap_or_default());
-    let capture = |id: i64| {
-        let id = usize::try_from(id).ok()?;
+    let capture = |id: usize| {
         let in_main = |tensor: &str| Capture { function: None, tensor: tensor.into() };
         wire::fields(objects.get(id)?).flatten().find_map(|kind| match kind.number {
             7 => variables.get(&id).copied().map(in_main),
@@ -48,11 +48,7 @@ fn read(model: &StoredModel) -> Result<BTreeMap<String, StoredGradient>> {
     for entry in registered {
         let (function, name) = (wire::str_at(entry, 1)?, wire::str_at(entry, 2)?);
         let Some(description) = functions.get(function) else { continue };
-        let mut ids = vec![];
-        for field in wire::fields(description).flatten().filter(|field| field.number == 2) {
-            field.append_ints(&mut ids)?;
-        }
-        let captures: Option<_> = ids.into_iter().map(capture).collect();
+        let captures: Option<_> = captures(description)?.into_iter().map(capture).collect();
         if let Some((captures, targets)) = captures.zip(targets(wire::bytes_at(description, 4)?)?) {
             let function = function.into();
             stored.insert(name.into(), StoredGradient { function, captures, targets });
@@ -82,7 +78,7 @@ fn targets(results: &[u8]) -> Result<Option<Vec<usize>>> {
 }
 
 /// The node of the main graph that holds each variable, by the number of its object.
-fn variable_nodes(model: &StoredModel) -> Result<BTreeMap<usize, &str>> {
+pub(super) fn variable_nodes(model: &StoredModel) -> Result<BTreeMap<usize, &str>> {
     let Some(objects) = model.extras.checkpoint.get(CHECKPOINT_OBJECTS) else {
         return Ok(BTreeMap::new());
     };

@@ -1,5 +1,6 @@
 //! SavedModel folders: `saved_model.pb`, a checkpoint under `variables`, and files under `assets`.
 
+mod functions;
 mod gradients;
 mod meta_graph;
 mod objects;
@@ -61,6 +62,7 @@ pub(crate) fn load(file: &Path, tags: Option<&[&str]>, access: Access) -> Result
     if keras_metadata.exists() {
         model.extras.keras_metadata = Some(model.access.read(&keras_metadata)?.into());
     }
+    functions::add_signatures(&mut model).map_err(|error| error.about(file.display()))?;
     gradients::bind(&mut model).map_err(|error| error.about(file.display()))?;
     Ok(model)
 }

@@ -43,20 +43,29 @@ pub(super) fn kept(model: &StoredModel) -> Result<Vec<Kept>> {
 }
 
 /// The number of the object behind each node that a call captures.
-fn captured(model: &StoredModel, object_graph: &[u8]) -> Result<BTreeMap<NodeId, usize>> {
+pub(super) fn captured(
+    model: &StoredModel,
+    object_graph: &[u8],
+) -> Result<BTreeMap<NodeId, usize>> {
     let functions = wire::all_at(object_graph, 2)?.into_iter().map(wire::entry);
     let (functions, mut found) = (functions.collect::<Result<BTreeMap<_, _>>>()?, BTreeMap::new());
     for node in model.module.graph.nodes() {
         let function = node.get::<&FuncRef>("f").ok().and_then(|f| functions.get(&*f.name));
-        let mut objects = vec![];
-        for field in wire::fields(function.copied().unwrap_or_default()) {
-            let field = field?;
-            if field.number == 2 {
-                field.append_ints(&mut objects)?;
-            }
-        }
+        let objects = captures(function.copied().unwrap_or_default())?;
         let pairs = node.inputs.iter().rev().zip(objects.into_iter().rev());
-        found.extend(pairs.map(|(port, object)| (port.node, object as usize)));
+        found.extend(pairs.map(|(port, object)| (port.node, object)));
     }
     Ok(found)
+}
+
+/// The numbers of the objects that a `SavedConcreteFunction` captures.
+pub(super) fn captures(function: &[u8]) -> Result<Vec<usize>> {
+    let mut objects = vec![];
+    for field in wire::fields(function) {
+        let field = field?;
+        if field.number == 2 {
+            field.append_ints(&mut objects)?;
+        }
+    }
+    Ok(objects.into_iter().map(|object| object as usize).collect())
 }

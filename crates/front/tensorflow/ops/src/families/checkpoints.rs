@@ -1,7 +1,8 @@
-//! Saving and restoring tensors, in TensorFlow's second checkpoint format.
+//! Saving and restoring tensors, in both of TensorFlow's checkpoint formats.
 
 use std::path::PathBuf;
 
+use anabranch_formats::checkpoint::single_file::{self, Part};
 use anabranch_formats::checkpoint::{self, Draft, Reader};
 use anabranch_graph::DataType;
 use anabranch_ir::{Effects, Value, Values};
@@ -13,6 +14,10 @@ use crate::{Context, Kernel};
 pub(super) const OPS: &[Op] = &[
     multi("SaveV2", save),
     multi("RestoreV2", restore),
+    multi("Save", save_in_one_file),
+    multi("SaveSlices", save_in_one_file),
+    op("Restore", restore_from_one_file),
+    op("RestoreSlice", restore_from_one_file),
     multi("MergeV2Checkpoints", merge),
     op("ShardedFilename", sharded_filename),
 ];
@@ -70,6 +75,32 @@ fn restore(cx: &mut Context) -> Result<Values> {
         entries(args, dtypes.len())?.zip(&dtypes).map(read).collect()
     });
     kernel.effects(Effects::READS).emit(cx)
+}
+
+fn save_in_one_file(cx: &mut Context) -> Result<Values> {
+    let (types, files) = (cx.attr::<Vec<DataType>>("T")?, cx.files());
+    let kernel = Kernel::pure(move |args| {
+        let (path, (given, tensors)) = (prefix(&args[0])?, args.split_at(args.len() - types.len()));
+        files.check_write(&path)?;
+        let whole = Tensor::zeros(DType::String, &[types.len()])?;
+        let given = [given, &[whole]].concat();
+        let parts = entries(&given, types.len())?.zip(tensors).zip(&types);
+        let parts = parts.map(|(((name, slice), tensor), &ty)| Part { name, slice, tensor, ty });
+        single_file::write(&path, &Vec::from_iter(parts)).map(|()| vec![])
+    });
+    kernel.effects(Effects::WRITES).emit(cx)
+}
+
+fn restore_from_one_file(cx: &mut Context) -> Result<Value> {
+    let (ty, files) = (cx.attr::<DataType>("dt")?, cx.files());
+    let kernel = Kernel::pure(move |args| {
+        let given = [args, &[Tensor::scalar(Bytes::new())]].concat();
+        let (file, mut wanted) = (prefix(&args[0])?, entries(&given, 1)?);
+        let (name, slice) = wanted.next().unwrap_or_default();
+        let whole = single_file::read(&files.read(&file)?, name, ty);
+        Ok(vec![checkpoint::slice_of(&whole.map_err(|it| it.about(file.display()))?, slice)?])
+    });
+    kernel.effects(Effects::READS).single(cx)
 }
 
 fn merge(cx: &mut Context) -> Result<Values> {

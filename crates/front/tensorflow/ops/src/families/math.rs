@@ -1,7 +1,9 @@
 //! Elementwise arithmetic, comparisons, logic and casts.
 
+use anabranch_graph::DataType;
 use anabranch_ir::{Binary, Prim, Unary};
 use anabranch_library::bits::{bits, next_after, population_count, reinterpret};
+use anabranch_library::float8::Float8;
 use anabranch_tensor::{DType, Result, Shape};
 
 use crate::formula::{NodeSite, Term, binary, single, unary};
@@ -208,8 +210,17 @@ fn select_rows(s: NodeSite) -> Result<Term> {
     }
 }
 
+/// Such floats are held as their bytes.
+fn float8(ty: DataType) -> Option<Float8> {
+    ty.is_float8().then_some(if ty == DataType::FLOAT8_E5M2 { Float8::E5M2 } else { Float8::E4M3 })
+}
+
 fn cast(s: NodeSite) -> Result<Term> {
     let (x, to) = (s.input(0), s.attr::<DType>("DstT")?);
+    let x = float8(s.attr("SrcT")?).map_or(x, |format| format.decode(x));
+    if let Some(format) = float8(s.attr("DstT")?) {
+        return Ok(format.encode(x));
+    }
     let precision = |dtype| match dtype {
         DType::BF16 => 7,
         DType::F16 => 10,

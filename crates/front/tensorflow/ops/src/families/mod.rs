@@ -12,8 +12,10 @@ mod columns;
 mod convolution;
 mod csv;
 mod ctc;
+mod cudnn;
 pub(crate) mod datasets;
 mod diagonal;
+mod drawing;
 mod example;
 mod farmhash;
 mod fourier;
@@ -50,6 +52,7 @@ mod strings;
 mod suppression;
 mod table;
 mod text;
+mod tokenizers;
 mod unicode;
 pub(crate) mod variables;
 pub(crate) mod variants;
@@ -73,6 +76,9 @@ pub(crate) const FAMILIES: &[(&str, &[Op])] = &[
     ("Random numbers", random::OPS),
     ("Optimisers", optimizers::OPS),
     ("Checkpoints", checkpoints::OPS),
+    ("cuDNN's recurrent layers", cudnn::OPS),
+    ("XLA", xla::OPS),
+    ("TensorFlow Text", tokenizers::OPS),
     ("Elementwise math", math::OPS),
     ("Reductions", reduction::OPS),
     ("Shapes", shape::OPS),
@@ -89,7 +95,6 @@ pub(crate) const FAMILIES: &[(&str, &[Op])] = &[
     ("Normalisation", normalization::OPS),
     ("Recurrent cells", recurrent::OPS),
     ("Fused ops", fused::OPS),
-    ("XLA", xla::OPS),
     ("Space, batch and depth", blocks::OPS),
     ("Sparse tensors", sparse::OPS),
     ("Ragged tensors", ragged::OPS),
@@ -97,6 +102,7 @@ pub(crate) const FAMILIES: &[(&str, &[Op])] = &[
     ("Resizing and cropping", resize::OPS),
     ("Filtered and projective resampling", warp::OPS),
     ("Image files", pictures::OPS),
+    ("Drawing and encoding pictures", drawing::OPS),
     ("Non-maximum suppression", suppression::OPS),
     ("Fourier transforms", fourier::OPS),
     ("Audio", audio::OPS),

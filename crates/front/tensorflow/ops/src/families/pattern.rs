@@ -23,8 +23,11 @@ fn known_text(s: NodeSite, input: usize) -> Result<Bytes> {
     s.input(input).known_tensor()?.item()
 }
 
+/// What to put around a pattern that must match all of a string.
+pub(super) const WHOLE: [&str; 2] = [r"\A(?:", r")\z"];
+
 /// Compiles a pattern written for RE2, with `around` on either side.
-fn compile(pattern: &[u8], around: [&str; 2]) -> Result<Regex> {
+pub(super) fn compile(pattern: &[u8], around: [&str; 2]) -> Result<Regex> {
     /// Enough for whatever fits in RE2's own budget.
     const MAX_BYTES: usize = 64 << 20;
     let text = str::from_utf8(pattern).map_err(|_| err!("a pattern must be UTF-8"))?;
@@ -37,7 +40,7 @@ fn compile(pattern: &[u8], around: [&str; 2]) -> Result<Regex> {
 }
 
 fn full_match<'a>(s: NodeSite<'a>, pattern: &[u8]) -> Result<Term<'a>> {
-    let regex = compile(pattern, [r"\A(?:", r")\z"])?;
+    let regex = compile(pattern, WHOLE)?;
     Ok(each(s, move |text| Ok(regex.is_match(text))))
 }
 

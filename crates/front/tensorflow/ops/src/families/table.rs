@@ -387,3 +387,18 @@ fn from_text_file(cx: &mut Context) -> Result<Values> {
         file.fill(table, text).map_err(|error| error.about(&path))
     })
 }
+
+/// Runs `f` with a test of whether a table from strings to ids has an id for a string.
+pub(super) fn with_vocabulary<T>(
+    handle: &Datum,
+    f: impl FnOnce(&dyn Fn(&[u8]) -> bool) -> Result<T>,
+) -> Result<T> {
+    let table = Table::open(handle)?;
+    let (Schema { key, value, .. }, entries) = (&table.schema, table.read());
+    ensure!([*key, *value] == [DType::String, DType::I64], "a vocabulary maps strings to int64");
+    let Some(entries) = &*entries else {
+        bail!(FailedPrecondition, "the table is not initialized")
+    };
+    let is_id = |cell: &Bytes| *cell != (-1i64).to_ne_bytes();
+    f(&|word| entries.get(word).is_some_and(|row| row.iter().all(is_id)))
+}

@@ -73,7 +73,7 @@ impl Simplifier<'_, '_> {
                 <= self.optimizer.options.max_constant_bytes;
         let is_well_typed = node.get("dtype") == Ok(attr.data_type());
         let value = (is_affordable && is_well_typed).then(|| attr.to_tensor().ok()).flatten();
-        self.learn(id, [Fact { shape: attr.shape(), value }]);
+        self.learn(id, [Fact { value, ..Fact::of_shape(attr.shape()) }]);
     }
 
     /// The node's outputs, if they can be had within the budget.

@@ -6,6 +6,7 @@
 
 mod dead;
 mod fold;
+mod lists;
 mod merge;
 mod modernize;
 mod regions;
@@ -28,15 +29,17 @@ const MAX_ROUNDS: usize = 3;
 pub struct Fact {
     pub shape: Shape,
     pub value: Option<Tensor>,
+    /// Of a list, the shape of every element.
+    pub element: Shape,
 }
 
 impl Fact {
     pub fn of_shape(shape: Shape) -> Self {
-        Self { shape, value: None }
+        Self { shape, ..Self::default() }
     }
 
     pub fn of_value(value: Tensor) -> Self {
-        Self { shape: value.shape(), value: Some(value) }
+        Self { shape: value.shape(), value: Some(value), ..Self::default() }
     }
 
     /// What holds of a tensor of which one of the two facts holds.
@@ -46,6 +49,7 @@ impl Fact {
         Self {
             shape: self.shape.join(&other.shape),
             value: self.value.as_ref().filter(is_same).cloned(),
+            element: self.element.join(&other.element),
         }
     }
 }

@@ -118,6 +118,7 @@ impl Simplifier<'_, '_> {
                 let Some((new_condition, _)) = self.specialize(condition, &variables)? else {
                     return Ok(());
                 };
+                self.size_lists(id, &new_body, &mut variables)?;
                 self.install(id, vec![new_condition, new_body], variables);
                 break;
             }

@@ -124,7 +124,10 @@ impl Simplifier<'_, '_> {
             "ClipByValue" if node.gradient_override().is_none() => return self.clip_by_value(id),
             "NoOp" => self.bypass_controls(id),
             "Identity" | "IdentityN" => self.identity(id),
-            _ if self.is_function_of_inputs(id) && !self.merge(id) => return self.fold(id),
+            _ if self.is_function_of_inputs(id) && !self.merge(id) => {
+                self.fold(id)?;
+                self.follow_list(id);
+            }
             _ => {}
         }
         Ok(())

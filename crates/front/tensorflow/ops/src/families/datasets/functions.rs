@@ -1,5 +1,6 @@
 //! The dataset ops that run a function of the library. It is imported on its own and interpreted.
 
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::sync::Arc;
 
 use anabranch_graph::DataType;
@@ -7,7 +8,8 @@ use anabranch_ir::{Datum, Env, Values};
 use anabranch_tensor::{Result, bail, ensure, err};
 use smallvec::smallvec;
 
-use super::{Dataset, Element, Size, consume, detached, iterators, make};
+use super::sources::{integer, positive};
+use super::{Cursor, Dataset, Element, Size, consume, detached, iterators, make};
 use crate::Context;
 
 /// A function of an element, and of whatever else its op passes.
@@ -16,7 +18,7 @@ pub(super) type Function = Arc<dyn Fn(Element, &Env) -> Result<Element> + Send +
 /// The attr in which such an op names its function.
 pub(crate) fn function_attr(op: &str) -> &'static str {
     match op {
-        "FilterDataset" | "TakeWhileDataset" => "predicate",
+        "FilterDataset" | "ParallelFilterDataset" | "TakeWhileDataset" => "predicate",
         "OneShotIterator" => "dataset_factory",
         _ => "f",
     }
@@ -50,7 +52,23 @@ pub(crate) fn translate(cx: &mut Context, function: Function) -> Result<Values> 
             });
         }
         "FlatMapDataset" => flat_map,
-        "FilterDataset" => filter,
+        "InterleaveDataset" | "ParallelInterleaveDatasetV4" => {
+            let dataset = make(cx, move |args| {
+                let (input, _, function) = parts(args)?;
+                let (cycle, block) = (&args[1 + captures], &args[2 + captures]);
+                let is_given = integer(cycle)? != -1;
+                ensure!(
+                    is_given,
+                    Unimplemented,
+                    "a cycle's length must be given, since the order depends on it"
+                );
+                let lens =
+                    [positive(cycle, "a cycle's length")?, positive(block, "a block's length")?];
+                Ok(interleave(input, function, lens))
+            });
+            return Ok(smallvec![dataset?]);
+        }
+        "FilterDataset" | "ParallelFilterDataset" => filter,
         "TakeWhileDataset" => take_while,
         "ScanDataset" => scan,
         _ => map,
@@ -77,6 +95,40 @@ pub(super) fn given_dataset(results: &[Datum]) -> Result<Dataset> {
 
 fn flat_map(input: Dataset, _: Element, function: Function) -> Dataset {
     input.flat_map(move |element, env| given_dataset(&function(element, env)?))
+}
+
+/// Takes `block` elements in turn from each of `cycle` datasets. One that ends gives up its turn,
+/// and the next takes its place.
+fn interleave(input: Dataset, function: Function, [cycle, block]: [u64; 2]) -> Dataset {
+    Dataset::new(Size::Unknown, move || {
+        let (mut outer, function) = (input.cursor(), function.clone());
+        let (mut open, mut turn, mut taken) = (BTreeMap::<u64, Cursor>::new(), 0, 0);
+        Cursor::new(move |env| {
+            loop {
+                if let Entry::Vacant(place) = open.entry(turn) {
+                    if let Some(element) = outer.next(env)? {
+                        place.insert(given_dataset(&function(element, env)?)?.cursor());
+                    } else {
+                        let Some((&next, _)) = open.range(turn..).chain(&open).next() else {
+                            return Ok(None);
+                        };
+                        turn = next;
+                    }
+                }
+                let element = open.get_mut(&turn).map_or(Ok(None), |it| it.next(env))?;
+                taken += 1;
+                if element.is_none() {
+                    open.remove(&turn);
+                }
+                if element.is_none() || taken == block {
+                    (turn, taken) = ((turn + 1) % cycle, 0);
+                }
+                if element.is_some() {
+                    return Ok(element);
+                }
+            }
+        })
+    })
 }
 
 fn holds(predicate: &Function, element: &Element, env: &Env) -> Result<bool> {

@@ -1,6 +1,7 @@
 //! `tf.data` pipelines over tensors in memory. A dataset is a recipe, and each pass over it is a
 //! cursor. Elements are made one at a time, in order, by the thread that asks for them.
 
+mod buffers;
 mod functions;
 mod iterators;
 mod sources;
@@ -25,12 +26,31 @@ pub(super) const OPS: &[Op] = &[
     op("RepeatDataset", |cx| make(cx, sources::repeat)),
     op("BatchDataset", |cx| make(cx, sources::batch)),
     op("BatchDatasetV2", |cx| make(cx, sources::batch)),
+    op("ParallelBatchDataset", |cx| make(cx, sources::batch)),
+    op("PaddedBatchDataset", |cx| make(cx, buffers::padded_batch)),
+    op("PaddedBatchDatasetV2", |cx| make(cx, buffers::padded_batch)),
+    op("WindowDataset", |cx| make(cx, buffers::window)),
+    op("ShardDataset", |cx| make(cx, sources::shard)),
+    op("UniqueDataset", |cx| make(cx, sources::unique)),
+    op("AssertCardinalityDataset", |cx| make(cx, sources::assert_size)),
+    op("ShuffleDataset", shuffle),
+    op("ShuffleDatasetV3", shuffle),
+    op("ShuffleAndRepeatDataset", shuffle),
+    op("ShuffleAndRepeatDatasetV2", shuffle),
+    op("CacheDataset", |cx| maker(buffers::cache).effects(Effects::WRITES).single(cx)),
+    op("CacheDatasetV2", |cx| maker(buffers::cache).effects(Effects::WRITES).single(cx)),
+    // Each shuffle or cache has its own state, so these stand for nothing.
+    op("DummySeedGenerator", |cx| Kernel::handle(Arc::new(())).single(cx)),
+    op("DummyMemoryCache", |cx| Kernel::handle(Arc::new(())).single(cx)),
     op("UnbatchDataset", |cx| make(cx, sources::unbatch)),
     op("ZipDataset", |cx| make(cx, sources::zip)),
     op("ConcatenateDataset", |cx| make(cx, sources::concatenate)),
     // These change how elements are made, but not which.
     op("PrefetchDataset", |cx| cx.input(0)),
     op("OptionsDataset", |cx| cx.input(0)),
+    op("RewriteDataset", |cx| cx.input(0)),
+    op("PrivateThreadPoolDataset", |cx| cx.input(0)),
+    op("MaxIntraOpParallelismDataset", |cx| cx.input(0)),
     op("ModelDataset", |cx| cx.input(0)),
     op("OptimizeDataset", |cx| cx.input(0)),
     op("OptimizeDatasetV2", |cx| cx.input(0)),
@@ -39,6 +59,9 @@ pub(super) const OPS: &[Op] = &[
     structural("ParallelMapDataset", Structure::Dataset),
     structural("ParallelMapDatasetV2", Structure::Dataset),
     structural("FlatMapDataset", Structure::Dataset),
+    structural("InterleaveDataset", Structure::Dataset),
+    structural("ParallelInterleaveDatasetV4", Structure::Dataset),
+    structural("ParallelFilterDataset", Structure::Dataset),
     structural("FilterDataset", Structure::Dataset),
     structural("TakeWhileDataset", Structure::Dataset),
     structural("ScanDataset", Structure::Dataset),
@@ -152,13 +175,26 @@ fn make(
     cx: &mut Context,
     build: impl Fn(&[Datum]) -> Result<Dataset> + Send + Sync + 'static,
 ) -> Result<Value> {
-    let kernel = Kernel::general(Effects::MAY_FAIL, move |args, _| {
+    maker(build).single(cx)
+}
+
+fn maker(build: impl Fn(&[Datum]) -> Result<Dataset> + Send + Sync + 'static) -> Kernel {
+    Kernel::general(Effects::MAY_FAIL, move |args, _| {
         let below = args.iter().filter_map(|arg| Dataset::of(arg).ok()).map(|input| input.stages);
         let stages = below.max().unwrap_or(0) + 1;
         ensure!(stages <= MAX_STAGES, ResourceExhausted, "a pipeline has over {MAX_STAGES} stages");
         Ok(vec![Datum::Opaque(Arc::new(Dataset { stages, ..build(&detached(args)?)? }))])
+    })
+}
+
+/// It has an effect, since each run of the node starts the passes' seeds anew.
+fn shuffle(cx: &mut Context) -> Result<Value> {
+    let (varies, repeats) = (cx.attr("reshuffle_each_iteration")?, cx.node().op.contains("Repeat"));
+    let making = maker(move |args| {
+        let shuffled = buffers::shuffle(args, varies)?;
+        if repeats { sources::repeated(shuffled, &args[4]) } else { Ok(shuffled) }
     });
-    kernel.single(cx)
+    making.effects(Effects::WRITES).single(cx)
 }
 
 /// Adds an op that runs a pipeline, whose functions may have any effect, and gives an element.

@@ -4,10 +4,20 @@ use anabranch_ir::{Datum, Env};
 use anabranch_tensor::{Result, Tensor, bail, ensure, memory};
 
 use super::{Cursor, Dataset, Element, Size};
-use crate::families::lists::{rows, stacked};
+use crate::elements::cells;
+use crate::families::variants::{from_rows, rows_of};
 
-fn integer(operand: &Datum) -> Result<i64> {
+pub(super) fn integer(operand: &Datum) -> Result<i64> {
     operand.tensor()?.item()
+}
+
+pub(super) fn flag(operand: &Datum) -> Result<bool> {
+    operand.tensor()?.item()
+}
+
+pub(super) fn positive(operand: &Datum, what: &str) -> Result<u64> {
+    let Some(n @ 1..) = count(operand)? else { bail!("{what} must be positive") };
+    Ok(n)
 }
 
 /// A count, or `None` for a negative one, which means all.
@@ -16,7 +26,7 @@ fn count(operand: &Datum) -> Result<Option<u64>> {
 }
 
 /// The dataset whose element `i` is `nth(i)`.
-fn indexed(len: u64, nth: impl Fn(u64) -> Element + Send + Sync + 'static) -> Dataset {
+pub(super) fn indexed(len: u64, nth: impl Fn(u64) -> Element + Send + Sync + 'static) -> Dataset {
     let nth = std::sync::Arc::new(nth);
     Dataset::new(Size::Exactly(len), move || {
         let (mut positions, nth) = (0..len, nth.clone());
@@ -39,12 +49,10 @@ pub(super) fn single(args: &[Datum]) -> Result<Dataset> {
 }
 
 pub(super) fn slices(args: &[Datum]) -> Result<Dataset> {
-    let columns: Vec<_> = args.iter().map(|arg| rows(arg.tensor()?)).collect::<Result<_>>()?;
+    let columns: Vec<_> = args.iter().map(rows_of).collect::<Result<_>>()?;
     let len = columns.first().map_or(0, Vec::len);
     ensure!(columns.iter().all(|rows| rows.len() == len), "the components differ in length");
-    Ok(indexed(len as u64, move |i| {
-        columns.iter().map(|rows| rows[i as usize].clone().into()).collect()
-    }))
+    Ok(indexed(len as u64, move |i| columns.iter().map(|rows| rows[i as usize].clone()).collect()))
 }
 
 pub(super) fn take(args: &[Datum]) -> Result<Dataset> {
@@ -78,7 +86,11 @@ pub(super) fn skip(args: &[Datum]) -> Result<Dataset> {
 }
 
 pub(super) fn repeat(args: &[Datum]) -> Result<Dataset> {
-    let (input, passes) = (Dataset::of(&args[0])?, count(&args[1])?);
+    repeated(Dataset::of(&args[0])?, &args[1])
+}
+
+pub(super) fn repeated(input: Dataset, passes: &Datum) -> Result<Dataset> {
+    let passes = count(passes)?;
     let size = match (input.size, passes) {
         (Size::Exactly(0), _) | (_, Some(0)) => Size::Exactly(0),
         (Size::Exactly(len), Some(passes)) => Size::Exactly(len.saturating_mul(passes)),
@@ -101,9 +113,17 @@ pub(super) fn repeat(args: &[Datum]) -> Result<Dataset> {
 }
 
 pub(super) fn batch(args: &[Datum]) -> Result<Dataset> {
-    let Some(len @ 1..) = count(&args[1])? else { bail!("a batch's size must be positive") };
-    let drops = args.get(2).map_or(Ok(false), |flag| flag.tensor()?.item())?;
-    let input = Dataset::of(&args[0])?;
+    batches(args, args[2..].last().map_or(Ok(false), flag)?, |_, parts| from_rows(&parts))
+}
+
+/// The batches of the first operand, of the size that the second gives. `join` makes each
+/// component, given its number.
+pub(super) fn batches(
+    args: &[Datum],
+    drops: bool,
+    join: impl Fn(usize, Vec<Datum>) -> Result<Datum> + Clone + Send + Sync + 'static,
+) -> Result<Dataset> {
+    let (input, len) = (Dataset::of(&args[0])?, positive(&args[1], "a batch's size")?);
     let size = match input.size {
         Size::Exactly(all) => Size::Exactly(if drops { all / len } else { all.div_ceil(len) }),
         other => other,
@@ -121,11 +141,54 @@ pub(super) fn batch(args: &[Datum]) -> Result<Dataset> {
         }
         let width = elements[0].len();
         ensure!(elements.iter().all(|it| it.len() == width), "the elements differ in structure");
-        let column = |component: usize| {
-            let parts = elements.iter().map(|element| element[component].tensor().cloned());
-            Ok(stacked(&parts.collect::<Result<Vec<_>>>()?)?.into())
-        };
+        let column = |at: usize| join(at, elements.iter().map(|it| it[at].clone()).collect());
         (0..width).map(column).collect::<Result<_>>().map(Some)
+    }))
+}
+
+pub(super) fn shard(args: &[Datum]) -> Result<Dataset> {
+    let (input, shards) = (Dataset::of(&args[0])?, positive(&args[1], "the number of shards")?);
+    let Some(mut skipped) = count(&args[2])?.filter(|&index| index < shards) else {
+        bail!("there is no such shard among {shards}")
+    };
+    let size = match input.size {
+        Size::Exactly(len) => Size::Exactly(len.saturating_sub(skipped).div_ceil(shards)),
+        other => other,
+    };
+    Ok(input.stage(size, move |input, env| {
+        for _ in 0..std::mem::replace(&mut skipped, shards - 1) {
+            let Some(_) = input.next(env)? else { break };
+        }
+        input.next(env)
+    }))
+}
+
+pub(super) fn unique(args: &[Datum]) -> Result<Dataset> {
+    let mut seen = rustc_hash::FxHashSet::default();
+    Ok(Dataset::of(&args[0])?.stage(Size::Unknown, move |input, env| {
+        while let Some(element) = input.next(env)? {
+            let [only] = &element[..] else { bail!("the elements must have one component") };
+            memory::ensure_slots::<Datum>(seen.len() + 1)?;
+            if seen.insert(Vec::from_iter(cells(only.tensor()?)?.into_iter().map(Vec::from))) {
+                return Ok(Some(element));
+            }
+        }
+        Ok(None)
+    }))
+}
+
+pub(super) fn assert_size(args: &[Datum]) -> Result<Dataset> {
+    let (expected, mut seen) = (count(&args[1])?, 0);
+    let size = expected.map_or(Size::Endless, Size::Exactly);
+    Ok(Dataset::of(&args[0])?.stage(size, move |input, env| {
+        let element = input.next(env)?;
+        seen += u64::from(element.is_some());
+        let holds = match element {
+            Some(_) => expected.is_none_or(|len| seen <= len),
+            None => expected == Some(seen),
+        };
+        ensure!(holds, FailedPrecondition, "the dataset does not have the asserted size");
+        Ok(element)
     }))
 }
 

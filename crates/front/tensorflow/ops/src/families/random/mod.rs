@@ -1,18 +1,22 @@
 //! Random ops. A stateful one draws from its node's own stream, which lasts for the session; a
 //! stateless one is a pure function of its seed.
 
+mod parameterized;
 mod rejection;
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use anabranch_ir::{Effects, Prim, Value, Values};
+use anabranch_ir::{Datum, Effects, Prim, Value, Values};
 use anabranch_library::random::philox::{Distribution, Philox, RESERVED, filled};
 use anabranch_tensor::{DType, Dims, Result, Shape, Tensor, bail, element_count, ensure, err};
 
+use self::parameterized::{binomial, truncated_normal};
 use self::rejection::{gamma, gamma_slope, poisson};
 use super::lists::{rows, stacked};
+use crate::elements::integer;
 use crate::formula::single;
+use crate::kernel::tensors;
 use crate::registry::{Op, multi, op};
 use crate::{Context, Kernel};
 
@@ -45,7 +49,17 @@ pub(super) const OPS: &[Op] = &[
     op("StatelessRandomGetAlg", |cx| cx.number(DType::I32, PHILOX.into())),
     multi("StatelessRandomGetKeyCounter", key_and_counter),
     multi("StatelessRandomGetKeyCounterAlg", key_and_counter),
-    op("RngReadAndSkip", read_and_skip),
+    op("StatelessRandomBinomial", binomial),
+    op("ParameterizedTruncatedNormal", truncated_normal),
+    op("StatelessParameterizedTruncatedNormal", truncated_normal),
+    op("StatefulUniform", |cx| sample(cx, Distribution::Uniform)),
+    op("StatefulStandardNormalV2", |cx| sample(cx, Distribution::Normal)),
+    op("StatefulTruncatedNormal", |cx| sample(cx, Distribution::Truncated)),
+    op("StatefulUniformFullInt", |cx| sample(cx, Distribution::Bits)),
+    op("StatefulUniformInt", integers),
+    op("StatefulRandomBinomial", binomial),
+    multi("RngReadAndSkip", read_and_skip),
+    multi("RngSkip", read_and_skip),
 ];
 
 /// TensorFlow's numbers for the algorithms.
@@ -85,6 +99,8 @@ enum Seed {
     Pair(usize),
     /// The operands from this position on are a key, a counter and an algorithm.
     Key(usize),
+    /// A `tf.random.Generator`'s variable.
+    State(Datum),
 }
 
 impl Seed {
@@ -99,6 +115,7 @@ impl Seed {
     fn generator(&self, args: &[Tensor], blocks: u128) -> Result<Philox> {
         match *self {
             Self::Stream(ref stream) => Ok(stream.reserve(blocks)),
+            Self::State(ref variable) => advance(variable, blocks),
             Self::Pair(at) => match args[at].to_i64s()?[..] {
                 [a, b] if args[at].rank() == 1 => Ok(Philox::scrambled([a as u64, b as u64])),
                 _ => bail!("the seed must have shape [2], not {}", args[at].shape()),
@@ -117,9 +134,9 @@ impl Seed {
 }
 
 fn check_algorithm(algorithm: &Tensor) -> Result<()> {
-    let algorithm = algorithm.item()?;
+    let algorithm = integer(algorithm)?;
     ensure!(
-        [PHILOX, ANY_ALGORITHM].contains(&algorithm),
+        [PHILOX, ANY_ALGORITHM].map(i64::from).contains(&algorithm),
         Unimplemented,
         "random algorithm {algorithm} is not supported"
     );
@@ -140,15 +157,27 @@ fn kernel(
     shape: Shape,
     draw: impl Fn(&Seed, &[Tensor]) -> Result<Tensor> + Send + Sync + 'static,
 ) -> Result<Kernel> {
+    if takes_state(cx) {
+        let kernel = Kernel::general(Effects::ALL, move |args, _| {
+            check_algorithm(args[1].tensor()?)?;
+            Ok(vec![draw(&Seed::State(args[0].clone()), &tensors(&args[2..])?)?.into()])
+        });
+        return Ok(kernel.shapes([shape]));
+    }
     let seed = Seed::of(cx)?;
     let effects = if matches!(seed, Seed::Stream(_)) { Effects::WRITES } else { Effects::NONE };
     let kernel = Kernel::pure(move |args| Ok(vec![draw(&seed, args)?]));
     Ok(kernel.effects(effects).shapes([shape]))
 }
 
+/// Whether a generator's variable and its algorithm come before the op's other inputs.
+fn takes_state(cx: &Context) -> bool {
+    cx.node().op.starts_with("Stateful")
+}
+
 /// What is known of the shape that the first input asks for.
 fn asked_shape(cx: &mut Context) -> Result<Shape> {
-    let shape = cx.input(0)?;
+    let shape = cx.input(if takes_state(cx) { 2 } else { 0 })?;
     let zero = cx.int(0);
     let operands = [cx.operand(zero), cx.operand(shape)];
     Ok(anabranch_ir::infer(&Prim::Broadcast, &operands)?.0[0].shape().cloned().unwrap_or_default())
@@ -263,24 +292,32 @@ fn key_and_counter(cx: &mut Context) -> Result<Values> {
     kernel.shapes([Shape::fixed(&[1]), Shape::fixed(&[2]), Shape::scalar()]).emit(cx)
 }
 
-/// Gives the state in a `tf.random.Generator`'s variable, and moves its counter on.
-fn read_and_skip(cx: &mut Context) -> Result<Value> {
-    let kernel = Kernel::general(Effects::ALL, |args, _| {
+/// The generator in a `tf.random.Generator`'s variable, whose counter then moves on.
+fn advance(variable: &Datum, blocks: u128) -> Result<Philox> {
+    variable.variable()?.update(|content| {
+        let Some(Datum::Tensor(state)) = content else {
+            bail!(FailedPrecondition, "the generator's state is uninitialized")
+        };
+        let [low, high, key, ..] = state.data_mut::<i64>()? else {
+            bail!("the generator's state is too short")
+        };
+        let counter = u128::from(*high as u64) << 64 | u128::from(*low as u64);
+        let next = counter.wrapping_add(blocks);
+        (*low, *high) = (next as i64, (next >> 64) as i64);
+        Ok(Philox { key: *key as u64, counter })
+    })
+}
+
+/// Skips as many samples as asked. One of the two ops gives the state before that.
+fn read_and_skip(cx: &mut Context) -> Result<Values> {
+    let reads = cx.node().op == "RngReadAndSkip";
+    let kernel = Kernel::general(Effects::ALL, move |args, _| {
         check_algorithm(args[1].tensor()?)?;
-        let blocks = u128::from(args[2].tensor()?.item::<u64>()?) * RESERVED;
-        args[0].variable()?.update(|content| {
-            let Some(anabranch_ir::Datum::Tensor(state)) = content else {
-                bail!(FailedPrecondition, "the generator's state is uninitialized")
-            };
-            let [low, high, key, ..] = state.data_mut::<i64>()? else {
-                bail!("the generator's state is too short")
-            };
-            let before = Tensor::vector(vec![*low, *high, *key]);
-            let counter =
-                (u128::from(*high as u64) << 64 | u128::from(*low as u64)).wrapping_add(blocks);
-            (*low, *high) = (counter as i64, (counter >> 64) as i64);
-            Ok(vec![before.into()])
-        })
+        let samples = args[2].tensor()?;
+        let samples = samples.item::<u64>().or_else(|_| samples.item::<i64>().map(|n| n as u64))?;
+        let Philox { key, counter } = advance(&args[0], u128::from(samples) * RESERVED)?;
+        let before = Tensor::vector(vec![counter as i64, (counter >> 64) as i64, key as i64]);
+        Ok(Vec::from_iter(reads.then(|| before.into())))
     });
-    kernel.shapes([Shape::fixed(&[3])]).single(cx)
+    kernel.shapes([Shape::fixed(&[3])]).emit(cx)
 }

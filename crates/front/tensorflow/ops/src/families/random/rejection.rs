@@ -39,7 +39,7 @@ fn by_parameter(cx: &mut Context, dtype: DType, one: fn(&mut Words, f64) -> f64)
 }
 
 /// The next of some numbers that are drawn in pairs. TensorFlow uses the second of each first.
-fn next(spare: &mut Option<f64>, pair: impl FnOnce() -> [f64; 2]) -> f64 {
+pub(super) fn next(spare: &mut Option<f64>, pair: impl FnOnce() -> [f64; 2]) -> f64 {
     spare.take().unwrap_or_else(|| {
         let [first, second] = pair();
         *spare = Some(first);

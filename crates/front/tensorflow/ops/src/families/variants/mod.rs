@@ -85,6 +85,13 @@ impl Variants {
         }
     }
 
+    /// Joins parts of the dimensions `row` along a new first axis.
+    fn stacked(row: Dims, parts: Vec<Self>) -> Result<Datum> {
+        ensure!(parts.iter().all(|part| part.dims == row), "the list's elements differ in shape");
+        let dims = [parts.len()].into_iter().chain(row).collect();
+        Ok(Self { dims, items: parts.into_iter().flat_map(|it| it.items).collect() }.into_datum())
+    }
+
     fn into_datum(mut self) -> Datum {
         if self.dims.is_empty() {
             self.items.swap_remove(0)
@@ -148,18 +155,32 @@ pub(crate) fn moved(cx: &mut Context) -> Result<Option<Values>> {
     moving.emit(cx).map(Some)
 }
 
+/// The rows of a tensor of numbers, strings or variants.
+pub(super) fn rows_of(whole: &Datum) -> Result<Vec<Datum>> {
+    if let Datum::Tensor(tensor) = whole {
+        return Ok(rows(tensor)?.into_iter().map(Datum::from).collect());
+    }
+    let Variants { dims, items } = Variants::of(whole);
+    let [count, ref row @ ..] = dims[..] else { bail!("a scalar has no rows") };
+    let len = element_count(row)?;
+    let part = |i: usize| Variants { dims: row.into(), items: items[i * len..][..len].into() };
+    Ok((0..count).map(|i| part(i).into_datum()).collect())
+}
+
+/// The inverse of [`rows_of`], for one row or more.
+pub(super) fn from_rows(rows: &[Datum]) -> Result<Datum> {
+    if let Ok(rows) = crate::kernel::tensors(rows) {
+        return Ok(super::lists::stacked(&rows)?.into());
+    }
+    let parts = Vec::from_iter(rows.iter().map(Variants::of));
+    Variants::stacked(parts[0].dims.clone(), parts)
+}
+
 /// TensorListFromTensor, for variants.
 pub(super) fn unstack(cx: &mut Context) -> Result<Value> {
     let unstacking = kernel(|args| {
-        let Variants { dims, items } = Variants::of(&args[0]);
-        let [count, ref row @ ..] = dims[..] else {
-            bail!("a scalar has no rows to make a list of")
-        };
-        let len = element_count(row)?;
-        let part = |i: usize| {
-            Some(Variants { dims: row.into(), items: items[i * len..][..len].into() }.into_datum())
-        };
-        let (items, element_shape) = ((0..count).map(part).collect(), partial_shape(&args[1])?);
+        let items = rows_of(&args[0])?.into_iter().map(Some).collect();
+        let element_shape = partial_shape(&args[1])?;
         Ok(vec![List { items, element_shape, max_len: None }.into()])
     });
     let unstacking = unstacking.types([Type::list(Type::Any, None)]);
@@ -176,13 +197,7 @@ pub(super) fn stack(cx: &mut Context) -> Result<Value> {
             .first()
             .map(|part| part.dims.clone())
             .or_else(|| partial_shape(&args[1]).ok()?.to_fixed());
-        let row = row.unwrap_or_default();
-        ensure!(parts.iter().all(|part| part.dims == row), "the list's elements differ in shape");
-        let dims = [parts.len()].into_iter().chain(row).collect();
-        Ok(vec![
-            Variants { dims, items: parts.into_iter().flat_map(|part| part.items).collect() }
-                .into_datum(),
-        ])
+        Ok(vec![Variants::stacked(row.unwrap_or_default(), parts)?])
     });
     stacking.pullback(|b, at| moved_back(b, at, "TensorListFromTensor")).single(cx)
 }
