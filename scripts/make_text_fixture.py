@@ -30,7 +30,18 @@ def field(number: int, content: bytes) -> bytes:
 
 def sentencepiece_model(merges_pairs: bool) -> bytes:
     """The BPE model falls back on bytes, and keeps runs of spaces."""
-    normal = [*"\u2581thervisn", "er", "iv", "ri", "he", "in", "rr", "\u2581r", "iver", "\u2581river"]
+    normal = [
+        *"\u2581thervisn",
+        "er",
+        "iv",
+        "ri",
+        "he",
+        "in",
+        "rr",
+        "\u2581r",
+        "iver",
+        "\u2581river",
+    ]
     pieces = [("<unk>", UNKNOWN), ("<s>", CONTROL), ("</s>", CONTROL), ("<x>", USER_DEFINED)]
     pieces += [(piece, NORMAL) for piece in normal]
     pieces += [(f"<0x{byte:02X}>", BYTE) for byte in range(256 * merges_pairs)]

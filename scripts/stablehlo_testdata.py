@@ -11,7 +11,6 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-import anabranch as ab
 import ml_dtypes
 import numpy as np
 from jax._src.interpreters.mlir import make_ir_context
@@ -20,6 +19,8 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import func, stablehlo
 from tensorflow.core.framework import graph_pb2, types_pb2
 
+import anabranch as ab
+
 DTYPES = {"i1": "BOOL", "f16": "HALF", "bf16": "BFLOAT16", "f32": "FLOAT", "f64": "DOUBLE"}
 DTYPES |= {"complex<f32>": "COMPLEX64", "complex<f64>": "COMPLEX128"}
 DTYPES |= {f"{u}i{n}": f"{u.upper()}INT{n}" for u in ("", "u") for n in (8, 16, 32, 64)}
@@ -27,7 +28,7 @@ CHECK = re.compile(r"check\.(expect_\w+)")
 
 
 def returning_checks(module: Any) -> tuple[list[str], list[str]]:
-    """Makes `main` give the operands of its checks. Returns their kinds, and the results' dtypes."""
+    """Makes `main` give the operands of its checks. Returns their kinds and dtypes."""
     main = ir.SymbolTable(module.operation)["main"]
     block, kinds, values = main.regions[0].blocks[0], [], []
     for op in list(block.operations):

@@ -93,7 +93,12 @@ CASES += [
     failing("DrawBoundingBoxes", IMAGE, BOXES),
     case(through_png, ints(0, 256, 5, 4, 3, dtype=np.uint8)),
     case(through_png, ints(0, 65536, 5, 4, 2, dtype=np.uint16)),
-    case(through_jpeg, ints(0, 256, 19, 21, 3, dtype=np.uint8), chroma_downsampling=False, quality=100),
+    case(
+        through_jpeg,
+        ints(0, 256, 19, 21, 3, dtype=np.uint8),
+        chroma_downsampling=False,
+        quality=100,
+    ),
     case(through_jpeg, ints(0, 256, 19, 21, 1, dtype=np.uint8), quality=100, progressive=True),
     case(jpeg_quality, ints(0, 256, 19, 21, 3, dtype=np.uint8)),
     failing("EncodeJpeg", ints(0, 256, 4, 4, 2, dtype=np.uint8)),

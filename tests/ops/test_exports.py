@@ -1,4 +1,4 @@
-"""What saved models hold besides arithmetic: pipelines, generators, float8, files and cuDNN's layers."""
+"""What saved models hold besides arithmetic: pipelines, generators, files and more."""
 
 import os
 import shutil
@@ -22,7 +22,10 @@ def saved(folder, function, module=None):
     tf.saved_model.save(module, folder, signatures=module.f)
     signature = ab.Session(ab.load(folder), allow_files=folder).signature()
     theirs = module.f.get_concrete_function()
-    return lambda: [(got := signature())["output_0"], *(got[f"output_{i}"] for i in range(1, len(got)))], theirs
+    return lambda: [
+        (got := signature())["output_0"],
+        *(got[f"output_{i}"] for i in range(1, len(got))),
+    ], theirs
 
 
 def flattened(dataset):
@@ -35,7 +38,9 @@ def test_pipelines_give_tensorflows_elements_in_its_order(tmp_path):
     def pipelines():
         numbers = Dataset.range(11)
         ragged = Dataset.from_tensor_slices(tf.ragged.range([2, 0, 3]))
-        windows = [numbers.window(*it) for it in [(3, 2, 1, True), (3, 5, 2, False), (2, 1, 3, True)]]
+        windows = [
+            numbers.window(*it) for it in [(3, 2, 1, True), (3, 5, 2, False), (2, 1, 3, True)]
+        ]
         datasets = [
             numbers.shuffle(4, seed=1).repeat(3),
             numbers.shuffle(20, seed=2, reshuffle_each_iteration=False).repeat(2),
@@ -46,7 +51,9 @@ def test_pipelines_give_tensorflows_elements_in_its_order(tmp_path):
             numbers.interleave(lambda n: Dataset.range(n % 4).map(lambda k: 10 * n + k), 3, 2),
             numbers.shard(3, 1).enumerate().map(tf.multiply),
             numbers.map(lambda n: n * n % 7).unique(),
-            numbers.batch(4, num_parallel_calls=2).apply(tf.data.experimental.assert_cardinality(3)),
+            numbers.batch(4, num_parallel_calls=2).apply(
+                tf.data.experimental.assert_cardinality(3)
+            ),
             ragged.batch(2).map(lambda rows: rows.to_tensor()),
         ]
         return [flattened(it) for it in datasets], [it.cardinality() for it in windows]
@@ -74,7 +81,14 @@ def test_a_generator_draws_tensorflows_numbers_from_call_to_call(tmp_path):
                 )
                 for dtype in (np.float32, np.float64)
             ],
-            raw.ParameterizedTruncatedNormal(shape=[4, 2], means=0.0, stdevs=1.0, minvals=np.float32(lows), maxvals=np.float32(highs), seed=1),
+            raw.ParameterizedTruncatedNormal(
+                shape=[4, 2],
+                means=0.0,
+                stdevs=1.0,
+                minvals=np.float32(lows),
+                maxvals=np.float32(highs),
+                seed=1,
+            ),
             generator.uniform([2]),
         )
 
@@ -90,7 +104,10 @@ def test_float8_rounds_as_tensorflow_does(name, tmp_path):
 
     def rounded():
         narrow = tf.cast(halves, dtype)
-        return [tf.cast(it, tf.float32) for it in (narrow, tf.constant(1.5, dtype), tf.constant([2, -3], dtype))]
+        return [
+            tf.cast(it, tf.float32)
+            for it in (narrow, tf.constant(1.5, dtype), tf.constant([2, -3], dtype))
+        ]
 
     ours, theirs = saved(tmp_path, rounded)
     for got, expected in zip(ours(), theirs(), strict=True):
@@ -129,7 +146,9 @@ def test_functions_are_the_signatures_of_a_model_that_has_none(tmp_path):
     module, offset = tf.Module(), tf.constant([1.0, 2.0])
     module.w = tf.Variable(3.0)
     module.table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(["a"], [7]), -1)
-    module.scale = tf.function(lambda X: {"y": X * module.w + offset, "b": -X}, [tf.TensorSpec([2])])
+    module.scale = tf.function(
+        lambda X: {"y": X * module.w + offset, "b": -X}, [tf.TensorSpec([2])]
+    )
     module.find = tf.function(lambda key: module.table[key], [tf.TensorSpec([None], tf.string)])
     tf.saved_model.save(module, tmp_path)
     session = ab.Session(ab.load(tmp_path))
@@ -138,12 +157,18 @@ def test_functions_are_the_signatures_of_a_model_that_has_none(tmp_path):
     assert session.signature("find")(key=["b", "a"])["output_0"].tolist() == [-1, 7]
 
 
-@pytest.mark.parametrize(("mode", "order"), [("lstm", [0, 1, 2, 3]), ("gru", [1, 0, 2]), ("rnn_tanh", [0])])
+@pytest.mark.parametrize(
+    ("mode", "order"), [("lstm", [0, 1, 2, 3]), ("gru", [1, 0, 2]), ("rnn_tanh", [0])]
+)
 def test_cudnn_layers_are_those_of_keras(mode, order):
     """Two layers in both directions, on examples of different lengths."""
     x, lengths = floats(2, 4, 3), i32([4, 2])
-    kind = {"lstm": keras.layers.LSTM, "gru": keras.layers.GRU, "rnn_tanh": keras.layers.SimpleRNN}[mode]
-    layers = [keras.layers.Bidirectional(kind(5, return_sequences=True, unroll=True)) for _ in range(2)]
+    kind = {"lstm": keras.layers.LSTM, "gru": keras.layers.GRU, "rnn_tanh": keras.layers.SimpleRNN}[
+        mode
+    ]
+    layers = [
+        keras.layers.Bidirectional(kind(5, return_sequences=True, unroll=True)) for _ in range(2)
+    ]
     matrices, biases = [], []
     with tf.GradientTape() as tape:
         tape.watch(watched := tf.constant(x))
@@ -163,7 +188,9 @@ def test_cudnn_layers_are_those_of_keras(mode, order):
         options = {"rnn_mode": mode, "direction": "bidirectional"}
         sizes = {"num_layers": 2, "num_units": 5, "input_size": 3}
         params = raw.CudnnRNNCanonicalToParams(**sizes, weights=matrices, biases=biases, **options)
-        again = raw.CudnnRNNParamsToCanonical(**sizes, params=params, num_params=len(biases), **options)
+        again = raw.CudnnRNNParamsToCanonical(
+            **sizes, params=params, num_params=len(biases), **options
+        )
         fed, zeros = v1.placeholder(tf.float32, x.shape, "x"), np.zeros((2, 4, 5), "f")
         state = {"input_h": zeros, "input_c": zeros, "sequence_lengths": lengths}
         output = raw.CudnnRNNV3(input=fed, params=params, time_major=False, **state, **options)[0]
@@ -189,7 +216,9 @@ def test_tflite_takes_a_list_whose_batch_the_input_fixes(tmp_path):
     fixed.save(tmp_path / "fixed.pb")
     converter = v1.lite.TFLiteConverter.from_frozen_graph(str(tmp_path / "fixed.pb"), ["x"], ["y"])
     assert converter.convert()
-    np.testing.assert_allclose(ab.Session(fixed).run("y:0", {"x:0": x}), x.cumsum(1).swapaxes(0, 1), 1e-5)
+    np.testing.assert_allclose(
+        ab.Session(fixed).run("y:0", {"x:0": x}), x.cumsum(1).swapaxes(0, 1), 1e-5
+    )
 
 
 def resident_bytes():

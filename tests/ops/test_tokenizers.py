@@ -15,7 +15,9 @@ def test_tokenizers():
     names = [node.name.removeprefix("got/") for node in graph.node if node.name.startswith("got/")]
     session = opened(graph)
     session.run([], targets=["init"])
-    got, expected = (session.run([f"{side}/{it}:0" for it in names]) for side in ("got", "expected"))
+    got, expected = (
+        session.run([f"{side}/{it}:0" for it in names]) for side in ("got", "expected")
+    )
     assert len(names) > 50
     for name, ours, theirs in zip(names, got, expected, strict=True):
         np.testing.assert_array_equal(ours, theirs, name, strict=True)

@@ -31,7 +31,11 @@ def on_scalars(function, *dtypes):
 
 def slices(x, block, at):
     updated = xla.dynamic_update_slice(x, block, at)
-    return updated, xla.dynamic_slice(x, at, [2, 5, 3]), xla.pad(x, 7.0, [1, -1, 0], [0, 2, -1], [1, 0, 2])
+    return (
+        updated,
+        xla.dynamic_slice(x, at, [2, 5, 3]),
+        xla.pad(x, 7.0, [1, -1, 0], [0, 2, -1], [1, 0, 2]),
+    )
 
 
 def products(x, y):
@@ -63,11 +67,15 @@ def indexed(x, at, rows):
         index_vector_dim=1,
     )
     combiners = [on_scalars(f, tf.float32, tf.float32) for f in (tf.add, tf.subtract)]
-    return xla.gather(x, at, gather, [1, 2]), [xla.scatter(x, at, rows, f, scatter) for f in combiners]
+    return xla.gather(x, at, gather, [1, 2]), [
+        xla.scatter(x, at, rows, f, scatter) for f in combiners
+    ]
 
 
 def reductions(x, source):
-    add, most, keeps = (on_scalars(f, tf.float32, tf.float32) for f in (tf.add, tf.maximum, tf.greater_equal))
+    add, most, keeps = (
+        on_scalars(f, tf.float32, tf.float32) for f in (tf.add, tf.maximum, tf.greater_equal)
+    )
     later = on_scalars(lambda a, b, _, __: a > b, *[tf.float32] * 4)
     return (
         xla.reduce(x, 0.0, [1], add),
@@ -110,21 +118,30 @@ def test_a_loop_that_fills_a_cache_has_gradients(tmp_path):
     call = ab.Session(model).compile(gradients, inputs)
 
     def total(cache, row):
-        return lax.scan(lambda last, _: (jnp.tanh(last * row), last), cache[:, 0], length=5)[1].sum()
+        return lax.scan(lambda last, _: (jnp.tanh(last * row), last), cache[:, 0], length=5)[
+            1
+        ].sum()
 
     assert_same(call(cache, row), jax.grad(total, (0, 1))(cache, row), "gradient")
     assert call.explain() == []
 
 
 def control(x, n):
-    root = lax.while_loop(lambda y: jnp.abs(y * y - n).max() > 1e-3, lambda y: (y + n / y) / 2, x * 0 + 1)
+    root = lax.while_loop(
+        lambda y: jnp.abs(y * y - n).max() > 1e-3, lambda y: (y + n / y) / 2, x * 0 + 1
+    )
     chosen = [lax.switch(n + shift, [jnp.sin, jnp.cos, jnp.negative], x) for shift in (-9, -1, 9)]
     return root, chosen, lax.scan(lambda h, row: (jnp.tanh(h + row), h), x[0], x)
 
 
 def attention(x, _):
     weights = jax.nn.softmax(jnp.where(jnp.tri(x.shape[0], dtype=bool), x @ x.T, -1e9))
-    return jax.nn.gelu(weights @ x, approximate=False), jnp.argmax(x, 1), jnp.argmin(x, 0), lax.top_k(x, 2)
+    return (
+        jax.nn.gelu(weights @ x, approximate=False),
+        jnp.argmax(x, 1),
+        jnp.argmin(x, 0),
+        lax.top_k(x, 2),
+    )
 
 
 def movement(x, n):
@@ -141,7 +158,12 @@ def movement(x, n):
 
 def orders(x, n):
     ties = (x * 2).astype(jnp.int32)
-    return jnp.sort(jnp.where(x > 1, jnp.nan, x)), jnp.argsort(ties, 0), lax.sort((ties, x), num_keys=2), ties // (n - 2)
+    return (
+        jnp.sort(jnp.where(x > 1, jnp.nan, x)),
+        jnp.argsort(ties, 0),
+        lax.sort((ties, x), num_keys=2),
+        ties // (n - 2),
+    )
 
 
 def windows(x, _):
@@ -149,19 +171,30 @@ def windows(x, _):
         image = lax.conv_general_dilated(x[None, None], jnp.ones((2, 1, 2, 3)), (1, 2), "SAME")
         return lax.reduce_window(image, -jnp.inf, lax.max, (1, 1, 2, 2), (1, 1, 1, 1), "VALID")
 
-    return pooled(x), jax.grad(lambda x: (pooled(x) ** 2).sum())(x), jnp.fft.irfft(jnp.fft.rfft(x) * 1j)
+    return (
+        pooled(x),
+        jax.grad(lambda x: (pooled(x) ** 2).sum())(x),
+        jnp.fft.irfft(jnp.fft.rfft(x) * 1j),
+    )
 
 
 def matrices(x, _):
     a = x.T @ x + jnp.eye(6)
-    solved = jnp.linalg.solve(a, x.T), jax.scipy.linalg.cho_solve((jnp.linalg.cholesky(a), True), x.T)
+    solved = (
+        jnp.linalg.solve(a, x.T),
+        jax.scipy.linalg.cho_solve((jnp.linalg.cholesky(a), True), x.T),
+    )
     return solved, jnp.linalg.eigvalsh(a), jnp.linalg.pinv(a), jnp.linalg.svd(x, compute_uv=False)
 
 
 def random_and_narrow(x, n):
     key = jax.random.fold_in(jax.random.key(0), n)
     narrow = (x * 200).astype(jnp.float8_e4m3fn), x.astype(jnp.float8_e5m2) * 3
-    return jax.random.normal(key, x.shape), jax.random.categorical(key, x), [it.astype("f") for it in narrow]
+    return (
+        jax.random.normal(key, x.shape),
+        jax.random.categorical(key, x),
+        [it.astype("f") for it in narrow],
+    )
 
 
 @pytest.mark.parametrize(
@@ -171,7 +204,9 @@ def random_and_narrow(x, n):
 )
 def test_what_jax_exports(function, rows):
     """A symbolic number of rows changes until the session stops specializing on it."""
-    converted = jax2tf.convert(function, polymorphic_shapes=[f"{rows}, _", None], with_gradient=False)
+    converted = jax2tf.convert(
+        function, polymorphic_shapes=[f"{rows}, _", None], with_gradient=False
+    )
     count, shapes = i32(2), [[4 if rows == "_" else None, 6], []]
     graph, outputs, inputs = graph_of(converted, [floats(4, 6), count], shapes)
     call = opened(graph).compile(outputs, inputs)
@@ -188,7 +223,9 @@ def call_of(text):
     from jaxlib.mlir.dialects import stablehlo
 
     module = stablehlo.serialize_portable_artifact_str(text, stablehlo.get_minimum_version())
-    return graph_of(lambda: xla.call_module([], version=9, module=module, Tout=[tf.int32], Sout=[None]), [])
+    return graph_of(
+        lambda: xla.call_module([], version=9, module=module, Tout=[tf.int32], Sout=[None]), []
+    )
 
 
 def test_a_sort_without_keys_in_the_oldest_bytecode():

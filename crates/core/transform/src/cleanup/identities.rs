@@ -7,6 +7,8 @@ use anabranch_ir::{
 };
 use anabranch_tensor::{DType, Result, Tensor};
 
+use super::stacks;
+
 /// The result of `prim`, if there is a cheaper way to it.
 pub fn apply(b: &mut Builder, prim: &Prim, args: &[Value]) -> Result<Option<Value>> {
     let operands: Vec<_> = args.iter().map(|&arg| b.operand(arg)).collect();
@@ -37,7 +39,7 @@ fn emit(b: &mut Builder, prim: &Prim, args: &[Value]) -> Result<Value> {
 }
 
 /// What made `value`, if skipping that hides no failure.
-fn source(b: &Builder, value: Value) -> Option<(&Prim, &[Value])> {
+pub(super) fn source(b: &Builder, value: Value) -> Option<(&Prim, &[Value])> {
     b.producer(value)
         .filter(|_| b.definition(value).is_some_and(|inst| inst.effects == Effects::NONE))
 }
@@ -193,6 +195,7 @@ fn movement(b: &mut Builder, prim: &Prim, args: &[Value], dims: &[usize]) -> Res
         Prim::Slice { axis, stride: 1 } => (axis, dims[axis]),
         Prim::Gather(Indexing { axis, batch_dims: 0, lenient: false }) => (axis, 1),
         Prim::Reshape | Prim::Transpose(_) => return still_uniform(b, x, dims),
+        Prim::Concat { axis } => return Ok(stacks::restacked(b, args, axis)),
         Prim::SumTo => {
             let target =
                 |axis: usize| (axis + dims.len()).checked_sub(from.len()).map(|axis| dims[axis]);
@@ -203,6 +206,11 @@ fn movement(b: &mut Builder, prim: &Prim, args: &[Value], dims: &[usize]) -> Res
         }
         _ => return Ok(None),
     };
+    if let (Prim::Slice { .. }, Some(start)) = (prim, b.values().constant_int(args[1]))
+        && let Some(result) = stacks::sliced(b, x, axis, [start as usize, len])?
+    {
+        return Ok(Some(result));
+    }
     let within = b
         .values()
         .constant_int(args[1])
@@ -233,7 +241,7 @@ fn still_uniform(b: &mut Builder, x: Value, dims: &[usize]) -> Result<Option<Val
 }
 
 /// The part of a concatenation that holds `len` positions from `start`, and where they start in it.
-fn part_of_concat(
+pub(super) fn part_of_concat(
     b: &Builder,
     x: Value,
     axis: usize,

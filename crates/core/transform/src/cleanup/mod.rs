@@ -7,6 +7,7 @@ mod liveness;
 mod prune;
 mod simplify;
 mod sink;
+mod stacks;
 mod unroll;
 
 pub use inline::inline;
