@@ -379,8 +379,8 @@ def test_the_dataflow_executor_is_reported(tmp_path):
 
 def test_every_unsupported_op_is_named_at_once(tmp_path):
     with tf.Graph().as_default() as graph:
-        outputs = [raw.TPUOrdinalSelector(), raw.DummyMemoryCache()]
-    with pytest.raises(ab.Error, match=r"DummyMemoryCache.*TPUOrdinalSelector"):
+        outputs = [raw.TPUOrdinalSelector(), raw.DummyIterationCounter()]
+    with pytest.raises(ab.Error, match=r"DummyIterationCounter.*TPUOrdinalSelector"):
         ab.Session(load(graph, tmp_path)).run([x.name for x in outputs])
 
 

@@ -218,6 +218,22 @@ def test_what_jax_exports(function, rows):
     assert call.explain() == []
 
 
+def test_the_gradient_that_jax_saved_is_followed(tmp_path):
+    def loss(x):
+        return lax.scan(lambda h, row: (jnp.tanh(h * row), h), x[0], x)[1].sum()
+
+    module, x = tf.Module(), floats(4, 6)
+    module.f = tf.function(
+        jax2tf.convert(loss), [tf.TensorSpec(x.shape, name="x")], autograph=False
+    )
+    tf.saved_model.save(module, tmp_path, signatures=module.f)
+    model = ab.load(tmp_path)
+    signature = model.signatures["serving_default"]
+    feed = signature["inputs"]["x"][0]
+    gradients = model.add_gradients([signature["outputs"]["output_0"][0]], [feed])
+    assert_same(ab.Session(model).run(gradients, {feed: x}), [jax.grad(loss)(x)], "gradient")
+
+
 def call_of(text):
     """A graph that runs a module without arguments, which is given in the text form."""
     from jaxlib.mlir.dialects import stablehlo

@@ -25,6 +25,12 @@ impl Builder {
         if *prim == Prim::Keep {
             return Ok(args.iter().all(|&arg| self.as_constant(arg).is_some()).then(Values::new));
         }
+        // This comes first, since folding would copy a constant.
+        if let [ty] = types
+            && let Some(operand) = self.unchanged_operand(prim, args, ty, effects)
+        {
+            return Ok(Some(smallvec![operand]));
+        }
         if effects.is_repeatable()
             && *prim != Prim::Watch
             && !matches!(prim, Prim::Host(host) if !host.folds())
@@ -33,11 +39,7 @@ impl Builder {
             return Ok(Some(results.into_iter().map(|tensor| self.constant(tensor)).collect()));
         }
         let [ty] = types else { return Ok(None) };
-        let result = match self.unchanged_operand(prim, args, ty, effects) {
-            Some(operand) => Some(operand),
-            None => self.shortcut(prim, args, ty, effects)?,
-        };
-        Ok(result.map(|result| smallvec![result]))
+        Ok(self.shortcut(prim, args, ty, effects)?.map(|result| smallvec![result]))
     }
 
     /// A fold that fails is left for run time.

@@ -12,7 +12,7 @@ use super::{Call, Terms};
 /// The rule for a name such as `lapack_sgetrf_ffi`, whose eighth letter is the dtype.
 pub(super) fn find(target: &str) -> Option<Rule> {
     Some(Several(match target.strip_prefix("lapack_")?.strip_suffix("_ffi")?.get(1..)? {
-        "potrf" => |c| with_status(vec![cholesky(c.args::<1>()?[0], is(c, "uplo", b'L')?)]),
+        "potrf" => factor,
         "trsm" => substitute,
         "getrf" => lu,
         "syevd" | "heevd" => eigen,
@@ -33,6 +33,14 @@ fn with_status(mut results: Terms) -> Result<Terms> {
     Ok(results)
 }
 
+/// The other triangle stays as it is.
+fn factor<'a>(c: Call<'a, '_>) -> Result<Terms<'a>> {
+    let ([a], lower) = (c.args()?, is(c, "uplo", b'L')?);
+    let heights = matrices::heights(matrices::size(a)?);
+    let stays = if lower { heights.gt(0) } else { heights.lt(0) };
+    with_status(vec![stays.select(a, cholesky(a, lower))])
+}
+
 fn substitute<'a>(c: Call<'a, '_>) -> Result<Terms<'a>> {
     let [a, b] = c.args()?;
     let system = Triangular {
@@ -43,8 +51,8 @@ fn substitute<'a>(c: Call<'a, '_>) -> Result<Terms<'a>> {
         conjugates: is(c, "trans_x", b'C')?,
     };
     // Older exports pass a factor, and later operands of symbolic ones are the results' shapes.
-    let factor = c.args.get(2).filter(|it| it.dtype() == b.dtype());
-    Ok(vec![system.solve(a, factor.map_or(b, |&factor| b * factor))])
+    let scale = c.args.get(2).filter(|it| it.dtype() == b.dtype());
+    Ok(vec![system.solve(a, scale.map_or(b, |&scale| b * scale))])
 }
 
 fn lu<'a>(c: Call<'a, '_>) -> Result<Terms<'a>> {
