@@ -99,6 +99,7 @@ CASES += [
         chroma_downsampling=False,
         quality=100,
     ),
+    # At lower qualities a coefficient may round the other way.
     case(through_jpeg, ints(0, 256, 19, 21, 1, dtype=np.uint8), quality=100, progressive=True),
     case(jpeg_quality, ints(0, 256, 19, 21, 3, dtype=np.uint8)),
     failing("EncodeJpeg", ints(0, 256, 4, 4, 2, dtype=np.uint8)),

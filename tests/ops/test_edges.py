@@ -132,6 +132,8 @@ def test_op_on_edges(op, tmp_path):
 
 
 def test_every_op_is_varied():
-    """The rest need a resource or a quantized input, or TensorFlow no longer runs them."""
+    """The rest need a resource or a quantized input, write other bytes than TensorFlow, or no
+    longer run there."""
     rest = {op for op in FAMILIES if FAMILIES[op] != "Lookup tables"} - set(SEEDS)
-    assert rest == {"DecodeBmp", "Dequantize", "TopK"}
+    encoders = {"EncodeJpeg", "EncodeJpegVariableQuality", "EncodePng"}
+    assert rest == {"DecodeBmp", "Dequantize", "TopK", *encoders}

@@ -50,6 +50,12 @@ fn colours(given: Option<&Tensor>, depth: usize) -> Result<Vec<Vec<f32>>> {
     Ok(PALETTE.map(own).into())
 }
 
+/// As in TensorFlow on x86, a place that no integer holds is far before the picture.
+fn pixel_at(share: f32, len: i64) -> i64 {
+    let place = share * (len - 1) as f32;
+    if place < i64::MAX as f32 { place as i64 } else { i64::MIN }
+}
+
 /// A side of a box that lies outside the picture is left out.
 fn draw_boxes(s: NodeSite) -> Result<Term> {
     let kernel = Kernel::pure(|args| {
@@ -61,7 +67,7 @@ fn draw_boxes(s: NodeSite) -> Result<Term> {
         let (samples, sizes) = (canvas.data_mut::<f32>()?, [height, width].map(|it| it as i64));
         for (number, corners) in args[1].data::<f32>()?.as_chunks::<4>().0.iter().enumerate() {
             let [top, left, bottom, right] =
-                [0, 1, 2, 3].map(|at| (corners[at] * (sizes[at % 2] - 1) as f32) as i64);
+                [0, 1, 2, 3].map(|at| pixel_at(corners[at], sizes[at % 2]));
             let (rows, columns) =
                 (top.max(0)..=bottom.min(sizes[0] - 1), left.max(0)..=right.min(sizes[1] - 1));
             let across = columns.clone().flat_map(|column| [(top, column), (bottom, column)]);
