@@ -12,8 +12,10 @@ mod columns;
 mod convolution;
 mod csv;
 mod ctc;
+mod cudnn;
 pub(crate) mod datasets;
 mod diagonal;
+mod drawing;
 mod example;
 mod farmhash;
 mod fourier;
@@ -50,12 +52,14 @@ mod strings;
 mod suppression;
 mod table;
 mod text;
+mod tokenizers;
 mod unicode;
 pub(crate) mod variables;
 pub(crate) mod variants;
 mod warp;
 mod wav;
 mod window;
+pub(crate) mod xla;
 
 use crate::registry::Op;
 
@@ -72,6 +76,9 @@ pub(crate) const FAMILIES: &[(&str, &[Op])] = &[
     ("Random numbers", random::OPS),
     ("Optimisers", optimizers::OPS),
     ("Checkpoints", checkpoints::OPS),
+    ("cuDNN's recurrent layers", cudnn::OPS),
+    ("XLA", xla::OPS),
+    ("TensorFlow Text", tokenizers::OPS),
     ("Elementwise math", math::OPS),
     ("Reductions", reduction::OPS),
     ("Shapes", shape::OPS),
@@ -95,6 +102,7 @@ pub(crate) const FAMILIES: &[(&str, &[Op])] = &[
     ("Resizing and cropping", resize::OPS),
     ("Filtered and projective resampling", warp::OPS),
     ("Image files", pictures::OPS),
+    ("Drawing and encoding pictures", drawing::OPS),
     ("Non-maximum suppression", suppression::OPS),
     ("Fourier transforms", fourier::OPS),
     ("Audio", audio::OPS),
