@@ -173,7 +173,10 @@ def retrace(f: Function, eqn: Any, variables: Sequence[Any]) -> Any:
 
 def in_jax(f: Function, eqn: Any, args: Sequence[ab.Array]) -> list[ab.Array]:
     """The results of the JAX function `f` on the operands of `eqn`."""
-    return evaluate(retrace(f, eqn, eqn.invars), args)
+    # The user's strictness is about their own code.
+    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        jaxpr = retrace(f, eqn, eqn.invars)
+    return evaluate(jaxpr, args)
 
 
 def on_each_element(jaxpr: Any, args: Sequence[ab.Array], consts: Any = ()) -> list[ab.Array]:
