@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use anabranch::internal::ModelInternals;
 use anabranch::internal::front::Whole;
 use anabranch::internal::tensor::{bail, ensure, err};
 use anabranch::internal::tensorflow::formats::SignatureDef;
@@ -11,7 +10,8 @@ use anabranch::internal::tensorflow::graph::{
     Module, Node, NodeId, Port, functionalize, split_tensor_name,
 };
 use anabranch::internal::tensorflow::{TensorFlow, is_placeholder, stated_shape};
-use anabranch::{Model, Result, Shape};
+use anabranch::internal::{Interface, ModelInternals, is_onnx};
+use anabranch::{Model, Result, SaveOptions, Shape};
 
 use crate::inputs::Input;
 use crate::{Source, progress, protect_inputs, strs, verify};
@@ -28,7 +28,7 @@ enum Form {
 pub struct Options {
     #[command(flatten)]
     source: Source,
-    /// A .pb or .pbtxt file, or else a folder for a SavedModel
+    /// A .pb, .pbtxt or .onnx file, or else a folder for a SavedModel
     out: PathBuf,
     /// The form to give all control flow [default: as it is]
     #[arg(long, value_name = "FORM")]
@@ -79,6 +79,9 @@ pub fn convert(options: &Options) -> Result<String> {
     let (given, constants) =
         (Input::read_all(&options.input)?, Input::read_all(&options.constant)?);
     protect_inputs(&options.out, &loaded, given.iter().chain(&constants))?;
+    if is_onnx(&options.out) {
+        return to_onnx(loaded, options, &given, &constants);
+    }
     let mut original = as_tensorflow(loaded)?;
     let mut lines = specialize(&mut original, options, &constants)?;
     let names = kept_names(&original, options)?;
@@ -132,7 +135,45 @@ pub fn convert(options: &Options) -> Result<String> {
     Ok(lines.join("\n") + "\n")
 }
 
-/// Any model can be converted, but only as TensorFlow's.
+/// An ONNX file is always frozen and pruned, and has one form of control flow.
+fn to_onnx(
+    mut model: Model,
+    options: &Options,
+    given: &[Input],
+    constants: &[Input],
+) -> Result<String> {
+    ensure!(options.to != Some(Form::Dataflow), "ONNX has no dataflow form of control flow");
+    let (mut lines, mut wanted) = (vec![], SaveOptions::default());
+    match model.tensorflow("fix an input of").cloned() {
+        Ok(mut graph) => {
+            lines = specialize(&mut graph, options, constants)?;
+            model = Model::of(graph);
+        }
+        Err(error) if !constants.is_empty() => return Err(error),
+        Err(_) => {
+            let shapes = options.input_shape.iter().cloned();
+            wanted = shapes.fold(wanted, |all, (name, shape)| all.input_shape(&name, shape));
+        }
+    }
+    ensure!(options.signature.len() <= 1, "an ONNX file holds only one signature");
+    wanted = options.signature.iter().fold(wanted, |all, name| all.signature(name));
+    if !options.keep.is_empty() {
+        wanted = wanted.outputs(&strs(&options.keep));
+    }
+    progress::begin("Converting");
+    let interface = Interface::of(&model, &wanted)?;
+    let written = interface.to_onnx(&model)?;
+    if options.verify {
+        let (after, settings) = (Model::of(written.clone()), options.source.session_options());
+        lines.push(verify::compare_at([&model, &after], &interface, given, &settings)?);
+    }
+    progress::begin(format!("Writing {}", options.out.display()));
+    written.save(&options.out)?;
+    lines.push(format!("wrote {}", options.out.display()));
+    Ok(lines.join("\n") + "\n")
+}
+
+/// The rewrites are TensorFlow's.
 fn as_tensorflow(model: Model) -> Result<TensorFlow> {
     model.tensorflow("convert").cloned().or_else(|_| TensorFlow::write(&Whole::of(model.front())?))
 }

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use anabranch::internal::ModelInternals;
 use anabranch::internal::tensor::{bail, dispatch, element_count, ensure, err, memory};
 use anabranch::internal::tensorflow::graph::{Node, Port};
 use anabranch::internal::tensorflow::{TensorFlow, is_placeholder, stated_shape};
-use anabranch::{DType, Error, Model, Result, RunOptions, Session, SessionOptions, Tensor};
+use anabranch::internal::{Interface, ModelInternals, Named};
+use anabranch::{DType, Error, Model, Result, RunOptions, Session, SessionOptions, Shape, Tensor};
 
 use crate::convert::find_input;
 use crate::inputs::Input;
@@ -26,28 +26,79 @@ pub fn compare(
 ) -> Result<String> {
     let mut feeds = given_feeds(before, given)?;
     let fetches = fetches(before, after, kept, &feeds);
-    let run_before = |feeds: &mut BTreeMap<_, _>| {
+    generate_feeds(before, &fetches, &mut feeds).map_err(nothing_compared)?;
+    let run_side = |side: usize| {
+        let model = Model::of([before, after][side].clone());
+        // Conversion may have found an input to be needless.
+        let kept = feeds.iter().filter(|(name, _)| model.front().tensor(name).is_some());
+        let (names, values): (Vec<_>, Vec<_>) =
+            kept.map(|(name, it)| (&**name, it.clone())).unzip();
+        run(&model, &strs(&fetches), &names, &values, settings)
+    };
+    judge(&run_side, &fetches, [given.len(), feeds.len().saturating_sub(given.len())])
+}
+
+/// Like [`compare`], for a model and the file that has this `interface` to it.
+pub fn compare_at(
+    models: [&Model; 2],
+    interface: &Interface,
+    given: &[Input],
+    settings: &SessionOptions,
+) -> Result<String> {
+    let is_for = |input: &Input, it: &Named| input.name == it.name || input.name == it.tensor.name;
+    if let Some(stray) =
+        given.iter().find(|input| !interface.inputs.iter().any(|it| is_for(input, it)))
+    {
+        bail!(NotFound, "there is no input '{}'", stray.name);
+    }
+    let (mut values, mut random) = (vec![], fastrand::Rng::with_seed(0));
+    for (named, typed) in interface.inputs.iter().map(|it| (it, models[1].front().tensor(&it.name)))
+    {
+        let (dtype, shape) = typed
+            .and_then(|it| Some((it.dtype?, it.shape)))
+            .ok_or_else(|| err!("'{}' is not a tensor", named.name))?;
+        values.push(match given.iter().find(|input| is_for(input, named)) {
+            Some(input) => input.to_tensor(dtype)?,
+            None => generate(dtype, &smallest(&shape), &mut random)?,
+        });
+    }
+    let run_side = |side: usize| {
+        let [feeds, fetches] = [&interface.inputs, &interface.outputs].map(|all| {
+            Vec::from_iter(all.iter().map(|it| [&it.tensor.name, &it.name][side].as_str()))
+        });
+        run(models[side], &fetches, &feeds, &values, settings)
+    };
+    let fetches = Vec::from_iter(interface.outputs.iter().map(|it| it.name.clone()));
+    judge(&run_side, &fetches, [given.len(), values.len().saturating_sub(given.len())])
+}
+
+/// `run_side` runs the original for 0, and the converted model for 1.
+fn judge(
+    run_side: &dyn Fn(usize) -> Result<Vec<Tensor>>,
+    fetches: &[String],
+    [given, generated]: [usize; 2],
+) -> Result<String> {
+    let run_before = || {
         ensure!(!fetches.is_empty(), "nothing in it looks like a result; name one with --keep");
         progress::begin("Verifying: running the original model");
-        generate_feeds(before, &fetches, feeds)?;
-        let expected = run(before, &fetches, feeds, settings)?;
+        let expected = run_side(0)?;
         ensure!(
             expected.iter().any(is_informative),
             "every result is empty or NaN; give other values with --input"
         );
         Ok(expected)
     };
-    let expected = run_before(&mut feeds).map_err(nothing_compared)?;
+    let expected = run_before().map_err(nothing_compared)?;
     progress::begin("Verifying: running the converted model");
-    let actual = run(after, &fetches, &feeds, settings).map_err(|error| {
+    let actual = run_side(1).map_err(|error| {
         error.note("verify: only the converted model fails, so nothing was written")
     })?;
     let gaps = |actual: &[Tensor]| {
         expected.iter().zip(actual).map(|(a, b)| gap(a, b)).collect::<Result<Vec<_>>>()
     };
-    let differences: Vec<_> = gaps(&actual)?.into_iter().zip(&fetches).collect();
+    let differences: Vec<_> = gaps(&actual)?.into_iter().zip(fetches).collect();
     if let Some((gap, name)) = differences.iter().find(|(gap, _)| !gap.is_rounding) {
-        if gaps(&run(before, &fetches, &feeds, settings)?)?.iter().any(|gap| !gap.is_rounding) {
+        if gaps(&run_side(0)?)?.iter().any(|gap| !gap.is_rounding) {
             return Err(nothing_compared(err!(
                 FailedPrecondition,
                 "the results differ from run to run"
@@ -65,10 +116,9 @@ pub fn compare(
         .filter(|(gap, _)| gap.size > 0.0);
     let largest =
         largest.map_or("0".into(), |(gap, name)| format!("{:.1e}, in '{name}'", gap.size));
-    let (results, generated) = (fetches.len(), feeds.len() - given.len().min(feeds.len()));
     Ok(format!(
-        "verify: the largest difference is {largest} ({results} results; {} given and {generated} generated inputs)",
-        given.len()
+        "verify: the largest difference is {largest} ({} results; {given} given and {generated} generated inputs)",
+        fetches.len()
     ))
 }
 
@@ -143,9 +193,7 @@ fn generate_feeds(
         }
         pending.extend(node.inputs.iter().copied().chain(node.controls.iter().map(|id| id.out(0))));
         if is_placeholder(node) && node.inputs.is_empty() {
-            let shape = stated_shape(module, port);
-            let dims: Vec<_> =
-                shape.dims().unwrap_or(&[]).iter().map(|dim| dim.unwrap_or(1)).collect();
+            let dims = smallest(&stated_shape(module, port));
             feeds.insert(name, generate(node.get("dtype")?, &dims, &mut random)?);
         }
     }
@@ -164,20 +212,20 @@ fn generate(dtype: DType, dims: &[usize], random: &mut fastrand::Rng) -> Result<
     literal::convert(Tensor::new(dims, values)?, dtype)
 }
 
+fn smallest(shape: &Shape) -> Vec<usize> {
+    shape.dims().unwrap_or(&[]).iter().map(|dim| dim.unwrap_or(1)).collect()
+}
+
 fn run(
-    model: &TensorFlow,
-    fetches: &[String],
-    feeds: &BTreeMap<String, Tensor>,
+    model: &Model,
+    fetches: &[&str],
+    feeds: &[&str],
+    values: &[Tensor],
     settings: &SessionOptions,
 ) -> Result<Vec<Tensor>> {
-    // Conversion may have found an input to be needless.
-    let feeds = feeds.iter().filter(|(name, _)| model.0.module.graph.find_port(name).is_some());
-    let (names, values): (Vec<_>, Vec<_>) =
-        feeds.map(|(name, value)| (name.as_str(), value.clone())).unzip();
     let limits = RunOptions::default().timeout(PATIENCE);
-    let session =
-        Session::with_options(&Model::of(model.clone()), settings.clone().opening(limits.clone()))?;
-    session.compile(&strs(fetches), &names, &[])?.run_with(&values, &limits)
+    let session = Session::with_options(model, settings.clone().opening(limits.clone()))?;
+    session.compile(fetches, feeds, &[])?.run_with(values, &limits)
 }
 
 struct Gap {

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use anabranch::internal::ModelInternals;
 use anabranch::internal::tensorflow::TensorFlow;
 use anabranch::internal::tensorflow::formats::StoredModel;
-use anabranch::{GradientOptions, LoadOptions, TensorInfo};
+use anabranch::internal::{ModelInternals, Onnx};
+use anabranch::{GradientOptions, LoadOptions, SaveOptions, TensorInfo};
 use pyo3::prelude::*;
 
 use crate::error::detached;
@@ -16,7 +16,7 @@ use crate::error::detached;
 #[pyclass(frozen, module = "anabranch")]
 pub struct Model(Mutex<anabranch::Model>);
 
-/// Reads a .pb, .pbtxt or .meta file, or the graph of a SavedModel that has these tags.
+/// Reads a .pb, .pbtxt, .meta or .onnx file, or the graph of a SavedModel that has these tags.
 /// The model may read its own files, and those in the folders `allow_files`.
 #[pyfunction]
 #[pyo3(signature = (path, tags=None, *, allow_files=None))]
@@ -108,9 +108,20 @@ fn describe(tensors: BTreeMap<String, TensorInfo>) -> Tensors {
 
 #[pymethods]
 impl Model {
-    /// Writes a binary graph if `path` ends in .pb, text if in .pbtxt, and else a SavedModel folder.
-    fn save(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
-        detached(py, || self.snapshot().save(path))
+    /// Writes ONNX if `path` ends in .onnx, a binary graph if in .pb, text if in .pbtxt, and else a
+    /// SavedModel folder. `inputs` and `outputs` name those of an ONNX file; by default they are the
+    /// signature's.
+    #[pyo3(signature = (path, inputs=None, outputs=None))]
+    fn save(
+        &self,
+        py: Python<'_>,
+        path: PathBuf,
+        inputs: Option<Names>,
+        outputs: Option<Names>,
+    ) -> PyResult<()> {
+        let options = inputs.iter().fold(SaveOptions::default(), |all, it| all.inputs(&it.strs()));
+        let options = outputs.iter().fold(options, |all, it| all.outputs(&it.strs()));
+        detached(py, || self.snapshot().save_with(path, &options))
     }
 
     /// Adds the gradient of the sum of `ys` by each of `xs`, and gives the names to fetch. `seeds`
@@ -165,6 +176,10 @@ impl Model {
     }
 
     fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<(Bound<'py, PyAny>, (Vec<u8>,))> {
+        if let Some(onnx) = self.snapshot().onnx() {
+            let bytes = detached(py, || onnx.to_bytes())?;
+            return Ok((py.get_type::<Self>().getattr("_from_onnx")?, (bytes,)));
+        }
         let archive = detached(py, || self.snapshot().tensorflow("pickle")?.0.to_archive())?;
         Ok((py.get_type::<Self>().getattr("_from_archive")?, (archive,)))
     }
@@ -173,6 +188,11 @@ impl Model {
     fn _from_archive(py: Python<'_>, archive: &[u8]) -> PyResult<Self> {
         let stored = detached(py, || StoredModel::from_archive(archive))?;
         Ok(anabranch::Model::of(TensorFlow(stored)).into())
+    }
+
+    #[staticmethod]
+    fn _from_onnx(py: Python<'_>, bytes: &[u8]) -> PyResult<Self> {
+        Ok(anabranch::Model::of(detached(py, || Onnx::from_bytes(bytes))?).into())
     }
 
     fn __repr__(&self) -> String {

@@ -1,6 +1,6 @@
 //! Adding gradients to a model.
 
-use anabranch_tensor::Result;
+use anabranch_tensor::{Result, ensure};
 
 use crate::Model;
 
@@ -44,7 +44,22 @@ impl Model {
         options: &GradientOptions,
     ) -> Result<Vec<String>> {
         let seeds: Vec<_> = options.seeds.iter().map(String::as_str).collect();
-        self.tensorflow_mut("add gradients to")?
-            .add_gradients([ys, xs, &seeds], options.checkpoints)
+        ensure!(
+            !ys.is_empty() && !xs.is_empty(),
+            "a gradient needs at least one of ys and one of xs"
+        );
+        let (wanted, given) = (ys.len(), seeds.len());
+        ensure!(
+            given == 0 || given == wanted,
+            "{wanted} seeds are needed, one for each y, not {given}"
+        );
+        ensure!(options.checkpoints != Some(0), "checkpoints must be at least 1");
+        let names = [ys, xs, &seeds];
+        let Some(mut onnx) = self.onnx().cloned() else {
+            return self
+                .tensorflow_mut("add gradients to")?
+                .add_gradients(names, options.checkpoints);
+        };
+        onnx.add_gradients(names, options.checkpoints).inspect(|_| *self = Self::of(onnx))
     }
 }

@@ -7,11 +7,14 @@ use std::sync::Arc;
 pub use anabranch_files as files;
 pub use anabranch_front as front;
 use anabranch_front::Frontend;
+pub use anabranch_onnx::Onnx;
 pub use anabranch_tensor as tensor;
 use anabranch_tensor::{Result, Tensor};
 pub use anabranch_tensorflow as tensorflow;
 use anabranch_tensorflow::TensorFlow;
 
+pub use crate::model::is_onnx;
+pub use crate::save::{Interface, Named};
 pub use crate::session::{Peers, Report};
 use crate::{Call, Model, RunOptions, Session, SessionOptions};
 
@@ -26,6 +29,7 @@ pub mod raw {
 pub trait ModelInternals: Sized {
     fn of(front: impl Frontend) -> Self;
     fn front(&self) -> &dyn Frontend;
+    fn onnx(&self) -> Option<&Onnx>;
     fn tensorflow(&self, verb: &str) -> Result<&TensorFlow>;
 }
 
@@ -36,6 +40,10 @@ impl ModelInternals for Model {
 
     fn front(&self) -> &dyn Frontend {
         Model::front(self)
+    }
+
+    fn onnx(&self) -> Option<&Onnx> {
+        Model::onnx(self)
     }
 
     fn tensorflow(&self, verb: &str) -> Result<&TensorFlow> {

@@ -6,8 +6,10 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anabranch_front::{Endpoint, Frontend, Whole};
-use anabranch_tensor::{DType, Result, Shape, err};
+use anabranch_files::has_extension;
+use anabranch_front::{Endpoint, Frontend};
+use anabranch_onnx::Onnx;
+use anabranch_tensor::{DType, Result, Shape, ensure, err};
 use anabranch_tensorflow::TensorFlow;
 use anabranch_tensorflow::formats::StoredModel;
 
@@ -64,18 +66,23 @@ impl LoadOptions {
 
 impl Model {
     /// Reads a GraphDef (binary or text, whatever its extension), a `.meta` file with the checkpoint
-    /// beside it, or a SavedModel. Of a SavedModel's several graphs, this takes the one tagged `serve`.
+    /// beside it, a SavedModel, or an `.onnx` file. Of a SavedModel's several graphs, this takes the one tagged `serve`.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        StoredModel::load(path.as_ref(), None).map(TensorFlow).map(Self::of)
+        Self::load_with(path, &LoadOptions::default())
     }
 
     /// Like [`load`](Self::load), taking the SavedModel's graph that has exactly these tags.
     pub fn load_with_tags(path: impl AsRef<Path>, tags: &[&str]) -> Result<Self> {
-        StoredModel::load(path.as_ref(), Some(tags)).map(TensorFlow).map(Self::of)
+        Self::load_with(path, &LoadOptions::default().tags(tags))
     }
 
     /// Like [`load`](Self::load), with options.
     pub fn load_with(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
+        if is_onnx(path.as_ref()) {
+            let has_tags = options.tags.as_ref().is_some_and(|tags| !tags.is_empty());
+            ensure!(!has_tags, "{}: an ONNX model has no tags", path.as_ref().display());
+            return Onnx::load(path.as_ref(), &options.allowed_files).map(Self::of);
+        }
         let tags: Option<Vec<_>> =
             options.tags.as_ref().map(|it| it.iter().map(|tag| &**tag).collect());
         StoredModel::load_allowing(path.as_ref(), tags.as_deref(), &options.allowed_files)
@@ -86,16 +93,6 @@ impl Model {
     /// Reads the contents of a GraphDef file, binary or text.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         StoredModel::decode(bytes).map(TensorFlow).map(Self::of)
-    }
-
-    /// Writes a binary GraphDef if `path` ends in `.pb`, a text one if it ends in `.pbtxt`, and
-    /// otherwise a SavedModel folder. The same model always gives the same bytes, and a failure
-    /// leaves what was at `path` as it was.
-    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        match self.tensorflow("save") {
-            Ok(model) => model.save(path.as_ref()),
-            Err(_) => TensorFlow::write(&Whole::of(self.front())?)?.save(path.as_ref()),
-        }
     }
 
     /// The tags of the SavedModel's graph that this is.
@@ -123,6 +120,10 @@ impl Model {
         &*self.0
     }
 
+    pub(crate) fn onnx(&self) -> Option<&Onnx> {
+        (self.front() as &dyn Any).downcast_ref()
+    }
+
     /// The model as TensorFlow's, for what only that can do. `verb` names that: "lower".
     pub(crate) fn tensorflow(&self, verb: &str) -> Result<&TensorFlow> {
         (self.front() as &dyn Any).downcast_ref().ok_or_else(|| {
@@ -143,6 +144,11 @@ impl Model {
         let own = Arc::get_mut(&mut self.0).and_then(|it| (it as &mut dyn Any).downcast_mut());
         Ok(own.expect("it is TensorFlow's, and not shared"))
     }
+}
+
+/// Whether a path names an ONNX file, to read or to write.
+pub fn is_onnx(path: &Path) -> bool {
+    has_extension(path, "onnx") && !path.is_dir()
 }
 
 impl fmt::Debug for Model {

@@ -3,6 +3,7 @@
 //! A [`Frontend`] is a model. Asked for some feeds and fetches it gives a [`Source`], and that gives
 //! a program for each combination of the feeds' types. Everything after that is the same for all.
 
+pub mod deferred;
 mod interface;
 pub mod picture;
 mod resources;
@@ -104,6 +105,15 @@ impl Whole {
         let required = front.inputs().into_iter().filter(|input| !input.is_optional);
         let inputs: Vec<_> = required.map(typed).collect::<Result<_>>()?;
         let outputs: Vec<_> = front.outputs().into_iter().map(|output| output.name).collect();
+        Self::between(front, inputs, outputs)
+    }
+
+    /// The part of a model that takes these tensors, of these types, and gives those.
+    pub fn between(
+        front: &(impl Frontend + ?Sized),
+        inputs: Vec<(String, Type)>,
+        outputs: Vec<String>,
+    ) -> Result<Self> {
         let (feeds, types): (Vec<_>, Vec<_>) =
             inputs.iter().map(|(name, ty)| (name.as_str(), ty.clone())).unzip();
         let fetches: Vec<_> = outputs.iter().map(String::as_str).collect();

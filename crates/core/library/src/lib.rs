@@ -17,6 +17,8 @@ pub mod resample;
 pub mod sorting;
 pub mod special;
 mod spelling;
+pub mod statistics;
+pub mod suppression;
 pub mod windows;
 
 pub use kernel::{Kernel, parse};

@@ -52,7 +52,7 @@ pub fn by_fields(bytes: &[u8]) -> Option<Error> {
     wire::fields(bytes).next()?.ok().filter(|field| field.number == 1)?.int().ok()?;
     let has = |number| wire::fields(bytes).flatten().any(|field| field.number == number);
     if has(7) || has(8) {
-        return Some(err!("the file is an ONNX model, not a TensorFlow graph"));
+        return Some(err!("the file is an ONNX model, not a TensorFlow graph; name it .onnx"));
     }
     has(2).then(|| err!("{SAVED_MODEL}"))
 }

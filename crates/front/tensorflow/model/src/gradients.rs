@@ -38,13 +38,6 @@ fn request(
     [ys, xs, seeds]: [&[&str]; 3],
     checkpoints: Option<usize>,
 ) -> Result<Node> {
-    ensure!(!ys.is_empty() && !xs.is_empty(), "a gradient needs at least one of ys and one of xs");
-    let (wanted, given) = (ys.len(), seeds.len());
-    ensure!(
-        given == 0 || given == wanted,
-        "{wanted} seeds are needed, one for each y, not {given}"
-    );
-    ensure!(checkpoints != Some(0), "checkpoints must be at least 1");
     let find = |names: &[&str], role: &str| -> Result<Vec<_>> {
         names.iter().map(|name| Operand::find(module, name, role)).collect()
     };

@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use anabranch_files::Access;
 use anabranch_front::Resources;
+use anabranch_front::deferred::Attempt;
 use anabranch_graph::{ArgType, Attr, DataType, FromAttr, Node, op_signature};
 use anabranch_ir::{Builder, Effects, Host, Prim, Type, Value, Values};
 use anabranch_tensor::{Relevance, Result, Shape, bail, ensure, err};
@@ -18,15 +19,6 @@ use smallvec::smallvec;
 use crate::deferred::{Deferred, Recipe};
 use crate::families::variants;
 use crate::registry::{self, Translation};
-
-/// How a translation ended, if it did not fail.
-pub(crate) enum Attempt {
-    Done(Values),
-    /// It needs to know more of an input, or of a value made from them.
-    Waiting {
-        input: Option<usize>,
-    },
-}
 
 /// Dereferences to the builder.
 pub struct Context<'a> {
@@ -155,7 +147,7 @@ impl<'a> Context<'a> {
         let effects = if stateful { Effects::ALL } else { Effects::MAY_FAIL };
         let (node, resources, scope) =
             (self.node.clone(), self.resources.clone(), self.scope.into());
-        let deferred = Deferred::new(Recipe::Node { node, resources, scope }, types, effects);
+        let deferred = Deferred::new(Recipe { node, resources, scope }, types, effects);
         self.builder.emit(Prim::Host(Host::new(deferred)), self.inputs)
     }
 

@@ -1,213 +1,26 @@
-//! The boxed path: a node whose ranks or axes are known only at run time is translated then, on
-//! its actual operands, and interpreted. Its derivatives wait for run time in the same way.
-
-use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, PoisonError};
+//! A node that is translated at run time, on its actual operands.
 
 use anabranch_front::Resources;
+use anabranch_front::deferred::{self, Attempt};
+pub(crate) use anabranch_front::deferred::{Deferred, is_differentiable};
 use anabranch_graph::Node;
-use anabranch_ir::{Builder, Datum, Derivative, Effects, Env, Host, HostOp, Mode};
-use anabranch_ir::{Prim, Program, Reason, Type, Value, Values};
-use anabranch_tensor::{DType, Result, Tensor, bail};
-use anabranch_transform::without_derivatives;
+use anabranch_ir::{Builder, Value};
+use anabranch_tensor::Result;
 
-use crate::context::{Attempt, Context};
+use crate::context::Context;
 
-/// How many translations of one node are kept.
-const CACHED: usize = 32;
-
-/// What to translate once the operands are known.
-pub(crate) enum Recipe {
-    Node {
-        node: Node,
-        resources: Resources,
-        scope: String,
-    },
-    /// Takes the operands of `primal`, then the cotangents of its results `of`, and gives those of
-    /// its operands `wrt`.
-    Pullback {
-        primal: Arc<Recipe>,
-        of: Vec<usize>,
-        wrt: Vec<usize>,
-    },
+pub(crate) struct Recipe {
+    pub node: Node,
+    pub resources: Resources,
+    pub scope: String,
 }
 
-impl Recipe {
-    fn node(&self) -> &Node {
-        match self {
-            Self::Node { node, .. } => node,
-            Self::Pullback { primal, .. } => primal.node(),
-        }
+impl deferred::Recipe for Recipe {
+    fn op(&self) -> &str {
+        &self.node.op
     }
 
     fn build(&self, b: &mut Builder, args: &[Value]) -> Result<Attempt> {
-        let (primal, of, wrt) = match self {
-            Self::Node { node, resources, scope } => {
-                return Context::new(b, node, args, resources, scope).attempt();
-            }
-            Self::Pullback { primal, of, wrt } => (primal, of, wrt),
-        };
-        let (operands, seeds) = args.split_at(args.len() - of.len());
-        let (mut operands, mut watched) = (Values::from(operands), Values::new());
-        for &i in wrt {
-            watched.push(b.prim(Prim::Watch, &[operands[i]])?);
-            // The translation may have asked for a constant, which it could not see past a watch.
-            if b.as_constant(operands[i]).is_none() {
-                operands[i] = watched[watched.len() - 1];
-            }
-        }
-        let results = match primal.build(b, &operands)? {
-            Attempt::Done(results) => results,
-            waiting => return Ok(waiting),
-        };
-        let of = of.iter().map(|&i| results[i]).collect();
-        let (mode, seeds) = (Mode::Reverse, seeds.into());
-        b.derivative(Derivative { mode, of, wrt: watched, seeds, checkpoints: None })
-            .map(Attempt::Done)
-    }
-}
-
-struct Translation {
-    types: Vec<Type>,
-    /// The operands whose content the program relies on.
-    constants: Vec<Option<Tensor>>,
-    program: Program,
-}
-
-impl Translation {
-    fn serves(&self, types: &[Type], args: &[Datum]) -> bool {
-        let same = |(constant, arg): (&Option<Tensor>, &Datum)| {
-            constant.as_ref().is_none_or(|ours| arg.tensor().is_ok_and(|t| t.is_identical(ours)))
-        };
-        self.types == types && self.constants.iter().zip(args).all(same)
-    }
-}
-
-/// A node, or a derivative of one, as a host op.
-pub struct Deferred {
-    recipe: Arc<Recipe>,
-    types: Vec<Type>,
-    effects: Effects,
-    cache: Mutex<VecDeque<Arc<Translation>>>,
-}
-
-impl Deferred {
-    pub(crate) fn new(recipe: Recipe, types: Vec<Type>, effects: Effects) -> Self {
-        Self { recipe: Arc::new(recipe), types, effects, cache: Mutex::default() }
-    }
-
-    /// The node to write when the program is exported, unless this is a derivative of one.
-    pub fn node(&self) -> Option<&Node> {
-        matches!(*self.recipe, Recipe::Node { .. }).then(|| self.recipe.node())
-    }
-
-    fn translation(&self, args: &[Datum]) -> Result<Arc<Translation>> {
-        let ty = |arg: &Datum| match arg {
-            Datum::Variable(variable) => Ok(Type::Variable(variable.read()?.ty().into())),
-            other => Ok(other.ty()),
-        };
-        let types: Vec<_> = args.iter().map(ty).collect::<Result<_>>()?;
-        let cache = || self.cache.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(found) = cache().iter().find(|known| known.serves(&types, args)) {
-            return Ok(found.clone());
-        }
-        let translation = Arc::new(self.translate(types, args)?);
-        let mut cache = cache();
-        cache.truncate(CACHED - 1);
-        cache.push_front(translation.clone());
-        Ok(translation)
-    }
-
-    /// Each round makes at least one more operand a constant.
-    fn translate(&self, types: Vec<Type>, args: &[Datum]) -> Result<Translation> {
-        let mut constants: Vec<Option<Tensor>> = vec![None; args.len()];
-        loop {
-            let mut b = anabranch_interp::builder();
-            let mut operands = b.begin_function(&types);
-            for (operand, constant) in operands.iter_mut().zip(&constants) {
-                *operand = constant.clone().map_or(*operand, |tensor| b.constant(tensor));
-            }
-            let wanted = match self.recipe.build(&mut b, &operands)? {
-                Attempt::Waiting { input } => input,
-                Attempt::Done(results) => {
-                    let entry = b.end_function(self.name(), &results);
-                    let program = without_derivatives(b.finish(entry)?)?;
-                    return Ok(Translation { types, constants, program });
-                }
-            };
-            let open = |&i: &usize| constants[i].is_none() && args[i].tensor().is_ok();
-            let by_likelihood = |&i: &usize| {
-                (
-                    Some(i) != wanted,
-                    !types[i].dtype().is_some_and(DType::is_integer),
-                    types[i].element_count(),
-                )
-            };
-            let Some(next) = (0..args.len()).filter(open).min_by_key(by_likelihood) else {
-                bail!("the shapes of the operands of {} do not agree", self.name())
-            };
-            constants[next] = Some(args[next].tensor()?.clone().detached()?);
-        }
-    }
-}
-
-impl HostOp for Deferred {
-    #[allow(clippy::misnamed_getters, reason = "a host op is named after its op, not its node")]
-    fn name(&self) -> &str {
-        &self.recipe.node().op
-    }
-
-    fn result_types(&self, _: &[&Type]) -> Result<Vec<Type>> {
-        Ok(self.types.clone())
-    }
-
-    fn run(&self, args: &[Datum], env: &Env) -> Result<Vec<Datum>> {
-        let results = anabranch_interp::run(&self.translation(args)?.program, args.to_vec(), env)?;
-        crate::kernel::check_results(&results, &self.types)?;
-        Ok(results)
-    }
-
-    fn effects(&self) -> Effects {
-        self.effects
-    }
-
-    fn miss(&self) -> Option<Reason> {
-        Some(Reason::TranslatedAtRunTime { op: self.name().into() })
-    }
-
-    fn pullback(
-        &self,
-        b: &mut Builder,
-        args: &[Value],
-        _: &[Value],
-        cotangents: &[Option<Value>],
-    ) -> Result<Vec<Option<Value>>> {
-        let mut given = vec![None; args.len()];
-        let of: Vec<_> = (0..cotangents.len()).filter(|&i| cotangents[i].is_some()).collect();
-        let wrt: Vec<_> = (0..args.len()).filter(|&i| is_differentiable(b.ty(args[i]))).collect();
-        if of.is_empty() || wrt.is_empty() {
-            return Ok(given);
-        }
-        if !self.effects.is_repeatable() {
-            bail!(NotFound, "{} has no derivative", self.name())
-        }
-        let types = wrt.iter().map(|&i| b.ty(args[i]).clone()).collect();
-        let recipe = Recipe::Pullback { primal: self.recipe.clone(), of, wrt: wrt.clone() };
-        let operands: Values = args.iter().chain(cotangents.iter().flatten()).copied().collect();
-        let host = Host::new(Self::new(recipe, types, self.effects));
-        for (i, cotangent) in wrt.into_iter().zip(b.emit(Prim::Host(host), &operands)?) {
-            given[i] = Some(cotangent);
-        }
-        Ok(given)
-    }
-}
-
-/// Whether values of this type hold numbers that have derivatives.
-pub(crate) fn is_differentiable(ty: &Type) -> bool {
-    match ty {
-        Type::Tensor(dtype, _) => dtype.is_inexact(),
-        Type::List { element, .. } => **element == Type::Any || is_differentiable(element),
-        Type::Variable(content) => is_differentiable(content),
-        Type::Never | Type::Any => false,
+        Context::new(b, &self.node, args, &self.resources, &self.scope).attempt()
     }
 }

@@ -12,10 +12,11 @@
 use std::any::Any;
 use std::sync::Arc;
 
+use anabranch_front::deferred::check_results;
 use anabranch_graph::Node;
 use anabranch_ir::{Builder, Datum, Effects, Env, Host, HostOp, Prim, Type, Value, Values};
 use anabranch_ir::{Operand, infer};
-use anabranch_tensor::{Result, Shape, Tensor, bail, ensure, err};
+use anabranch_tensor::{Result, Shape, Tensor, bail, err};
 
 use crate::Context;
 
@@ -123,15 +124,6 @@ pub(crate) fn evaluate(prim: &Prim, args: &[Tensor]) -> Result<Tensor> {
     let (args, types) =
         (args.iter().cloned().map(Datum::from).collect(), infer(prim, &operands)?.0);
     anabranch_interp::eval(prim, args, &types, &Env::default())?.swap_remove(0).into_tensor()
-}
-
-/// Native code trusts a host op's result types, so they are checked.
-pub(crate) fn check_results(results: &[Datum], types: &[Type]) -> Result<()> {
-    ensure!(results.len() == types.len(), Internal, "wrong number of outputs");
-    for (result, ty) in results.iter().zip(types) {
-        ensure!(result.fits(ty), "expected an output of type {ty}, got {}", result.ty());
-    }
-    Ok(())
 }
 
 /// A [`Kernel`] as an instruction, whose operands and results are those of its node.

@@ -12,8 +12,8 @@ mod import;
 mod kernel;
 mod registry;
 
+pub use anabranch_front::deferred::Deferred;
 pub use context::{Context, apply, resource_name};
-pub use deferred::Deferred;
 pub use export::{Exported, GRADIENT_OP, check_gradient, export, export_gradients};
 pub use import::Source;
 pub use kernel::{Kernel, KernelOp, Pullback};

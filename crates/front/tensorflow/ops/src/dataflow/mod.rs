@@ -145,7 +145,7 @@ impl HostOp for Dataflow {
         let results = executor::run(self, args, env)?.into_iter().zip(self.function.result_types());
         let results: Vec<_> =
             results.map(|(result, ty)| dereferenced(result, ty)).collect::<Result<_>>()?;
-        crate::kernel::check_results(&results, &self.result_types(&[])?)?;
+        anabranch_front::deferred::check_results(&results, &self.result_types(&[])?)?;
         Ok(results)
     }
 

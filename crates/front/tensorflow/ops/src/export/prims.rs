@@ -269,9 +269,9 @@ impl Body<'_, '_> {
             let inputs = self.edges(args)?;
             return self.node(op, &inputs, attrs).and_then(|id| self.outputs(id));
         }
-        let deferred = host.downcast::<Deferred>();
+        let deferred = host.downcast().and_then(Deferred::recipe::<crate::deferred::Recipe>);
         let Some(old) =
-            host.downcast::<KernelOp>().map(KernelOp::node).or(deferred.and_then(Deferred::node))
+            host.downcast::<KernelOp>().map(KernelOp::node).or(deferred.map(|it| &it.node))
         else {
             let advice = if deferred.is_some() {
                 ": its derivative needs the ranks of its inputs"

@@ -1,6 +1,7 @@
 //! Reductions and running reductions along axes.
 
 use anabranch_ir::{Combine, Prim, Reduction, Unary};
+pub(super) use anabranch_library::statistics::mean;
 use anabranch_tensor::{DType, Result, Shape, ensure};
 
 use crate::formula::{NodeSite, Term, single, unary};
@@ -95,16 +96,6 @@ fn product<'a>(x: Term<'a>, axes: &[usize]) -> Term<'a> {
         }
         _ => x.reduce(Reduction::Prod, axes),
     }
-}
-
-pub(super) fn mean<'a>(x: Term<'a>, axes: &[usize]) -> Term<'a> {
-    let count = x.site.product(&axes.iter().map(|&axis| x.dim(axis)).collect::<Vec<_>>());
-    let (wide, count) = match x.dtype() {
-        dtype if dtype.is_signed() => (x.cast(DType::I64), count.max(1)),
-        dtype if dtype.is_unsigned() => (x.cast(DType::U64), count.max(1)),
-        _ => (x.widened(), count),
-    };
-    (wide.sum(axes) / count.cast(wide.dtype())).cast(x.dtype())
 }
 
 fn euclidean_norm<'a>(x: Term<'a>, axes: &[usize]) -> Term<'a> {

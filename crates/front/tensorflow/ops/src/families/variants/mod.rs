@@ -122,7 +122,7 @@ pub(crate) fn moved(cx: &mut Context) -> Result<Option<Values>> {
     }
     let types = signature.output_types(&on_positions.attrs)?.into_iter().map(widest_type).collect();
     let recipe =
-        Recipe::Node { node: on_positions, resources: Resources::default(), scope: String::new() };
+        Recipe { node: on_positions, resources: Resources::default(), scope: String::new() };
     let mover = Deferred::new(recipe, types, Effects::MAY_FAIL);
     let moving = kernel(move |args| {
         let (mut pool, mut args) = (vec![], args.to_vec());
