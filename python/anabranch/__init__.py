@@ -23,6 +23,7 @@ else:
 # fmt: off
 __all__ = [
     "Array", "Call", "Error", "List", "Model", "Session", "Signature", "Variable", "__version__",
+    "as_function",
     "callback", "check", "cond", "custom_jvp", "custom_vjp", "device", "export", "fori_loop",
     "grad", "hessian", "jacfwd", "jacobian", "jacrev", "jit", "jvp", "load", "map", "print", "scan",
     "stop_gradient", "switch", "tree_map", "value_and_grad", "vjp", "vmap", "while_loop",

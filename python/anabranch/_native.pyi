@@ -405,3 +405,7 @@ class Tracer:
         names: list[str],
         examples: list[Item],
     ) -> Model: ...
+    @staticmethod
+    def call_model(
+        model: Model, inputs: _Names | None, outputs: _Names | None, args: list[Item]
+    ) -> list[Item]: ...

@@ -15,13 +15,15 @@ from anabranch._derivatives import (
     vjp,
 )
 from anabranch._effects import callback, print
+from anabranch._models import as_function
 from anabranch._state import List, Variable
 from anabranch._transforms import export, jit, vmap
 from anabranch._tree import tree_map
 
 # fmt: off
 __all__ = [
-    "Array", "List", "Variable", "callback", "check", "cond", "custom_jvp", "custom_vjp", "device",
+    "Array", "List", "Variable", "as_function",
+    "callback", "check", "cond", "custom_jvp", "custom_vjp", "device",
     "export", "fori_loop", "grad", "hessian", "jacfwd", "jacobian", "jacrev", "jit", "jvp", "map",
     "print", "scan", "stop_gradient", "switch", "tree_map", "value_and_grad", "vjp", "vmap",
     "while_loop",

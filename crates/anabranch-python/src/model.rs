@@ -79,6 +79,11 @@ impl From<anabranch::Model> for Model {
     }
 }
 
+pub fn part(inputs: Option<Names>, outputs: Option<Names>) -> SaveOptions {
+    let options = inputs.iter().fold(SaveOptions::default(), |all, it| all.inputs(&it.strs()));
+    outputs.iter().fold(options, |all, it| all.outputs(&it.strs()))
+}
+
 type Rewrite = fn(&anabranch::Model, Option<&[&str]>) -> anabranch::Result<anabranch::Model>;
 
 impl Model {
@@ -119,9 +124,7 @@ impl Model {
         inputs: Option<Names>,
         outputs: Option<Names>,
     ) -> PyResult<()> {
-        let options = inputs.iter().fold(SaveOptions::default(), |all, it| all.inputs(&it.strs()));
-        let options = outputs.iter().fold(options, |all, it| all.outputs(&it.strs()));
-        detached(py, || self.snapshot().save_with(path, &options))
+        detached(py, || self.snapshot().save_with(path, &part(inputs, outputs)))
     }
 
     /// Adds the gradient of the sum of `ys` by each of `xs`, and gives the names to fetch. `seeds`

@@ -8,7 +8,7 @@ use pyo3::sync::PyOnceLock;
 use crate::arrays::{to_array, to_tensor};
 use crate::error::{detached, pass, raise};
 use crate::interrupt::with_ctrl_c;
-use crate::model::Model;
+use crate::model::{Model, Names, part};
 use crate::ops::{Op, dtype_named};
 use crate::placement::{issue_warnings, warn_later};
 
@@ -314,6 +314,17 @@ impl Tracer {
         };
         let inputs: Vec<_> = names.into_iter().zip(types(&examples)).collect();
         traced(f.py(), || raw::export(&inputs, &mut named)).map(Model::from)
+    }
+
+    #[staticmethod]
+    fn call_model(
+        model: &Bound<'_, Model>,
+        inputs: Option<Names>,
+        outputs: Option<Names>,
+        args: Vec<Item>,
+    ) -> PyResult<Vec<Item>> {
+        let (front, part) = (model.get().snapshot(), part(inputs, outputs));
+        traced(model.py(), || raw::call_model(&front, &part, &unwrap(args))).map(wrap)
     }
 }
 

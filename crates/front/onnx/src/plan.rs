@@ -203,7 +203,7 @@ pub fn reached<'m>(model: &'m Model, graph: &'m Graph) -> Vec<&'m Node> {
 pub fn unsupported<'m>(model: &'m Model, graph: &'m Graph) -> BTreeMap<String, Vec<&'m Node>> {
     let mut found = BTreeMap::<_, Vec<_>>::new();
     for node in reached(model, graph) {
-        if node.opset == 0 || (ops::find(node).is_none() && import::structure(node).is_none()) {
+        if node.opset == 0 || (ops::find(node).is_none() && !import::is_structure(node)) {
             found.entry(node.full_op()).or_default().push(node);
         }
     }

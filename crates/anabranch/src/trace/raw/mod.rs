@@ -14,6 +14,7 @@ mod derive;
 mod export;
 mod front;
 mod item;
+mod model;
 mod stack;
 mod traced;
 
@@ -28,6 +29,7 @@ pub use control::{Body, Scan, check, scan, switch, vmap, while_loop};
 pub use derive::{Pullback, custom_inputs, custom_vjp, derive, stop_gradient};
 pub use export::export;
 pub use item::{Item, Items};
+pub use model::call_model;
 pub use stack::{
     Composite, apply, assign, composite, derivative_order, is_staging, is_tracing, prim,
 };

@@ -1,6 +1,8 @@
 //! `If` and `Loop`, and the frame that every loop is built in.
 
-use anabranch_ir::{Builder, Compare, LoopPart, Prim, Type, Value, Values};
+use anabranch_ir::{
+    Builder, Combine, Compare, Indexing, LoopPart, Prim, Type, Value, Values, While,
+};
 use anabranch_library::formula::{Term, build};
 use anabranch_tensor::{DType, Result, Shape, Tensor, ensure, err};
 
@@ -68,16 +70,69 @@ pub struct Frame<'s> {
     pub rows: &'s [Declared],
 }
 
+/// The carries before a loop's own: the trip's number, and whether to go on.
+const HIDDEN: usize = 2;
+
 impl Frame<'_> {
-    /// The last carries and then the lists, and how many trips ran.
+    /// The last carries and then the lists.
     pub fn lists(
         &self,
         importer: &mut Importer,
         b: &mut Builder,
         carried: &[Value],
         trip: &mut Trip,
-    ) -> Result<(Values, Value)> {
-        let (zero, one, truth) = (b.int(0), b.int(1), b.constant(Tensor::scalar(true)));
+    ) -> Result<Values> {
+        let (repeat, _) = self.with_lists(importer, b, carried, trip)?;
+        Ok(b.emit_while(repeat)?[HIDDEN..].into())
+    }
+
+    /// The last carries, and then each list as one tensor.
+    pub fn stacked(
+        &self,
+        importer: &mut Importer,
+        b: &mut Builder,
+        carried: &[Value],
+        trip: &mut Trip,
+    ) -> Result<Values> {
+        let (mut repeat, limit) = self.with_lists(importer, b, carried, trip)?;
+        let (first, zero) = (HIDDEN + carried.len(), b.int(0));
+        let trips = limit.map(|limit| b.max(limit, zero)).transpose()?;
+        // Only rows of a fixed shape make a flat list, so others go into a buffer if its length is known.
+        let (mut inits, mut types) = (repeat.inits.clone(), b.types(&repeat.body.params));
+        for (init, ty) in inits.iter_mut().zip(&mut types).skip(first) {
+            if let (Some(trips), Some(Type::Tensor(dtype, row))) = (trips, ty.element().cloned())
+                && let Some(dims) = row.dims().filter(|dims| dims.contains(&None))
+            {
+                let sizes = dims.iter().map(|dim| b.int(dim.unwrap_or(0) as i64));
+                let sizes = Vec::from_iter([trips].into_iter().chain(sizes));
+                let shape = b.shape_from(&sizes)?;
+                *init = b.zeros(dtype, shape)?;
+                *ty = Type::Tensor(
+                    dtype,
+                    b.known_dims(*init)?[..1].iter().chain(dims).copied().collect(),
+                );
+            }
+        }
+        if inits != repeat.inits {
+            repeat = self.regions(importer, b, (&inits, Some(&types)), trip)?.0;
+        }
+        let mut results = b.emit_while(repeat)?;
+        let trips = trips.unwrap_or(results[0]);
+        for (list, row) in results[first..].iter_mut().zip(self.rows) {
+            *list =
+                build(b, &[*list, trips], |_, args| Ok(vec![stack(args[0], args[1], row)?]))?[0];
+        }
+        Ok(results[HIDDEN..].into())
+    }
+
+    fn with_lists(
+        &self,
+        importer: &mut Importer,
+        b: &mut Builder,
+        carried: &[Value],
+        trip: &mut Trip,
+    ) -> Result<(While, Option<Value>)> {
+        let zero = b.int(0);
         let mut inits = Values::from_iter([zero, self.starts].into_iter().chain(carried.to_vec()));
         for _ in self.rows {
             inits.push(b.list_new(Type::Never, zero)?);
@@ -89,48 +144,62 @@ impl Frame<'_> {
         let is_alike =
             |types: &&Vec<_>| types.len() == inits.len() && self.holder.scope.attrs.is_empty();
         let hint = importer.settled.get(&key).filter(is_alike).cloned();
-        let (first_list, mut stops_early) = (2 + carried.len(), self.starts != truth);
-        let results = b.while_loop(&inits, hint.as_deref(), |b, part, carries| {
+        let (repeat, limit) = self.regions(importer, b, (&inits, hint.as_deref()), trip)?;
+        importer.settled.insert(key, b.types(&repeat.body.params));
+        Ok((repeat, limit))
+    }
+
+    /// The loop, and its limit if nothing else can end it.
+    fn regions(
+        &self,
+        importer: &mut Importer,
+        b: &mut Builder,
+        (inits, hint): (&[Value], Option<&[Type]>),
+        trip: &mut Trip,
+    ) -> Result<(While, Option<Value>)> {
+        let (one, truth) = (b.int(1), b.constant(Tensor::scalar(true)));
+        let (first_row, mut stops_early) = (inits.len() - self.rows.len(), self.starts != truth);
+        let repeat = b.loop_regions(inits, hint, |b, part, carries| {
             if part == LoopPart::Cond {
                 let below =
                     self.limit.map_or(Ok(truth), |it| b.compare(Compare::Lt, carries[0], it))?;
                 let goes_on = if stops_early { b.and(below, carries[1])? } else { below };
                 return Ok([goes_on].into_iter().collect());
             }
-            let next = trip(importer, b, carries[0], &carries[2..first_list]);
+            let next = trip(importer, b, carries[0], &carries[HIDDEN..first_row]);
             let mut next = next.map_err(|error| b.run_time_error(error))?;
             stops_early |= next[0] != truth;
             next.insert(0, b.add(carries[0], one)?);
-            for at in first_list..next.len() {
-                next[at] = b.prim(Prim::ListPush, &[carries[at], next[at]])?;
+            for at in first_row..next.len() {
+                next[at] = add_row(b, carries[at], carries[0], next[at])?;
             }
             Ok(next)
         })?;
-        importer.settled.insert(key, b.types(&results));
-        let trips =
-            self.limit.filter(|_| !stops_early).map_or(Ok(results[0]), |it| b.max(it, zero))?;
-        Ok((results[2..].into(), trips))
+        Ok((repeat, self.limit.filter(|_| !stops_early)))
     }
+}
 
-    /// The last carries, and then each list as one tensor.
-    pub fn stacked(
-        &self,
-        importer: &mut Importer,
-        b: &mut Builder,
-        carried: &[Value],
-        trip: &mut Trip,
-    ) -> Result<Values> {
-        let (mut results, trips) = self.lists(importer, b, carried, trip)?;
-        for (list, row) in results[carried.len()..].iter_mut().zip(self.rows) {
-            *list =
-                build(b, &[*list, trips], |_, args| Ok(vec![stack(args[0], args[1], row)?]))?[0];
-        }
-        Ok(results)
+/// A buffer gets the sizes of its rows on the first trip.
+fn add_row(b: &mut Builder, rows: Value, trip: Value, row: Value) -> Result<Value> {
+    if b.ty(rows).element().is_some() {
+        return b.prim(Prim::ListPush, &[rows, row]);
     }
+    let zero = b.int(0);
+    let is_first = b.compare(Compare::Eq, trip, zero)?;
+    let sized = b.branch(is_first, 1, |b, is_first| {
+        build(b, &[rows, row], |s, it| match is_first {
+            true => Ok(vec![s.zeros(it[1].dtype(), &[vec![it[0].dim(0)], it[1].dims()?].concat())]),
+            false => Ok(vec![it[0]]),
+        })
+    })?;
+    b.prim(Prim::Scatter(Indexing::default(), Combine::Set), &[sized[0], trip, row])
 }
 
 /// After no trips, the sizes of a row that are not known are zero.
 fn stack<'a>(list: Term<'a>, trips: Term<'a>, declared: &Declared) -> Result<Term<'a>> {
+    if list.ty().element().is_none() {
+        return Ok(list);
+    }
     let (s, row) = (list.site, list.ty().element().cloned().unwrap_or(Type::Never));
     let dtype = row.dtype().or(declared.ty.dtype());
     let dtype = dtype.ok_or_else(|| err!("'{}' must be a tensor, not {row}", declared.name))?;

@@ -32,11 +32,13 @@ pub struct Slot {
     pub narrow: Option<Narrow>,
     /// Whether it is an integer that is never negative, and so needs no wrapping as an index.
     pub is_counter: bool,
+    /// Of a half float that arithmetic gave, the float32 that it was rounded from.
+    pub unrounded: Option<Value>,
 }
 
 impl From<Value> for Slot {
     fn from(value: Value) -> Self {
-        Self { value, narrow: None, is_counter: false }
+        Self { value, narrow: None, is_counter: false, unrounded: None }
     }
 }
 
@@ -75,8 +77,12 @@ pub struct Importer<'m> {
 
 type Structure = fn(&mut Importer, &mut Builder, Holder) -> Result<Values>;
 
+pub fn is_structure(node: &Node) -> bool {
+    structure(node).is_some()
+}
+
 /// The translation of a node that is not a formula of its inputs.
-pub fn structure(node: &Node) -> Option<Structure> {
+fn structure(node: &Node) -> Option<Structure> {
     Some(match (&*node.domain, &*node.op) {
         ("", "If") => control::branch,
         ("", "Loop") => control::repeat,
@@ -135,7 +141,7 @@ impl Importer<'_> {
         let bind =
             |b: &mut Builder, scope: &mut Scope<'s>, name: &'s str, mut slot: Option<Slot>| {
                 if let Some(slot) = slot.as_mut().filter(|_| watched.contains(name)) {
-                    slot.value = b.prim(Prim::Watch, &[slot.value])?;
+                    (slot.value, slot.unrounded) = (b.prim(Prim::Watch, &[slot.value])?, None);
                 }
                 scope.slots.insert(name, slot);
                 Ok::<_, anabranch_tensor::Error>(())

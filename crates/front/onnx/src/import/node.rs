@@ -21,6 +21,10 @@ pub fn translate(
 ) -> Result<Vec<Slot>> {
     let op =
         ops::find(node).ok_or_else(|| err!(NotFound, "{} is not supported", node.full_op()))?;
+    let is_half = |slot: &Slot| b.ty(slot.value).dtype() == Some(DType::F16);
+    if op.is_arithmetic && inputs.first().is_some_and(|first| first.as_ref().is_some_and(is_half)) {
+        return in_float32(b, node, inputs, resources);
+    }
     let promised = RefCell::new(Shape::UNKNOWN);
     let results = match (Application { op, node, inputs, resources }).attempt(b, &promised)? {
         Attempt::Done(results) => results,
@@ -39,9 +43,33 @@ pub fn translate(
         let is_counter = keeps_sign && is_wide && first.is_some_and(|it| it.is_counter);
         let narrow =
             narrow.filter(|it| b.ty(value).dtype().is_none_or(|dtype| dtype == it.holder()));
-        Slot { value, narrow, is_counter }
+        Slot { narrow, is_counter, ..value.into() }
     };
     Ok(results.into_iter().map(slot).collect())
+}
+
+/// A chain of arithmetic on float16 is done in float32 and rounded once, as ONNX Runtime does it.
+/// Exporters spell softmax and the norms out in steps that lose every digit otherwise.
+fn in_float32(
+    b: &mut Builder,
+    node: &Node,
+    inputs: &[Option<Slot>],
+    resources: &Resources,
+) -> Result<Vec<Slot>> {
+    let mut wide = inputs.to_vec();
+    for slot in wide.iter_mut().flatten() {
+        if b.ty(slot.value).dtype() == Some(DType::F16) {
+            *slot = slot.unrounded.map_or_else(|| b.cast(slot.value, DType::F32), Ok)?.into();
+        }
+    }
+    let results = translate(b, node, &wide, resources)?;
+    let rounded = |slot: Slot| match b.ty(slot.value).dtype() {
+        Some(DType::F32) => {
+            Ok(Slot { unrounded: Some(slot.value), ..b.cast(slot.value, DType::F16)?.into() })
+        }
+        _ => Ok(slot),
+    };
+    results.into_iter().map(rounded).collect()
 }
 
 /// Few ops make or take numbers in a narrow format. The others can only move them.

@@ -90,7 +90,7 @@ pub fn sequence_map(importer: &mut Importer, b: &mut Builder, holder: Holder) ->
     let first = *inputs.first().ok_or_else(|| err!("SequenceMap needs an input"))?;
     let (limit, truth) = (b.prim(Prim::ListLen, &[first])?, b.constant(Tensor::scalar(true)));
     let frame = Frame { holder, body, limit: Some(limit), starts: truth, rows: &body.outputs };
-    let (lists, _) = frame.lists(importer, b, &[], &mut |importer, b, trip, _| {
+    frame.lists(importer, b, &[], &mut |importer, b, trip, _| {
         let no_hint = b.int(-1);
         let item = |&x: &Value| match b.ty(x) {
             Type::List { element, .. } => {
@@ -101,6 +101,5 @@ pub fn sequence_map(importer: &mut Importer, b: &mut Builder, holder: Holder) ->
         let args = inputs.iter().map(item).collect::<Result<Vec<_>>>()?;
         let results = importer.subgraph(b, holder, body, &args, body.outputs.len())?;
         Ok([truth].into_iter().chain(results).collect())
-    })?;
-    Ok(lists)
+    })
 }

@@ -24,8 +24,11 @@ macro_rules! binary {
 
 macro_rules! compare {
     ($name:literal, $op:ident) => {
-        pointwise($name, |s| pair(s).map(|[x, y]| x.compare(Compare::$op, y)))
-            .giving(|_, _| tensor_of(DType::Bool))
+        Op {
+            is_arithmetic: false,
+            gives: |_, _| tensor_of(DType::Bool),
+            ..pointwise($name, |s| pair(s).map(|[x, y]| x.compare(Compare::$op, y)))
+        }
     };
 }
 
@@ -97,7 +100,10 @@ pub const OPS: &[Op] = &[
         let x = low.map_or(x, |low| x.max(low.reshape(&[]).cast(x.dtype())));
         Ok(high.map_or(x, |high| x.min(high.reshape(&[]).cast(x.dtype()))))
     }),
-    pointwise("Cast", |s| cast(s, s.attr("to")?, Narrow::of(s.attr("to")?))),
+    Op {
+        is_arithmetic: false,
+        ..pointwise("Cast", |s| cast(s, s.attr("to")?, Narrow::of(s.attr("to")?)))
+    },
     single("CastLike", |s| cast(s, s.input(1).dtype(), s.narrow(1))),
     single("BitCast", |s| {
         let (x, to) = (s.input(0), s.attr::<DType>("to")?);

@@ -75,6 +75,8 @@ pub struct Op {
     pub gives: Gives,
     /// Whether it treats each element alike, so that it may work under a transpose.
     pub is_pointwise: bool,
+    /// Whether float16 operands may be widened, and the result rounded.
+    pub is_arithmetic: bool,
 }
 
 type Single = fn(NodeSite) -> Result<Term>;
@@ -95,7 +97,13 @@ pub fn find(node: &Node) -> Option<&'static Op> {
 
 impl Op {
     const fn new(name: &'static str, formula: Formula) -> Self {
-        Self { name, formula, gives: |s, _| tensor_of(s.input(0).dtype()), is_pointwise: false }
+        Self {
+            name,
+            formula,
+            gives: |s, _| tensor_of(s.input(0).dtype()),
+            is_pointwise: false,
+            is_arithmetic: false,
+        }
     }
 
     const fn giving(self, gives: Gives) -> Self {
@@ -118,8 +126,12 @@ const fn several(name: &'static str, formula: Several) -> Op {
     Op::new(name, Formula::Several(formula))
 }
 
+const fn arithmetic(name: &'static str, formula: Single) -> Op {
+    Op { is_arithmetic: true, ..single(name, formula) }
+}
+
 const fn pointwise(name: &'static str, formula: Single) -> Op {
-    Op { is_pointwise: true, ..single(name, formula) }
+    Op { is_pointwise: true, ..arithmetic(name, formula) }
 }
 
 fn tensor_of(dtype: DType) -> Result<Type> {

@@ -5,11 +5,11 @@ use anabranch_library::formula::Term;
 use anabranch_library::matrices::{self, Routine};
 use anabranch_tensor::{DType, Result};
 
-use super::{NodeSite, Op, single};
+use super::{NodeSite, Op, arithmetic, single};
 
 pub const OPS: &[Op] = &[
-    single("MatMul", |s| matmul(s.input(0), s.input(1))),
-    single("Gemm", gemm),
+    arithmetic("MatMul", |s| matmul(s.input(0), s.input(1))),
+    arithmetic("Gemm", gemm),
     single("Einsum", |s| einsum(s.attr("equation")?, &s.all_inputs(), Sizes::Broadcast)),
     single("Det", |s| {
         let x = s.input(0);

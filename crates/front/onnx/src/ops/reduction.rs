@@ -6,19 +6,19 @@ use anabranch_library::statistics::mean;
 use anabranch_tensor::{DType, Result};
 
 use super::shapes::matrix;
-use super::{NodeSite, Op, POSITIONS, single};
+use super::{NodeSite, Op, POSITIONS, arithmetic, single};
 
 pub const OPS: &[Op] = &[
-    single("ReduceSum", |s| reduce(s, |x, axes| x.widened().sum(axes))),
-    single("ReduceProd", |s| reduce(s, |x, axes| x.reduce(Reduction::Prod, axes))),
-    single("ReduceMax", |s| reduce(s, |x, axes| x.reduce(Reduction::Max, axes))),
-    single("ReduceMin", |s| reduce(s, |x, axes| x.reduce(Reduction::Min, axes))),
-    single("ReduceMean", |s| reduce(s, mean)),
-    single("ReduceL1", |s| reduce(s, |x, axes| x.widened().abs().sum(axes))),
-    single("ReduceL2", |s| reduce(s, |x, axes| (real(x) * real(x)).sum(axes).sqrt())),
-    single("ReduceSumSquare", |s| reduce(s, |x, axes| (x.widened() * x.widened()).sum(axes))),
-    single("ReduceLogSum", |s| reduce(s, |x, axes| real(x).sum(axes).log())),
-    single("ReduceLogSumExp", |s| {
+    arithmetic("ReduceSum", |s| reduce(s, |x, axes| x.widened().sum(axes))),
+    arithmetic("ReduceProd", |s| reduce(s, |x, axes| x.reduce(Reduction::Prod, axes))),
+    arithmetic("ReduceMax", |s| reduce(s, |x, axes| x.reduce(Reduction::Max, axes))),
+    arithmetic("ReduceMin", |s| reduce(s, |x, axes| x.reduce(Reduction::Min, axes))),
+    arithmetic("ReduceMean", |s| reduce(s, mean)),
+    arithmetic("ReduceL1", |s| reduce(s, |x, axes| x.widened().abs().sum(axes))),
+    arithmetic("ReduceL2", |s| reduce(s, |x, axes| (real(x) * real(x)).sum(axes).sqrt())),
+    arithmetic("ReduceSumSquare", |s| reduce(s, |x, axes| (x.widened() * x.widened()).sum(axes))),
+    arithmetic("ReduceLogSum", |s| reduce(s, |x, axes| real(x).sum(axes).log())),
+    arithmetic("ReduceLogSumExp", |s| {
         reduce(s, |x, axes| {
             let peak = real(x).reduce(Reduction::Max, axes).stop_gradient();
             let peak = peak.only_where(peak.abs().lt(f64::INFINITY));
@@ -29,8 +29,8 @@ pub const OPS: &[Op] = &[
     single("ArgMin", |s| best(s, Reduction::Min)).giving(POSITIONS),
     single("CumSum", |s| running(s, Reduction::Sum)),
     single("CumProd", |s| running(s, Reduction::Prod)),
-    single("Softmax", |s| by_rows(s, |x| Ok(x.softmax(false)))),
-    single("LogSoftmax", |s| by_rows(s, |x| Ok(x.softmax(true)))),
+    arithmetic("Softmax", |s| by_rows(s, |x| Ok(x.softmax(false)))),
+    arithmetic("LogSoftmax", |s| by_rows(s, |x| Ok(x.softmax(true)))),
     single("Hardmax", |s| {
         by_rows(s, |x| {
             let last = x.axis(-1)?;

@@ -107,22 +107,27 @@ fn pad(s: NodeSite) -> Result<Term> {
     let axes = s.axes(3, rank)?.unwrap_or((0..rank).collect());
     let given = s.required(1, if s.has("paddings") { "paddings" } else { "pads" })?;
     let (given, mut widths) = (given.entries_of_len(2 * axes.len())?, vec![[s.int(0); 2]; rank]);
+    let mut cuts = widths.clone();
     for (at, &axis) in axes.iter().enumerate() {
         let pair = [given[at], given[axes.len() + at]];
-        let [before, after] = pair.map(|width| (-width).max(0));
-        x = x.slice(axis, before, x.dim(axis) - (before + after));
-        widths[axis] = pair.map(|width| width.max(0));
+        (widths[axis], cuts[axis]) = (pair.map(|it| it.max(0)), pair.map(|it| (-it).max(0)));
     }
+    let cropped = |x| {
+        cuts.iter().enumerate().fold(x, |x, (axis, &[before, after])| {
+            Term::slice(x, axis, before, x.dim(axis) - (before + after))
+        })
+    };
     let mode = s.word("mode", &["constant", "reflect", "edge", "wrap"])?;
     if mode == "constant" {
         let value = s.setting(2, "value")?.filter(|it| it.ty().element_count() != Some(0));
         let value = value.map_or(s.zero(x.dtype()), |it| it.reshape(&[]).cast(x.dtype()));
         if !is_stored_channels_last(x) {
-            return x.pad(&widths, value);
+            return x.pad(&widths, value).map(cropped);
         }
         widths[1..].rotate_left(1);
-        return Ok(channels_first(channels_last(x).pad(&widths, value)?));
+        return Ok(cropped(channels_first(channels_last(x).pad(&widths, value)?)));
     }
+    x = cropped(x);
     for (axis, [before, after]) in widths.into_iter().enumerate() {
         let dim = x.dim(axis);
         let source = |places| match mode {

@@ -11,7 +11,8 @@ use anabranch_tensor::{DType, Result, ensure, err};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::inexpressible;
-use super::lists::{self, List};
+use super::lists::List;
+use super::mixed::{Kinds, is_mixed};
 
 /// Inlining can make a program exponentially longer.
 const MAX_VALUES: usize = 1 << 22;
@@ -19,8 +20,13 @@ const MAX_VALUES: usize = 1 << 22;
 pub fn flatten(old: &Program, bindings: &[Binding]) -> Result<Program> {
     let main = &old.main().body;
     let (feeds, bound) = main.params.split_at(main.params.len() - bindings.len());
-    let mut flattener =
-        Flattener { old, parts: FxHashMap::default(), tight: FxHashSet::default(), calls: vec![] };
+    let mut flattener = Flattener {
+        old,
+        kinds: Kinds::of(old),
+        parts: FxHashMap::default(),
+        tight: FxHashSet::default(),
+        calls: vec![],
+    };
     let types = Vec::from_iter(feeds.iter().map(|&feed| old.ty(feed).clone()));
     if let Some(ty) =
         old.main().result_types.iter().find(|ty| !matches!(ty, Type::Tensor(..) | Type::Never))
@@ -42,6 +48,7 @@ pub fn flatten(old: &Program, bindings: &[Binding]) -> Result<Program> {
 
 struct Flattener<'p> {
     old: &'p Program,
+    kinds: Kinds,
     /// The tensors that stand for each value.
     parts: FxHashMap<Value, Values>,
     /// The lists whose tensors have no rows past the list's end.
@@ -58,7 +65,7 @@ impl<'p> Flattener<'p> {
     fn bind(&mut self, old: &[Value], mut new: &[Value]) -> Result<()> {
         for &value in old {
             let own;
-            (own, new) = new.split_at(lists::part_types(self.old.ty(value))?.len());
+            (own, new) = new.split_at(self.kinds.part_types(self.old.ty(value))?.len());
             self.parts.insert(value, own.into());
         }
         Ok(())
@@ -66,17 +73,21 @@ impl<'p> Flattener<'p> {
 
     /// The tensors that stand for `value` as one of the type `ty`.
     fn value(&self, b: &mut Builder, value: Value, ty: &Type) -> Result<Values> {
-        if let Some(tensor) = self.old.constant(value) {
-            return Ok(Values::from_slice(&[b.constant(tensor.clone())]));
-        }
-        let parts =
-            self.parts.get(&value).ok_or_else(|| err!(Internal, "{value:?} has no parts"))?;
+        let parts = match self.old.constant(value) {
+            Some(tensor) => Values::from_slice(&[b.constant(tensor.clone())]),
+            None => self
+                .parts
+                .get(&value)
+                .ok_or_else(|| err!(Internal, "{value:?} has no parts"))?
+                .clone(),
+        };
         match self.old.ty(value) {
             Type::Never => Err(err!(Internal, "unreachable code ran").only_if_reached()),
-            own @ Type::List { .. } => {
-                build(b, parts, |_, it| List::of(it, own)?.as_type(ty)?.into_parts())
+            Type::Variable(_) if is_mixed(ty) => {
+                Err(inexpressible("a variable among other values"))
             }
-            _ => Ok(parts.clone()),
+            Type::Variable(_) => Ok(parts),
+            own => build(b, &parts, |s, parts| self.kinds.convert(s, parts, [own, ty])),
         }
     }
 
@@ -97,14 +108,13 @@ impl<'p> Flattener<'p> {
 
     fn inst(&mut self, b: &mut Builder, inst: &'p Inst) -> Result<Values> {
         let types = self.types(&inst.results);
-        let name =
-            |_| inexpressible(format_args!("{}, whose values differ in type,", inst.op.name()));
-        let parts = types.iter().map(lists::part_types).collect::<Result<Vec<_>>>();
-        let parts = match &inst.op {
-            Op::Prim(Prim::Host(host), _) => parts.map_err(|_| inexpressible(host.name()))?,
-            _ => parts.map_err(name)?,
+        if let Op::Prim(Prim::Host(host), args) = &inst.op
+            && !types.iter().chain(&self.types(args)).all(|ty| ty.dtype().is_some())
+        {
+            return Err(inexpressible(host.name()));
         }
-        .concat();
+        let parts = types.iter().map(|ty| self.kinds.part_types(ty));
+        let parts = parts.collect::<Result<Vec<_>>>()?.concat();
         match &inst.op {
             Op::Prim(prim, args) => self.prim(b, prim, args, inst),
             Op::Case(case) => {
@@ -176,7 +186,8 @@ impl<'p> Flattener<'p> {
         for (at, ty) in types.iter().enumerate() {
             let mut first = self.value(b, inits[at], ty)?;
             // A list that only grows stays tight, and so can become a scan output.
-            if matches!(producers.prim(body.results[at]), Some((Prim::ListPush, &[list, _])) if list == body.params[at])
+            if !is_mixed(ty)
+                && matches!(producers.prim(body.results[at]), Some((Prim::ListPush, &[list, _])) if list == body.params[at])
             {
                 first = build(b, &first, |_, it| List::of(it, ty)?.tightened().into_parts())?;
                 self.tight.insert(body.params[at]);
@@ -201,7 +212,7 @@ impl<'p> Flattener<'p> {
         inst: &Inst,
     ) -> Result<Values> {
         let (types, results) = (self.types(args), self.types(&inst.results));
-        let is_list = |ty: &Type| ty.element().is_some();
+
         match prim {
             Prim::Fail { error, .. } => Err(inst.origin.blame(error.clone()).only_if_reached()),
             Prim::Keep => Ok(Values::new()),
@@ -215,24 +226,18 @@ impl<'p> Flattener<'p> {
                     None => Ok(content),
                 }
             }
-            Prim::Host(host) if types.iter().chain(&results).any(is_list) => {
-                Err(inexpressible(host.name()))
-            }
-            _ if types.iter().chain(&results).any(is_list) => {
-                let operands = self.values(b, args, &types)?;
+            _ if types.iter().chain(&results).any(|ty| ty.element().is_some() || is_mixed(ty)) => {
+                let [takes, gives] = Kinds::plan(prim, &types, &results);
+                let operands = self.values(b, args, &takes)?;
                 let is_tight = args.first().is_some_and(|list| self.tight.contains(list));
                 if matches!(prim, Prim::ListPush | Prim::ListNew(_)) {
                     self.tight.insert(inst.results[0]);
                 }
-                let done = build(b, &operands, |_, it| {
-                    lists::apply(prim, it, [&types, &results], is_tight)
-                });
-                done.map_err(|error| {
-                    if error.code() == anabranch_tensor::Code::Unimplemented {
-                        error
-                    } else {
-                        b.run_time_error(error)
-                    }
+                build(b, &operands, |s, parts| {
+                    let given = self.kinds.apply(prim, parts, [&takes, &gives], is_tight)?;
+                    let each = (0..given.len())
+                        .map(|at| self.kinds.convert(s, &given[at], [&gives[at], &results[at]]));
+                    Ok(each.collect::<Result<Vec<_>>>()?.concat())
                 })
             }
             _ => {

@@ -220,6 +220,10 @@ pub fn apply<'a>(
         }
         _ => {}
     }
+    if operands[0].element().is_none() {
+        // One variant of a value of mixed type.
+        return Ok(vec![s.prim(prim.clone(), parts)]);
+    }
     let mut list = List::of(parts, &operands[0])?;
     let rest = &parts[2 + list.columns.len()..];
     match prim {

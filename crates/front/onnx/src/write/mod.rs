@@ -4,10 +4,12 @@
 //! until each has an op for its dtype, and `emit` writes those as nodes.
 
 mod arithmetic;
+mod correlate;
 mod emit;
 mod flatten;
 mod lists;
 mod lower;
+mod mixed;
 mod movement;
 mod nodes;
 
@@ -35,6 +37,7 @@ impl Onnx {
         );
         let program = without_derivatives(whole.imported.program.clone())?;
         let program = run(&program, &["prune", "inline", "simplify", "unroll_kernels", "prune"])?;
+        let program = correlate::correlate(&program)?;
         let program = flatten::flatten(&program, &whole.imported.bindings)?;
         let program = lower::lower(run(&program, &["simplify", "prune"])?)?;
         let program = run(&program, &["prune"])?;
