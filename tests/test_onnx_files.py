@@ -132,8 +132,8 @@ def test_the_command(tmp_path, collatz_path):
     report = json.loads(command("inspect", "--json", path))
     assert (report["ops"], report["inputs"][0]["shape"]) == ({"Mul": 1}, [None])
     results = json.loads(command("run", path, "-i", "x=[1,3]", "--grad-wrt", "x", "--json"))
-    assert results == {"y": [1, 9], "grad/x": [2, 6]}
-    command("draw", path, "-o", tmp_path / "model.html")
+    assert {name: it["values"] for name, it in results.items()} == {"y": [1, 9], "grad/x": [2, 6]}
+    command("draw", path, tmp_path / "model.html")
     assert "mul" in (tmp_path / "model.html").read_text()
     command("convert", path, tmp_path / "model.pb")
     assert ab.Session(ab.load(tmp_path / "model.pb")).run("y:0", {"x:0": [3]}) == [9]

@@ -40,7 +40,7 @@ enum Command {
 /// The arguments that name a model.
 #[derive(clap::Args)]
 struct Source {
-    /// A .pb, .pbtxt or .meta file, or a SavedModel's folder
+    /// A .pb, .pbtxt, .meta or .onnx file, or a SavedModel's folder
     model: PathBuf,
     /// The tags of the SavedModel's graph to use [default: the only graph, or else serve]
     #[arg(long, value_name = "TAG,...", value_delimiter = ',')]

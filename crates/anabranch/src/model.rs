@@ -6,12 +6,12 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anabranch_files::has_extension;
+use anabranch_files::{has_extension, read_message};
 use anabranch_front::{Endpoint, Frontend};
 use anabranch_onnx::Onnx;
-use anabranch_tensor::{DType, Result, Shape, ensure, err};
+use anabranch_tensor::{DType, Error, Result, Shape, ensure, err};
 use anabranch_tensorflow::TensorFlow;
-use anabranch_tensorflow::formats::StoredModel;
+use anabranch_tensorflow::formats::{StoredModel, sniff};
 
 /// A graph with its functions, signatures, assets and the values that its variables start with.
 ///
@@ -81,7 +81,10 @@ impl Model {
         if is_onnx(path.as_ref()) {
             let has_tags = options.tags.as_ref().is_some_and(|tags| !tags.is_empty());
             ensure!(!has_tags, "{}: an ONNX model has no tags", path.as_ref().display());
-            return Onnx::load(path.as_ref(), &options.allowed_files).map(Self::of);
+            let loaded = Onnx::load(path.as_ref(), &options.allowed_files);
+            return loaded
+                .map(Self::of)
+                .map_err(|error| other_kind(path.as_ref()).unwrap_or(error));
         }
         let tags: Option<Vec<_>> =
             options.tags.as_ref().map(|it| it.iter().map(|tag| &**tag).collect());
@@ -144,6 +147,12 @@ impl Model {
         let own = Arc::get_mut(&mut self.0).and_then(|it| (it as &mut dyn Any).downcast_mut());
         Ok(own.expect("it is TensorFlow's, and not shared"))
     }
+}
+
+/// The error for a file that is something else, such as a Git LFS pointer.
+fn other_kind(path: &Path) -> Option<Error> {
+    let bytes = path.is_file().then(|| read_message(path).ok())??;
+    sniff::by_signature(&bytes).map(|error| error.about(path.display()))
 }
 
 /// Whether a path names an ONNX file, to read or to write.

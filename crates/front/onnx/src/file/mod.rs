@@ -11,4 +11,4 @@ pub use encode::encode;
 pub use external::External;
 
 /// The newest version of each domain whose ops are known.
-pub const NEWEST_OPSETS: [(&str, i64); 2] = [("", 28), ("ai.onnx.ml", 5)];
+pub const NEWEST_OPSETS: [(&str, i64); 2] = [("", 29), ("ai.onnx.ml", 5)];

@@ -94,6 +94,7 @@ fn bias<'a>(s: NodeSite<'a>, scores: Term<'a>) -> Result<Option<Term<'a>>> {
 }
 
 fn linear(s: NodeSite) -> Result<Vec<Term>> {
+    ensure!(s.attr_or("v_num_heads", 0i64)? == 0, Unimplemented, "v_num_heads is not supported");
     let heads = |position, attr| by_heads(s, s.input(position).widened(), attr);
     let (query, key, value) =
         (heads(0, "q_num_heads")?, heads(1, "kv_num_heads")?, heads(2, "kv_num_heads")?);

@@ -110,11 +110,11 @@ fn columns_to_image(s: NodeSite) -> Result<Term> {
 
 fn causal(s: NodeSite) -> Result<Vec<Term>> {
     let [x, weights] = s.inputs().map(|it| it.expect_rank(3));
-    let kept = weights.dim(2) - 1;
+    let slide = Slide { dilation: s.attr_or("dilation", 1)?, ..Slide::STILL };
+    let kept = (weights.dim(2) - 1) * s.size(slide.dilation);
     let past = s.optional(3).unwrap_or(s.zeros(x.dtype(), &[x.dim(0), x.dim(1), kept]));
     let whole = s.concat(&[past, x], 2);
-    let sums =
-        convolve(channels_last(whole.widened()), filter(weights.widened())?.0, &[Slide::STILL])?;
+    let sums = convolve(channels_last(whole.widened()), filter(weights.widened())?.0, &[slide])?;
     let y = biased(sums, s.optional(2).map(Term::widened));
     let is_plain = s.word("activation", &["none", "silu", "swish"])? == "none";
     Ok(vec![

@@ -45,7 +45,9 @@ pub const OPS: &[Op] = &[
     unary!("Cosh", Cosh),
     unary!("Erf", Erf),
     unary!("Exp", Exp),
+    unary!("Expm1", Expm1),
     unary!("Log", Log),
+    unary!("Log1p", Log1p),
     unary!("Neg", Neg),
     unary!("Not", Not),
     unary!("Relu", Relu),
@@ -146,6 +148,10 @@ pub const OPS: &[Op] = &[
     pointwise("Gelu", |s| {
         let is_exact = s.word("approximate", &["none", "tanh"])? == "none";
         Ok(widened(s, |x| gelu(x, is_exact)))
+    }),
+    pointwise("GeGLU", |s| {
+        let is_exact = s.word("approximate", &["none", "tanh"])? == "none";
+        Ok(widened(s, |x| gelu(x, is_exact)) * s.input(1))
     }),
     pointwise("HardSigmoid", |s| {
         let (alpha, beta) = (s.attr_or("alpha", 0.2)?, s.attr_or("beta", 0.5)?);

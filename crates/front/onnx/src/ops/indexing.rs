@@ -12,7 +12,11 @@ pub const OPS: &[Op] = &[
     single("Gather", |s| {
         let (x, axis) = (s.input(0), s.axis(s.input(0), 0)?);
         let indices = s.positions(1, x.dim(axis));
-        Ok(if indices.is_scalar() { x.at(axis, indices) } else { x.gather(axis, indices) })
+        if indices.ty().element_count() != Some(1) {
+            return Ok(x.gather(axis, indices));
+        }
+        // One position is a row, whatever axes it comes with.
+        Ok(x.at(axis, indices.reshape(&[])).expand(&Vec::from_iter(axis..axis + indices.rank()?)))
     }),
     single("GatherElements", |s| {
         let (mut x, axis) = (s.input(0), s.axis(s.input(0), 0)?);

@@ -37,10 +37,14 @@ pub const OPS: &[Op] = &[
         let x = s.input(0).widened();
         let axes = s.attr_or::<&[i64]>("axes", &[0, 2, 3])?.iter();
         let mut axes = axes.map(|&it| normalize_axis(it, x.rank()?)).collect::<Result<Vec<_>>>()?;
+        if axes.is_empty() {
+            axes.extend(0..x.rank()?);
+        }
         axes.sort_unstable();
         axes.dedup();
         let [average, variance] = moments(x, &axes);
-        Ok(((x - average) / (variance.sqrt() + 1e-9)).cast(s.input(0).dtype()))
+        Ok(((x - average) / (variance.sqrt() + s.attr_or("epsilon", 1e-9)?))
+            .cast(s.input(0).dtype()))
     }),
     single("LpNormalization", |s| {
         let (x, axis, p) = (s.input(0).widened(), [s.axis(s.input(0), -1)?], s.attr_or("p", 2)?);

@@ -38,8 +38,13 @@ pub fn matmul<'a>(a: Term<'a>, b: Term<'a>) -> Result<Term<'a>> {
 }
 
 fn gemm(s: NodeSite) -> Result<Term> {
-    let [a, b] = s.inputs().map(|it| it.expect_rank(2));
-    let product = a.matmul_transposed(s.attr_or("transA", false)?, b, s.attr_or("transB", false)?);
+    let (a, b) = (s.input(0), s.input(1).expect_rank(2));
+    let (turns_a, turns_b) = (s.attr_or("transA", false)?, s.attr_or("transB", false)?);
+    let product = match s.node.opset {
+        29.. if a.rank()? == 1 => a.expand(&[0]).matmul_transposed(false, b, turns_b).squeeze(&[0]),
+        29.. => a.matmul_transposed(turns_a, b, turns_b),
+        _ => a.expect_rank(2).matmul_transposed(turns_a, b, turns_b),
+    };
     let (product, beta) = (scaled(product, s.attr_or("alpha", 1.0)?), s.attr_or("beta", 1.0)?);
     Ok(s.optional(2).filter(|_| beta != 0.0).map_or(product, |c| product + scaled(c, beta)))
 }

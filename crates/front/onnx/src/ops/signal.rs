@@ -13,7 +13,10 @@ pub const OPS: &[Op] = &[
     single("DFT", transform),
     single("STFT", short_time),
     single("HannWindow", |s| window(s, [0.5, 0.5, 0.0])),
-    single("HammingWindow", |s| window(s, [25.0 / 46.0, 21.0 / 46.0, 0.0])),
+    single("HammingWindow", |s| match s.node.opset {
+        ..29 => window(s, [25.0 / 46.0, 21.0 / 46.0, 0.0]),
+        _ => window(s, [s.attr_or("alpha", 0.54)?, s.attr_or("beta", 0.46)?, 0.0]),
+    }),
     single("BlackmanWindow", |s| window(s, [0.42, 0.5, 0.08])),
     single("MelWeightMatrix", mel_weights),
 ];

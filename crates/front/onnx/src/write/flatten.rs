@@ -7,7 +7,7 @@ use anabranch_ir::{
     Value, Values, While, deeper,
 };
 use anabranch_library::formula::build;
-use anabranch_tensor::{DType, Result, ensure, err};
+use anabranch_tensor::{Bytes, DType, Result, ensure, err};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::inexpressible;
@@ -214,7 +214,15 @@ impl<'p> Flattener<'p> {
         let (types, results) = (self.types(args), self.types(&inst.results));
 
         match prim {
-            Prim::Fail { error, .. } => Err(inst.origin.blame(error.clone()).only_if_reached()),
+            Prim::Fail { error, .. } => {
+                // An assertion's own words are among its operands.
+                let texts =
+                    args.iter().filter_map(|&arg| self.old.constant(arg)?.item::<Bytes>().ok());
+                let error = texts
+                    .rev()
+                    .fold(error.clone(), |error, it| error.about(String::from_utf8_lossy(&it)));
+                Err(inst.origin.blame(error).only_if_reached())
+            }
             Prim::Keep => Ok(Values::new()),
             Prim::Write => Err(inexpressible("a write to a variable")),
             Prim::Read | Prim::Refine(_)

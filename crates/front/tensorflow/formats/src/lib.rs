@@ -6,7 +6,7 @@ pub mod checkpoint;
 mod load;
 pub mod proto;
 mod saved_model;
-mod sniff;
+pub mod sniff;
 mod stored;
 mod text;
 

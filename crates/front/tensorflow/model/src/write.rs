@@ -29,7 +29,7 @@ impl TensorFlow {
         let (mut args, mut signature) = (vec![], [BTreeMap::new(), BTreeMap::new()]);
         for (name, ty) in inputs {
             let info = describe(name, ty)?;
-            let node = Node::new(name, "Placeholder", [])
+            let node = Node::new(node_name(name), "Placeholder", [])
                 .with("dtype", info.dtype)
                 .with("shape", info.shape.clone());
             args.push((graph.add(node)?.out(0), info.dtype));
@@ -38,7 +38,7 @@ impl TensorFlow {
         let outputs = names.iter().zip(&program.main().result_types);
         let outputs: Vec<_> =
             outputs.map(|(name, ty)| describe(name, ty)).collect::<Result<_>>()?;
-        let reserved = names.iter().map(|name| graph.add(Node::new(name, "NoOp", [])));
+        let reserved = names.iter().map(|name| graph.add(Node::new(node_name(name), "NoOp", [])));
         let reserved: Vec<_> = reserved.collect::<Result<_>>()?;
         let params = &program.main().body.params[inputs.len()..];
         for (binding, &param) in imported.bindings.iter().zip(params) {
@@ -66,11 +66,22 @@ impl TensorFlow {
     }
 }
 
+/// Another format's name for a tensor, in the characters that TensorFlow allows in a node's.
+fn node_name(name: &str) -> String {
+    let is_foreign = |c: char| !c.is_ascii_alphanumeric() && !"_./-".contains(c);
+    let plain = name.strip_suffix(":0").unwrap_or(name).replace(is_foreign, "_");
+    plain.trim_start_matches(['_', '/', '-']).into()
+}
+
 fn describe(name: &str, ty: &Type) -> Result<TensorInfo> {
     let Type::Tensor(dtype, shape) = ty else {
         bail!("a model takes and gives arrays, but '{name}' is a {ty}")
     };
-    Ok(TensorInfo { name: format!("{name}:0"), dtype: (*dtype).into(), shape: Shape::clone(shape) })
+    Ok(TensorInfo {
+        name: format!("{}:0", node_name(name)),
+        dtype: (*dtype).into(),
+        shape: Shape::clone(shape),
+    })
 }
 
 fn add_variable(graph: &mut Graph, name: &str, content: &Type) -> Result<Port> {
