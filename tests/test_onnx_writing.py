@@ -24,6 +24,12 @@ def one_loop(x, n):
     return ab.fori_loop(0, n, lambda _, y: anp.sin(y), x).sum()
 
 
+def nested_branches(x, depth=18):
+    """Deep enough for its gradient to pass values on in lists of mixed type."""
+    deeper = nested_branches if depth else lambda y, _: y
+    return ab.cond(x > -1, lambda: deeper(anp.sin(x), depth - 1) * x, lambda: x)
+
+
 def choice(x, n):
     return [ab.switch(n - k, [anp.sin, anp.cos, anp.exp], x) for k in range(1, 4)]
 
@@ -49,6 +55,7 @@ CASES = {
     "gradient": (ab.grad(nested_loops), X, N),
     "gradient of no trips": (ab.grad(nested_loops), X, np.int32(0)),
     "second gradient": (ab.grad(lambda x, n: ab.grad(one_loop)(x, n).sum()), X, N),
+    "gradient of branches": (ab.grad(lambda x: nested_branches(x)), np.float32(1.2)),
     "scan": (lambda x: ab.scan(lambda c, row: (c + row, c * row), x[0], x), X),
     "switch": (choice, X, N),
     "doubles": (doubles, np.float64([-0.9, -1e-12, 0, 0.3, 0.99])),
@@ -114,6 +121,15 @@ def test_a_variable_is_written_as_its_value_unless_it_changes(tmp_path):
     with pytest.raises(ab.Error, match="write to a variable"):
         ab.export(lambda x: (v.assign(x.sum()), x)[1], X).save(path)
     assert path.read_bytes() == before
+
+
+def test_a_saved_model_is_written_by_its_signature(tmp_path):
+    v = ab.Variable(np.float32(2))
+    ab.export(lambda x, n: one_loop(x * v.value, n), X, N).save(tmp_path / "saved")
+    model, expected = ab.load(tmp_path / "saved"), [one_loop(X * 2, N)]
+    model.save(tmp_path / "model.onnx")
+    assert_same(oracle(tmp_path / "model.onnx").run(["output"], {"x": X, "n": np.array(N)}), expected)
+    assert_same(ab.as_function(model)(X, N), expected)
 
 
 def test_what_onnx_lacks_is_named_and_leaves_no_file(tmp_path):

@@ -2,15 +2,15 @@
 
 use std::path::Path;
 
-use anabranch_front::{Endpoint, Request, Signature, Whole};
+use anabranch_front::{Endpoint, Feed, Request, Signature, Whole};
 use anabranch_ir::Type;
 use anabranch_onnx::Onnx;
-use anabranch_tensor::{DType, Result, Shape, ensure, err};
+use anabranch_tensor::{Result, Shape, ensure, err};
 use anabranch_tensorflow::TensorFlow;
 
-use crate::Model;
 use crate::model::is_onnx;
 use crate::session::guarded;
+use crate::{Model, Session};
 
 /// The part of a model that [`Model::save_with`] writes to an ONNX file.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -132,6 +132,19 @@ impl Interface {
         Ok(Self { inputs, outputs, is_whole: *options == SaveOptions::default() })
     }
 
+    /// The model between these tensors, on the state that a new session has.
+    pub(crate) fn whole(&self, model: &Model, types: impl Iterator<Item = Type>) -> Result<Whole> {
+        let [feeds, fetches] =
+            [&self.inputs, &self.outputs].map(|all| all.iter().map(|it| it.tensor.name.clone()));
+        let session = Session::new(model)?;
+        Whole::between(
+            model.front(),
+            feeds.zip(types).collect(),
+            fetches.collect(),
+            session.resources(),
+        )
+    }
+
     /// An ONNX model keeps its own nodes unless gradients are among them.
     pub fn to_onnx(&self, model: &Model) -> Result<Onnx> {
         let [feeds, fetches] = [&self.inputs, &self.outputs]
@@ -147,12 +160,12 @@ impl Interface {
         guarded(|| {
             let request = Request { feeds: &feeds, fetches: &fetches, ..Request::default() };
             let source = model.front().prepare(&request)?;
-            let typed = source.feeds().iter().zip(&self.inputs).map(|(feed, input)| {
-                let Endpoint { name, shape, .. } = &input.tensor;
-                (name.clone(), tensor_type(feed.dtype, [shape, &feed.shape]))
-            });
-            let outputs = fetches.iter().map(|&name| name.into()).collect();
-            let mut whole = Whole::between(model.front(), typed.collect(), outputs)?;
+            let typed = |(feed, input): (&Feed, &Named)| {
+                let shape = input.tensor.shape.meet(&feed.shape).unwrap_or(feed.shape.clone());
+                Type::Tensor(feed.dtype, shape)
+            };
+            let mut whole =
+                self.whole(model, source.feeds().iter().zip(&self.inputs).map(typed))?;
             whole
                 .inputs
                 .iter_mut()
@@ -163,10 +176,6 @@ impl Interface {
             Onnx::write(&whole, &stated)
         })
     }
-}
-
-fn tensor_type(dtype: DType, [stated, checked]: [&Shape; 2]) -> Type {
-    Type::Tensor(dtype, stated.meet(checked).unwrap_or(checked.clone()))
 }
 
 fn signature(model: &Model, options: &SaveOptions) -> Result<Option<Signature>> {

@@ -115,6 +115,10 @@ impl Session {
         Self { state, backend: self.backend.clone(), calls: Mutex::default() }
     }
 
+    pub(crate) fn resources(&self) -> &Resources {
+        &self.state.resources
+    }
+
     /// The model as it was when the session was opened.
     pub fn model(&self) -> &Model {
         &self.state.model

@@ -105,23 +105,24 @@ impl Whole {
         let required = front.inputs().into_iter().filter(|input| !input.is_optional);
         let inputs: Vec<_> = required.map(typed).collect::<Result<_>>()?;
         let outputs: Vec<_> = front.outputs().into_iter().map(|output| output.name).collect();
-        Self::between(front, inputs, outputs)
+        let resources = Resources::new(front.access());
+        let needs_initializers = !front.initialize(&resources)?.is_empty();
+        Ok(Self { needs_initializers, ..Self::between(front, inputs, outputs, &resources)? })
     }
 
-    /// The part of a model that takes these tensors, of these types, and gives those.
+    /// The part of a model that takes these tensors, of these types, and gives those, on a state
+    /// that is ready.
     pub fn between(
         front: &(impl Frontend + ?Sized),
         inputs: Vec<(String, Type)>,
         outputs: Vec<String>,
+        resources: &Resources,
     ) -> Result<Self> {
         let (feeds, types): (Vec<_>, Vec<_>) =
             inputs.iter().map(|(name, ty)| (name.as_str(), ty.clone())).unzip();
         let fetches: Vec<_> = outputs.iter().map(String::as_str).collect();
-        let resources = Resources::new(front.access());
-        let needs_initializers = !front.initialize(&resources)?.is_empty();
         let request = Request { feeds: &feeds, fetches: &fetches, ..Request::default() };
-        let imported =
-            front.prepare(&request)?.import(&types, &resources, Variables::Parameters)?;
-        Ok(Self { inputs, outputs, imported, needs_initializers })
+        let imported = front.prepare(&request)?.import(&types, resources, Variables::Parameters)?;
+        Ok(Self { inputs, outputs, imported, needs_initializers: false })
     }
 }

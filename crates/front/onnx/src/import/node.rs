@@ -21,8 +21,8 @@ pub fn translate(
 ) -> Result<Vec<Slot>> {
     let op =
         ops::find(node).ok_or_else(|| err!(NotFound, "{} is not supported", node.full_op()))?;
-    let is_half = |slot: &Slot| b.ty(slot.value).dtype() == Some(DType::F16);
-    if op.is_arithmetic && inputs.first().is_some_and(|first| first.as_ref().is_some_and(is_half)) {
+    let data = inputs.get(usize::from(node.op == "Where")).copied().flatten();
+    if op.is_arithmetic && data.is_some_and(|slot| b.ty(slot.value).dtype() == Some(DType::F16)) {
         return in_float32(b, node, inputs, resources);
     }
     let promised = RefCell::new(Shape::UNKNOWN);
@@ -43,7 +43,8 @@ pub fn translate(
         let is_counter = keeps_sign && is_wide && first.is_some_and(|it| it.is_counter);
         let narrow =
             narrow.filter(|it| b.ty(value).dtype().is_none_or(|dtype| dtype == it.holder()));
-        Slot { narrow, is_counter, ..value.into() }
+        let unrounded = first.filter(|it| it.value == value).and_then(|it| it.unrounded);
+        Slot { value, narrow, is_counter, unrounded }
     };
     Ok(results.into_iter().map(slot).collect())
 }

@@ -27,13 +27,6 @@ pub fn matmul<'a>(a: Term<'a>, b: Term<'a>) -> Result<Term<'a>> {
         let product = a.matmul(b.expand(&[1]));
         return Ok(product.squeeze(&[product.axis(-1)?]));
     }
-    if a.rank()? > 2 && b.rank()? == 2 {
-        // One tall product lets the weights be packed once.
-        let mut dims = a.dims()?;
-        let rows = super::shapes::matrix(a, dims.len() - 1)?;
-        dims.splice(dims.len() - 1.., [b.dim(1)]);
-        return Ok(rows.matmul(b).reshape(&dims));
-    }
     Ok(a.matmul(b))
 }
 

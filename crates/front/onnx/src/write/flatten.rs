@@ -22,7 +22,7 @@ pub fn flatten(old: &Program, bindings: &[Binding]) -> Result<Program> {
     let (feeds, bound) = main.params.split_at(main.params.len() - bindings.len());
     let mut flattener = Flattener {
         old,
-        kinds: Kinds::of(old),
+        kinds: Kinds::of(old)?,
         parts: FxHashMap::default(),
         tight: FxHashSet::default(),
         calls: vec![],

@@ -4,10 +4,12 @@
 
 use std::collections::BTreeSet;
 
-use anabranch_ir::{Prim, Program, Type};
+use anabranch_ir::{Op, Prim, Program, Type, Value};
 use anabranch_library::formula::{Site, Term};
 use anabranch_tensor::{DType, Result, Shape};
+use rustc_hash::FxHashMap;
 
+use super::inexpressible;
 use super::lists::{self, List};
 
 /// The types that `Any` may stand for in one program.
@@ -32,23 +34,83 @@ fn with_leaf(ty: &Type, depth: usize, new: &Type) -> Type {
     }
 }
 
+/// How deep lists nest in any mixed value. Its type does not say, so this follows where it flows.
+fn deepest_mixed(program: &Program) -> Result<usize> {
+    /// Each level adds variants to every mixed value.
+    const MAX_DEPTH: usize = 16;
+    // Where each value goes, and how many lists it gains on the way.
+    let mut flows: Vec<(Value, Value, isize)> = vec![];
+    for inst in program.walk() {
+        let mut pass = |from: &[Value], to: &[Value], gain| {
+            flows.extend(from.iter().zip(to).map(|(&a, &b)| (a, b, gain)))
+        };
+        match &inst.op {
+            Op::Prim(Prim::ListGet(_), args) => pass(args, &inst.results, -1),
+            Op::Prim(prim, args) => {
+                pass(args, &inst.results[..inst.results.len().min(1)], 0);
+                match prim {
+                    Prim::ListPop(_) => pass(args, &inst.results[1..], -1),
+                    Prim::ListSet | Prim::ListPush => {
+                        pass(&args[args.len() - 1..], &inst.results, 1)
+                    }
+                    Prim::Accumulate => pass(&args[1..], &inst.results, 0),
+                    _ => {}
+                }
+            }
+            Op::Case(case) => {
+                case.branches.iter().for_each(|it| pass(&it.results, &inst.results, 0))
+            }
+            Op::While(repeat) => {
+                [&repeat.inits, &repeat.body.results]
+                    .iter()
+                    .for_each(|it| pass(it, &repeat.body.params, 0));
+                [&repeat.cond.params, &inst.results]
+                    .iter()
+                    .for_each(|it| pass(&repeat.body.params, it, 0));
+            }
+            Op::Call(id, args) => {
+                pass(args, &program.function(*id).body.params, 0);
+                pass(&program.function(*id).body.results, &inst.results, 0);
+            }
+            Op::Derivative(_) | Op::CustomGradient(_) | Op::Fused(_) => {}
+        }
+    }
+    flows.retain(|&(_, to, _)| is_mixed(program.ty(to)));
+    let (mut depths, mut has_changed) = (FxHashMap::<Value, usize>::default(), true);
+    while std::mem::take(&mut has_changed) {
+        for &(from, to, gain) in &flows {
+            let own = depths.get(&from).copied().unwrap_or(0).max(leaf(program.ty(from)).0);
+            let (depth, known) = (own.saturating_add_signed(gain), depths.entry(to).or_default());
+            if depth > MAX_DEPTH {
+                return Err(inexpressible(format_args!(
+                    "lists of mixed type, over {MAX_DEPTH} deep,"
+                )));
+            }
+            has_changed |= depth > *known;
+            *known = depth.max(*known);
+        }
+    }
+    Ok(depths.into_values().max().unwrap_or(0))
+}
+
 impl Kinds {
-    pub fn of(program: &Program) -> Self {
+    pub fn of(program: &Program) -> Result<Self> {
         let used =
             program.walk().flat_map(|inst| inst.op.uses().chain(inst.results.iter().copied()));
         let yielded = program
             .walk()
             .flat_map(|inst| inst.op.regions())
             .flat_map(|it| it.results.iter().copied());
-        let leaves = Vec::from_iter(used.chain(yielded).map(|value| leaf(program.ty(value))));
-        let dtypes: BTreeSet<_> = leaves.iter().filter_map(|(_, leaf)| leaf.dtype()).collect();
-        let deepest = leaves.iter().map(|(depth, _)| *depth).max().unwrap_or(0);
+
+        let dtypes: BTreeSet<_> =
+            used.chain(yielded).filter_map(|it| leaf(program.ty(it)).1.dtype()).collect();
+        let deepest = deepest_mixed(program)?;
         let nested = |dtype| {
             let tensor = Type::Tensor(dtype, Shape::UNKNOWN);
             std::iter::successors(Some(tensor), |ty| Some(Type::list(ty.clone(), None)))
                 .take(deepest + 1)
         };
-        Self(dtypes.into_iter().flat_map(nested).collect())
+        Ok(Self(dtypes.into_iter().flat_map(nested).collect()))
     }
 
     fn variants(&self, ty: &Type) -> Vec<Type> {
@@ -98,7 +160,9 @@ impl Kinds {
                 (Some((source, parts)), Type::List { .. }) => {
                     List::of(parts, source)?.as_type(&target)?.into_parts()?
                 }
-                (Some((_, parts)), _) => parts.to_vec(),
+                (Some((_, parts)), _) => Vec::from_iter(
+                    parts.iter().map(|it| it.expect(target.shape().cloned().unwrap_or_default())),
+                ),
                 (None, Type::List { .. }) => {
                     let (ty, empty) = (
                         with_leaf(from, shared.max(1), &Type::Never),
@@ -110,7 +174,11 @@ impl Kinds {
                     };
                     blank?.as_type(&target)?.into_parts()?
                 }
-                (None, _) => vec![s.zero(target.dtype().unwrap_or(DType::F32))],
+                (None, _) => {
+                    let dims = target.shape().and_then(Shape::dims).unwrap_or_default().iter();
+                    let sizes = Vec::from_iter(dims.map(|dim| s.size(dim.unwrap_or(0))));
+                    vec![s.zeros(target.dtype().unwrap_or(DType::F32), &sizes)]
+                }
             });
         }
         Ok(converted)

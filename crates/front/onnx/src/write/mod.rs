@@ -31,7 +31,7 @@ impl Onnx {
     /// The model has the names of `whole`. `stated` is what else is known of its outputs' shapes.
     pub fn write(whole: &Whole, stated: &[Shape]) -> Result<Self> {
         ensure!(
-            !whole.needs_initializers || whole.imported.bindings.is_empty(),
+            !whole.needs_initializers,
             Unimplemented,
             "a model that must run to set its state up cannot be written as ONNX"
         );
