@@ -11,7 +11,8 @@ import anabranch as ab
 LOOP = """
 g (int64 limit, bool starts, float[2] x) => (float[2] y, float[?, 2] ys) {
   ten = Constant<value = float {10}>()
-  y, ys = Loop(%s, x) <body = b (int64 i, bool c, float[2] v) => (bool go, float[2] w, float[2] row) {
+  y, ys = Loop(%s, x) <body = b (int64 i, bool c, float[2] v)
+      => (bool go, float[2] w, float[2] row) {
     w = Add(v, x)
     row = Mul(w, w)
     top = ReduceMax<keepdims = 0>(w)
@@ -107,9 +108,11 @@ def test_functions_take_attributes_and_call_each_other(tmp_path):
 
 def test_sequences(tmp_path):
     text = """
-    g (float[N, 2] x, int64 n, int64 at) => (float[?, 2] y, int64 len, float[?, 2] z, float[?, ?] s) {
+    g (float[N, 2] x, int64 n, int64 at)
+        => (float[?, 2] y, int64 len, float[?, 2] z, float[?, ?] s) {
       parts = SplitToSequence(x, two)
-      more = Loop(n, "", parts) <body = b (int64 i, bool c, seq(float[?, 2]) old) => (bool c, seq(float[?, 2]) new) {
+      more = Loop(n, "", parts) <body = b (int64 i, bool c, seq(float[?, 2]) old)
+          => (bool c, seq(float[?, 2]) new) {
         new = SequenceInsert(old, x, at)
       }>
       fewer = SequenceErase(more, at)
@@ -120,7 +123,9 @@ def test_sequences(tmp_path):
       rows = SplitToSequence<keepdims = 0>(x)
       s = ConcatFromSequence<axis = 1, new_axis = 1>(rows)
     }"""
-    runs = ({"x": floats(5, 2), "n": np.int64(n), "at": np.int64(at)} for n, at in [(0, 0), (3, -2)])
+    runs = (
+        {"x": floats(5, 2), "n": np.int64(n), "at": np.int64(at)} for n, at in [(0, 0), (3, -2)]
+    )
     compare(write(tmp_path, text, two=np.int64(2)), *runs)
 
 

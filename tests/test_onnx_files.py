@@ -20,7 +20,9 @@ def run(path, **options):
 
 
 def command(*words):
-    done = subprocess.run([sys.executable, "-m", "anabranch", *words], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-m", "anabranch", *words], capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr
     return done.stdout
 
@@ -88,7 +90,9 @@ def doubling(depth):
 
 
 def graph(nodes, functions="", opset=21):
-    return parse(f"g (float[1, 300] x) => (float y) {{ {nodes} }} {functions}", opset).SerializeToString()
+    return parse(
+        f"g (float[1, 300] x) => (float y) {{ {nodes} }} {functions}", opset
+    ).SerializeToString()
 
 
 @pytest.mark.parametrize(

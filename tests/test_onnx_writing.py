@@ -35,13 +35,38 @@ def choice(x, n):
 
 
 def doubles(x):
-    functions = "tan sinh cosh arcsinh arctanh arcsin arccos arctan expm1 log1p".split()
-    return [getattr(anp, name)(x) for name in functions] + [anp.arctan2(x, x[::-1]), anp.arccosh(x + 2)]
+    functions = [
+        "tan",
+        "sinh",
+        "cosh",
+        "arcsinh",
+        "arctanh",
+        "arcsin",
+        "arccos",
+        "arctan",
+        "expm1",
+        "log1p",
+    ]
+    return [getattr(anp, name)(x) for name in functions] + [
+        anp.arctan2(x, x[::-1]),
+        anp.arccosh(x + 2),
+    ]
 
 
 def integers(x):
     y = x[::-1]
-    return [x // y, x % y, x**3, -x, x >> (y & 7), x << (y & 7), ~x ^ y, x.max(), anp.cumsum(x), anp.where(x < y, x, y)]
+    return [
+        x // y,
+        x % y,
+        x**3,
+        -x,
+        x >> (y & 7),
+        x << (y & 7),
+        ~x ^ y,
+        x.max(),
+        anp.cumsum(x),
+        anp.where(x < y, x, y),
+    ]
 
 
 def indexing(x, n):
@@ -62,9 +87,15 @@ CASES = {
     "halves": (lambda x: (anp.exp(x) * x).sum(0), X.astype(np.float16)),
     "indexing": (indexing, X, N),
     "indexing's gradient": (ab.grad(lambda x, n: sum((y * y).sum() for y in indexing(x, n))), X, N),
-    "not finite": (lambda x: (x.astype("int32"), x.max(), anp.argsort(x), x % 2, anp.expm1(x)), ODD),
-    **{kind: (integers, np.array([-100, 7, -3, 101]).astype(kind)) for kind in ("int8", "uint16", "uint32", "int64", "uint64")},
-}  # fmt: skip
+    "not finite": (
+        lambda x: (x.astype("int32"), x.max(), anp.argsort(x), x % 2, anp.expm1(x)),
+        ODD,
+    ),
+    **{
+        kind: (integers, np.array([-100, 7, -3, 101]).astype(kind))
+        for kind in ("int8", "uint16", "uint32", "int64", "uint64")
+    },
+}
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -85,7 +116,9 @@ def test_a_traced_function_runs_the_same_from_its_file(tmp_path, name):
 
 def test_a_tape_is_a_scan_output(tmp_path):
     ab.export(ab.grad(one_loop), X, N).save(tmp_path / "model.onnx")
-    forward = next(it for it in onnx.load(tmp_path / "model.onnx").graph.node if it.op_type == "Loop")
+    forward = next(
+        it for it in onnx.load(tmp_path / "model.onnx").graph.node if it.op_type == "Loop"
+    )
     assert len(forward.output) > len(forward.input) - 2
     assert "Concat" not in {node.op_type for node in forward.attribute[0].g.node}
 
@@ -98,7 +131,9 @@ def test_the_gradients_of_convolutions_are_written(tmp_path):
     model, feeds = ab.load(write(tmp_path, text, w=floats(2, 2, 3, 2))), {"x": floats(2, 4, 5, 5)}
     names = ["y", *model.add_gradients("y", ["x", "w"])]
     model.save(tmp_path / "out.onnx")
-    assert_same(oracle(tmp_path / "out.onnx").run(names, feeds), ab.Session(model).run(names, feeds))
+    assert_same(
+        oracle(tmp_path / "out.onnx").run(names, feeds), ab.Session(model).run(names, feeds)
+    )
 
 
 def test_a_failed_check_stops_the_run(tmp_path):
@@ -128,7 +163,9 @@ def test_a_saved_model_is_written_by_its_signature(tmp_path):
     ab.export(lambda x, n: one_loop(x * v.value, n), X, N).save(tmp_path / "saved")
     model, expected = ab.load(tmp_path / "saved"), [one_loop(X * 2, N)]
     model.save(tmp_path / "model.onnx")
-    assert_same(oracle(tmp_path / "model.onnx").run(["output"], {"x": X, "n": np.array(N)}), expected)
+    assert_same(
+        oracle(tmp_path / "model.onnx").run(["output"], {"x": X, "n": np.array(N)}), expected
+    )
     assert_same(ab.as_function(model)(X, N), expected)
 
 

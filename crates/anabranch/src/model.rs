@@ -66,7 +66,8 @@ impl LoadOptions {
 
 impl Model {
     /// Reads a GraphDef (binary or text, whatever its extension), a `.meta` file with the checkpoint
-    /// beside it, a SavedModel, or an `.onnx` file. Of a SavedModel's several graphs, this takes the one tagged `serve`.
+    /// beside it, a SavedModel, or an `.onnx` file. Of a SavedModel's several graphs, this takes
+    /// the one tagged `serve`.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         Self::load_with(path, &LoadOptions::default())
     }

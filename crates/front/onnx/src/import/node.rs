@@ -113,7 +113,7 @@ impl Application<'_> {
 
     fn attempt(self, b: &mut Builder, promised: &RefCell<Shape>) -> Result<Attempt> {
         let results = self.at(b, promised, |s| match self.op.is_pointwise {
-            true => values(&[layout::pointwise(s, &|s| Ok(self.op.translate(s)?[0].value()?))?]),
+            true => values(&[layout::pointwise(s, &|s| self.op.translate(s)?[0].value())?]),
             false => values(&self.op.translate(s)?),
         });
         results.map(Attempt::Done).or_else(|error| {

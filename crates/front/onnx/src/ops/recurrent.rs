@@ -14,9 +14,11 @@ pub const OPS: &[Op] = &[
     several("LSTM", |s| unroll(s, &["Sigmoid", "Tanh", "Tanh"], 2, long_short)),
 ];
 
+type Function = fn(Term, f64, f64) -> Term;
+
 /// A function with its two parameters.
 #[derive(Clone, Copy)]
-struct Activation(fn(Term, f64, f64) -> Term, [f64; 2]);
+struct Activation(Function, [f64; 2]);
 
 /// What one direction computes with.
 struct Cell<'a> {
@@ -88,21 +90,20 @@ fn activations(
     let mut alphas = s.attr_or::<&[f32]>("activation_alpha", &[])?.iter();
     let mut betas = s.attr_or::<&[f32]>("activation_beta", &[])?.iter();
     let activation = |name: &&str| {
-        let (function, defaults): (fn(Term, f64, f64) -> Term, &[f64]) =
-            match &*name.to_ascii_lowercase() {
-                "relu" => (|x, _, _| x.relu(), &[]),
-                "tanh" => (|x, _, _| x.tanh(), &[]),
-                "sigmoid" => (|x, _, _| x.sigmoid(), &[]),
-                "softsign" => (|x, _, _| softsign(x), &[]),
-                "softplus" => (|x, _, _| x.unary(Unary::Softplus), &[]),
-                "elu" => (|x, alpha, _| elu(x, alpha), &[1.0]),
-                "leakyrelu" => (|x, alpha, _| leaky_relu(x, alpha), &[0.01]),
-                "thresholdedrelu" => (|x, alpha, _| thresholded(x, alpha), &[1.0]),
-                "affine" => (|x, alpha, beta| alpha * x + beta, &[1.0, 0.0]),
-                "scaledtanh" => (|x, alpha, beta| alpha * (beta * x).tanh(), &[1.0, 1.0]),
-                "hardsigmoid" => (hard_sigmoid, &[0.2, 0.5]),
-                _ => bail!(Unimplemented, "the activation '{name}' is not supported"),
-            };
+        let (function, defaults): (Function, &[f64]) = match &*name.to_ascii_lowercase() {
+            "relu" => (|x, _, _| x.relu(), &[]),
+            "tanh" => (|x, _, _| x.tanh(), &[]),
+            "sigmoid" => (|x, _, _| x.sigmoid(), &[]),
+            "softsign" => (|x, _, _| softsign(x), &[]),
+            "softplus" => (|x, _, _| x.unary(Unary::Softplus), &[]),
+            "elu" => (|x, alpha, _| elu(x, alpha), &[1.0]),
+            "leakyrelu" => (|x, alpha, _| leaky_relu(x, alpha), &[0.01]),
+            "thresholdedrelu" => (|x, alpha, _| thresholded(x, alpha), &[1.0]),
+            "affine" => (|x, alpha, beta| alpha * x + beta, &[1.0, 0.0]),
+            "scaledtanh" => (|x, alpha, beta| alpha * (beta * x).tanh(), &[1.0, 1.0]),
+            "hardsigmoid" => (hard_sigmoid, &[0.2, 0.5]),
+            _ => bail!(Unimplemented, "the activation '{name}' is not supported"),
+        };
         let mut parameters = [0.0; 2];
         for ((it, &default), given) in
             parameters.iter_mut().zip(defaults).zip([&mut alphas, &mut betas])

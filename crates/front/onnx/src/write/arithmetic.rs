@@ -124,14 +124,15 @@ fn binary<'a>(op: Binary, x: Term<'a>, y: Term<'a>, shape: &Shape) -> Result<Opt
         // Runtimes take these two through doubles.
         Binary::Rem if dtype.is_integer() => x - x / y * y,
         Binary::Pow if dtype.is_integer() => {
-            let (ones, wide) = ((x + y) * 0 + 1, (x + y) * 0);
-            let steps = s.repeat(s.size(8 * dtype.size()), &[ones, x + wide, y], &|_, it| {
-                vec![
-                    it[2].floor_mod(2).eq(1).select(it[0] * it[1], it[0]),
-                    it[1] * it[1],
-                    it[2] / 2,
-                ]
-            })?;
+            let zeros = (x + y).zeros_like();
+            let steps =
+                s.repeat(s.size(8 * dtype.size()), &[zeros + 1, zeros + x, y], &|_, it| {
+                    vec![
+                        it[2].floor_mod(2).eq(1).select(it[0] * it[1], it[0]),
+                        it[1] * it[1],
+                        it[2] / 2,
+                    ]
+                })?;
             steps[0]
         }
         Binary::FloorDiv => {

@@ -35,7 +35,8 @@ pub fn graph(program: &Program, whole: &Whole, stated: &[Shape]) -> Result<Graph
         ensure!(
             shape.rank().is_some(),
             Unimplemented,
-            "ONNX needs the rank of '{name}', which is unknown until run time; convert's --input-shape may settle it"
+            "ONNX needs the rank of '{name}', which is unknown until run time; \
+             convert's --input-shape may settle it"
         );
         Ok(Declared { name: name.clone(), ty: ValueType::of(dtype, &shape) })
     };

@@ -186,9 +186,11 @@ impl<'p> Flattener<'p> {
         for (at, ty) in types.iter().enumerate() {
             let mut first = self.value(b, inits[at], ty)?;
             // A list that only grows stays tight, and so can become a scan output.
-            if !is_mixed(ty)
-                && matches!(producers.prim(body.results[at]), Some((Prim::ListPush, &[list, _])) if list == body.params[at])
-            {
+            let is_pushed = match producers.prim(body.results[at]) {
+                Some((Prim::ListPush, args)) => args[0] == body.params[at],
+                _ => false,
+            };
+            if is_pushed && !is_mixed(ty) {
                 first = build(b, &first, |_, it| List::of(it, ty)?.tightened().into_parts())?;
                 self.tight.insert(body.params[at]);
             }

@@ -106,7 +106,7 @@ impl<'a> List<'a> {
     }
 
     /// The same list under another type, which may have columns that it had no need of so far.
-    pub fn as_type(mut self, ty: &Type) -> Result<Self> {
+    pub fn into_type(mut self, ty: &Type) -> Result<Self> {
         let (s, types) = (self.len.site, column_types(ty)?);
         let mut sizes = vec![self.len];
         if self.columns.len() < types.len() {
@@ -128,7 +128,7 @@ impl<'a> List<'a> {
     /// The same list, able to hold elements of this type too.
     fn holding(self, element: &Type) -> Result<Self> {
         let ty = self.ty.join(&Type::list(element.clone(), None));
-        self.as_type(&ty)
+        self.into_type(&ty)
     }
 
     pub fn tightened(mut self) -> Self {
@@ -146,7 +146,7 @@ impl<'a> List<'a> {
     fn beside(&self, item: &[Term<'a>], ty: &Type) -> Result<Vec<[Term<'a>; 2]>> {
         let row = match self.ty.element().filter(|_| ty.element().is_some()) {
             Some(element) => {
-                let inner = Self::of(item, ty)?.as_type(element)?.tightened();
+                let inner = Self::of(item, ty)?.into_type(element)?.tightened();
                 [vec![inner.len], inner.columns].concat()
             }
             None => vec![item[0].flatten(), outline(item[0].shape())?],
@@ -188,7 +188,7 @@ impl<'a> List<'a> {
         }
         let element = list.ty.element().cloned().unwrap_or(Type::Never);
         let parts = [&[row[0], outline(s.int(-1))?], &row[1..]].concat();
-        let mut inner = Self::of(&parts, &element)?.as_type(ty)?;
+        let mut inner = Self::of(&parts, &element)?.into_type(ty)?;
         if let Type::List { len: Some(len), .. } = ty {
             inner.len = s.size(*len);
             inner.columns.iter_mut().for_each(|column| *column = grown(*column, 0, inner.len));
@@ -209,7 +209,7 @@ pub fn apply<'a>(
     match prim {
         Prim::ListNew(_) => {
             let (ty, len, promised) = (Type::Never, parts[0].index(), outline(parts[1])?);
-            return List { ty, len, promised, columns: vec![] }.as_type(result)?.into_parts();
+            return List { ty, len, promised, columns: vec![] }.into_type(result)?.into_parts();
         }
         Prim::ListFromTensor => {
             let (len, shape) = (parts[0].dim(0), parts[0].shape());
@@ -259,13 +259,13 @@ pub fn apply<'a>(
             ]);
         }
         Prim::ListSet => {
-            list = list.as_type(result)?;
+            list = list.into_type(result)?;
             let set =
                 |[column, row]: [Term<'a>; 2]| column.scatter(rest[0].flatten(), row, Combine::Set);
             list.columns = list.beside(&rest[1..], &operands[2])?.into_iter().map(set).collect();
         }
         Prim::ListPush => {
-            list = if is_tight { list } else { list.tightened() }.as_type(result)?;
+            list = if is_tight { list } else { list.tightened() }.into_type(result)?;
             list.columns =
                 list.beside(rest, &operands[1])?.iter().map(|pair| s.concat(pair, 0)).collect();
             list.len = list.len + 1;
@@ -278,8 +278,8 @@ pub fn apply<'a>(
             list.data().into_iter().for_each(|at| list.columns[at] = list.columns[at].zeros_like());
         }
         Prim::Accumulate => {
-            let other = List::of(rest, &operands[1])?.as_type(result)?.tightened();
-            list = list.as_type(result)?.tightened();
+            let other = List::of(rest, &operands[1])?.into_type(result)?.tightened();
+            list = list.into_type(result)?.tightened();
             let [ours, theirs] = aligned([list.promised, other.promised], 0)?;
             list.promised = ours.max(theirs);
             for (at, &column) in other.columns.iter().enumerate() {

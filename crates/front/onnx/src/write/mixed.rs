@@ -158,7 +158,7 @@ impl Kinds {
             };
             converted.extend(match (sources.iter().find(fits), &target) {
                 (Some((source, parts)), Type::List { .. }) => {
-                    List::of(parts, source)?.as_type(&target)?.into_parts()?
+                    List::of(parts, source)?.into_type(&target)?.into_parts()?
                 }
                 (Some((_, parts)), _) => Vec::from_iter(
                     parts.iter().map(|it| it.expect(target.shape().cloned().unwrap_or_default())),
@@ -172,7 +172,7 @@ impl Kinds {
                         0 => List::of(&empty, &Type::list(Type::Never, None)),
                         _ => List::of(sources[0].1, &ty),
                     };
-                    blank?.as_type(&target)?.into_parts()?
+                    blank?.into_type(&target)?.into_parts()?
                 }
                 (None, _) => {
                     let dims = target.shape().and_then(Shape::dims).unwrap_or_default().iter();
