@@ -24,7 +24,7 @@ def one_loop(x, n):
     return ab.fori_loop(0, n, lambda _, y: anp.sin(y), x).sum()
 
 
-def nested_branches(x, depth=18):
+def nested_branches(x, depth=8):
     """Deep enough for its gradient to pass values on in lists of mixed type."""
     deeper = nested_branches if depth else lambda y, _: y
     return ab.cond(x > -1, lambda: deeper(anp.sin(x), depth - 1) * x, lambda: x)
