@@ -25,9 +25,9 @@ else:
 # fmt: off
 __all__ = [
     "Array", "Call", "Error", "List", "Model", "Session", "Signature", "Variable", "__version__",
-    "callback", "check", "cond", "custom_jvp", "custom_vjp", "device", "device_put", "export",
-    "fori_loop", "grad", "hessian", "jacfwd", "jacobian", "jacrev", "jit", "jvp", "load", "map",
-    "njit", "print", "scan", "stop_gradient", "switch", "tree_map", "value_and_grad", "vjp", "vmap",
-    "while_loop",
+    "as_function", "callback", "check", "cond", "custom_jvp", "custom_vjp", "device", "device_put",
+    "export", "fori_loop", "grad", "hessian", "jacfwd", "jacobian", "jacrev", "jit", "jvp", "load",
+    "map", "njit", "print", "scan", "stop_gradient", "switch", "tree_map", "value_and_grad", "vjp",
+    "vmap", "while_loop",
 ]
 # fmt: on
