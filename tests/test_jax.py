@@ -156,13 +156,15 @@ def test_keys_pass_in_and_out_and_match_our_own():
 
 def test_a_parameter_that_a_rule_does_not_know_is_left_to_jax():
     def later_jax(x):
-        closed = jax.make_jaxpr(lax.neg)(x)
+        closed = jax.make_jaxpr(lax.neg)(X)
         (eqn,) = closed.eqns
         jaxpr = closed.jaxpr.replace(eqns=[eqn.replace(params={"saturating": True})])
         return evaluate(jaxpr, [anp.asarray(x)])
 
-    with pytest.raises(TypeError, match="saturating"):
-        later_jax(X)
+    f = ab.jit(lambda x: later_jax(x)[0])
+    np.testing.assert_array_equal(f(X), -X)
+    [miss] = f.explain()
+    assert "called back into JAX" in miss and "saturating" in miss
 
 
 @pytest.mark.parametrize(
@@ -227,8 +229,7 @@ def test_settings_inside_a_function_hold_for_its_derivative_and_its_draws():
 
     with jax.enable_x64(False):
         assert abj.grad(precise)(1.0) == 3
-    with pytest.raises(ab.Error, match="partitionable"):
-        abj.jit(draw)(jax.random.key(0))
+    assert_same(abj.jit(draw)(jax.random.key(0)), jax.jit(draw)(jax.random.key(0)))
 
 
 def test_arguments_that_trace_differently_do_not_share_a_program():

@@ -1,13 +1,16 @@
 """Scripts that know nothing of anabranch, under `python -m anabranch.jax`."""
 
 import os
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
-from conftest import ROOT
 
 pytest.importorskip("jax")
+
+ROOT = Path(__file__).resolve().parent.parent
 
 
 @pytest.fixture
@@ -26,7 +29,10 @@ def run(tmp_path):
         command = [sys.executable, "-m", "anabranch.jax", tmp_path / "script.py", *arguments]
         done = subprocess.run(command, capture_output=True, text=True, env=environment)
         assert done.returncode == 0, done.stderr
-        return done, "".join(it.read_text() for it in (tmp_path / "xla").glob("*.mlir"))
+        # Single draws outside `jit` stay with XLA, which writes the generator's rounds as a loop.
+        modules = (tmp_path / "xla").glob("*.mlir")
+        others = [it for it in modules if not re.search("_(threefry_.*|uniform|normal)_c", it.name)]
+        return done, "".join(it.read_text() for it in others)
 
     return run
 
@@ -117,6 +123,6 @@ def test_jit_keeps_its_arguments_and_falls_back_with_one_warning(run):
     done, compiled = run(ARGUMENTS)
     lines = ["trip 0", "io", "trip 1", "io", "[2. 2.] True True", "4.0 [3. 3.]", "2.0 3.0", "False"]
     assert done.stdout.splitlines() == lines
-    (warning,) = [it for it in done.stderr.splitlines() if "runs on XLA" in it]
+    (warning,) = [it for it in done.stderr.splitlines() if "RuntimeWarning" in it]
     assert "reduced" in warning and "'hessenberg'" in warning
     assert "stablehlo.divide" not in compiled

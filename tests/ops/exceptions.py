@@ -76,6 +76,7 @@ OPEN = [
         "empty",
         "Conv FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3",
     ),
+    ("TensorFlow leaves the result unwritten", "empty", "MatrixSolveLs"),
     ("TensorFlow crashes", SPECIAL + " empty", "CropAndResizeGradImage CropAndResizeGradBoxes"),
     (
         "TensorFlow misreads tensors whose dtypes do not go together",

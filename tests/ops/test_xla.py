@@ -17,6 +17,13 @@ import anabranch as ab
 v1 = tf.compat.v1
 
 
+@pytest.fixture(autouse=True)
+def single_precision():
+    """Other modules turn 64 bits on as they are imported."""
+    with jax.enable_x64(False):
+        yield
+
+
 def graph_of(function, arrays, shapes=None):
     shapes = shapes or [x.shape for x in arrays]
     with tf.Graph().as_default() as graph:

@@ -79,7 +79,7 @@ def _debug_callback(*args: Any, eqn: Any, callback: Any) -> Any:
     return _show(callback, eqn, args)
 
 
-rule("dce_sink")(lambda *_: [])
+rule("dce_sink", reads=["prevent_mlir_dce"])(lambda *_: [])
 
 _PRINTING = "fmt", "has_placeholders", "in_tree", "logging_record", "np_printoptions", "static_args"
 

@@ -68,7 +68,7 @@ mod absent {
         bail!(NotFound, "this build lacks the `gpu` feature")
     }
 
-    pub enum DeviceArray {}
+    pub(crate) enum DeviceArray {}
 
     impl DeviceArray {
         pub fn upload(gpu: &Code, _: &Tensor) -> Result<Self> {
@@ -102,7 +102,7 @@ mod absent {
         }
     }
 
-    pub enum Code {}
+    pub(crate) enum Code {}
 
     impl Code {
         pub fn compile(_: &Program, gpu: Self) -> Result<Self> {
