@@ -3,6 +3,7 @@
 Only that gives the eigenvalues in JAX's order, and the vectors with JAX's phases.
 """
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -24,21 +25,25 @@ def _eig(
     wanted, size = (compute_left_eigenvectors, compute_right_eigenvectors), a.shape[-1]
     routine, ask = get_lapack_funcs(["geev", "geev_lwork"], dtype=a.dtype)
     room = int(ask(max(size, 1), *wanted)[0].real)
-    places = list(np.ndindex(a.shape[:-2])) if size else []
+    batch = a.shape[:-2]
+
+    def of_matrix(matrix: Any) -> list[Any] | None:
+        if np.count_nonzero(np.isfinite(matrix)) < matrix.size:
+            return None
+        *values, left, right, failure = routine(matrix, *wanted, room)
+        vectors = list(itertools.compress((left, right), wanted))
+        if len(values) == 2:
+            real, imaginary = values
+            values, vectors = [real.astype(layouts[0][0])], [_paired(v, imaginary) for v in vectors]
+            values[0].imag = imaginary
+        return None if failure else values + vectors
 
     def decompose(arrays: list[Any]) -> list[Any]:
+        if size and not batch and (found := of_matrix(arrays[0])):
+            return found
         results = [np.full(shape, complex(np.nan, np.nan), dtype) for dtype, shape in layouts]
-        for at in places:
-            if not np.isfinite(arrays[0][at]).all():
-                continue
-            *parts, left, right, failure = routine(arrays[0][at], *wanted, room)
-            if failure:
-                continue
-            vectors = [it for it, is_wanted in zip((left, right), wanted, strict=True) if is_wanted]
-            if len(parts) == 2:
-                vectors = [_paired(it, parts[1]) for it in vectors]
-                parts = [parts[0] + 1j * parts[1]]
-            for result, value in zip(results, parts + vectors, strict=True):
+        for at in np.ndindex(batch) if size and batch else ():
+            for result, value in zip(results, of_matrix(arrays[0][at]) or (), strict=False):
                 result[at] = value
         return results
 
