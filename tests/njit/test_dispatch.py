@@ -117,7 +117,7 @@ def test_overlapping_arguments_are_refused_if_one_is_written():
     add(x[::2], x[1::2])
     assert x.tolist() == [2, 2, 10, 6, 18, 10]
     with pytest.raises(
-        TypeError, match=r"test_interface.py:\d+: add writes to an array that overlaps"
+        TypeError, match=r"test_dispatch.py:\d+: add writes to an array that overlaps"
     ):
         add(x[1:], x[:-1])
 
@@ -160,7 +160,7 @@ def test_exceptions_keep_their_class_and_say_where():
     assert caught.value.args == ("over nine", 9)
     with pytest.raises(ValueError, match=r"^-10 is too small"):
         checked(TABLE, -10)
-    with pytest.raises(IndexError, match=r"test_interface.py:\d+"):
+    with pytest.raises(IndexError, match=r"test_dispatch.py:\d+"):
         checked(TABLE, 4)
     with pytest.raises(OverflowError, match="does not fit 64 bits"):
         checked(TABLE, 2)
