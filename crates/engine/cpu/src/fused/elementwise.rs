@@ -17,6 +17,7 @@ pub fn has_code(prim: &Prim, dtype: DType) -> bool {
 /// Roughly the cycles that a primitive takes on one register.
 pub fn cost(prim: &Prim) -> usize {
     match prim.info().cost {
+        _ if matches!(prim, Prim::Cast(DType::F16 | DType::BF16)) => 4,
         Cost::Simple | Cost::Combining | Cost::Heavy => 1,
         Cost::Quotient | Cost::Remainder => 6,
         Cost::Root => 8,
