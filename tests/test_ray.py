@@ -16,7 +16,9 @@ def test_on_ray():
     if trial.returncode != 0:
         give_up = pytest.fail if os.environ.get("CI") else pytest.skip
         give_up(f"Ray's tests need a network namespace: {trial.stderr.decode().strip()}")
-    command = [ISOLATED, sys.executable, "-m", "pytest", "--quiet", TESTS / "ray"]
+    # Ray's last words before it ends a process go to the file descriptor.
+    options = ["--quiet", "--capture=sys"]
+    command = [ISOLATED, sys.executable, "-m", "pytest", *options, TESTS / "ray"]
     assert subprocess.run(command, timeout=900).returncode == 0
 
 

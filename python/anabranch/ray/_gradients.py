@@ -4,6 +4,7 @@ The shards depend only on the batch's length and the number of workers, and are 
 last, so the result does not depend on where they ran, how long they took or what was retried.
 """
 
+import contextlib
 import functools
 import itertools
 from collections.abc import Callable, Sequence
@@ -17,6 +18,7 @@ import anabranch as ab
 from anabranch import _tree
 from anabranch._core import asarray, normalize_axis, shape_tuple
 from anabranch._pickling import MAX_RECEIVED
+from anabranch.ray._lease import lease, under
 from anabranch.ray._runtime import Deadline, connect, error, gather, positive
 
 Function = Callable[..., Any]
@@ -64,17 +66,13 @@ def value_and_grad(
         shared = pickled(), cloudpickle.dumps((structure, whole, kwargs))
 
         connect(address)
-        deadline, shared_ref, refs = Deadline(timeout), ray.put(shared), []
-        try:
-            for rows in bounds:
-                shard = {i: x[(*[slice(None)] * axes[i], rows)] for i, x in batch.items()}
-                refs.append(_run_shard.remote(shared_ref, shard))
+        deadline, shared_ref = Deadline(timeout), ray.put(shared)
+        shards = (
+            {i: x[(*[slice(None)] * axes[i], rows)] for i, x in batch.items()} for rows in bounds
+        )
+        with lease() as key:
+            refs = [_run_shard.remote(key, shared_ref, shard) for shard in shards]
             results = gather(refs, deadline, "shard ")
-        except BaseException:
-            for ref in refs:
-                # Only ending its process stops a task that is inside compiled code.
-                ray.cancel(ref, force=True)
-            raise
 
         split = _tree.unflatten(structure, [-1 if axis is None else axis for axis in axes])
         split = split[argnums] if isinstance(argnums, int) else tuple(split[i] for i in chosen)
@@ -128,7 +126,9 @@ def _function(pickled: bytes) -> Any:
 
 
 @ray.remote(num_cpus=1, max_retries=RETRIES)
-def _run_shard(shared: tuple[bytes, bytes], shard: dict[int, Any]) -> Any:
+def _run_shard(key: bytes, shared: tuple[bytes, bytes], shard: dict[int, Any]) -> Any:
     structure, whole, kwargs = cloudpickle.loads(shared[1])
     args = _tree.unflatten(structure, [shard.get(*pair) for pair in enumerate(whole)])
-    return _tree.tree_map(np.asarray, _function(shared[0])(*args, **kwargs))
+    with contextlib.suppress(KeyboardInterrupt), under(key):
+        return _tree.tree_map(np.asarray, _function(shared[0])(*args, **kwargs))
+    raise error("Cancelled", "the shard was interrupted")
