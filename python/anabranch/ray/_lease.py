@@ -8,6 +8,7 @@ cluster's store, and a task that finds it gone interrupts itself as Ctrl-C would
 import contextlib
 import secrets
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 
@@ -32,8 +33,13 @@ def lease() -> Iterator[bytes]:
 def under(key: bytes) -> Iterator[None]:
     """Raises `KeyboardInterrupt` in the block, which is on the main thread, if the lease ends."""
     done = threading.Event()
+    # A worker may have inherited an ignored SIGINT.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
     def watch() -> None:
+        if sys.platform != "win32":
+            # Ray blocks it in every process that it starts.
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
         while not done.wait(POLL_SECONDS):
             if not store._internal_kv_exists(key, namespace=NAMESPACE):
                 return signal.raise_signal(signal.SIGINT)
