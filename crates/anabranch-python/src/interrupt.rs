@@ -8,12 +8,16 @@ use std::sync::{LazyLock, OnceLock};
 use anabranch::{Interrupt, RunOptions};
 use pyo3::prelude::*;
 
-static MAIN_THREAD: OnceLock<usize> = OnceLock::new();
+static MAIN_THREAD: OnceLock<std::ffi::c_ulong> = OnceLock::new();
 static CTRL_C: LazyLock<Interrupt> = LazyLock::new(Interrupt::new);
 static OPTIONS: LazyLock<RunOptions> =
     LazyLock::new(|| RunOptions::default().interrupt(CTRL_C.clone()));
 /// The handler that ours displaced: a function of one argument.
 static NEXT_HANDLER: AtomicUsize = AtomicUsize::new(0);
+
+unsafe extern "C" {
+    safe fn PyThread_get_thread_ident() -> std::ffi::c_ulong;
+}
 
 pub fn remember_main_thread(py: Python<'_>) -> PyResult<()> {
     let thread =
@@ -24,8 +28,7 @@ pub fn remember_main_thread(py: Python<'_>) -> PyResult<()> {
 
 /// Gives `run` options with which Ctrl-C stops it, and then raises what Python's handler raises.
 pub fn with_ctrl_c<T>(py: Python<'_>, run: impl FnOnce(&RunOptions) -> PyResult<T>) -> PyResult<T> {
-    // SAFETY: this only names the calling thread.
-    if MAIN_THREAD.get() != Some(&(unsafe { libc::pthread_self() } as usize)) {
+    if MAIN_THREAD.get() != Some(&PyThread_get_thread_ident()) {
         return run(&RunOptions::default());
     }
     CTRL_C.reset();
@@ -36,6 +39,7 @@ pub fn with_ctrl_c<T>(py: Python<'_>, run: impl FnOnce(&RunOptions) -> PyResult<
 
 /// This looks before every call, since `signal.signal` displaces our handler without notice, and
 /// Jupyter calls it for each cell. An ignored or fatal SIGINT is left as it is.
+#[cfg(unix)]
 fn install_handler() {
     let ours = on_interrupt as extern "C" fn(libc::c_int) as libc::sighandler_t;
     // SAFETY: all zeros is a valid `sigaction`, and `on_interrupt` is safe in a signal handler.
@@ -47,6 +51,20 @@ fn install_handler() {
         {
             NEXT_HANDLER.store(std::mem::replace(&mut action.sa_sigaction, ours), Relaxed);
             libc::sigaction(libc::SIGINT, &action, std::ptr::null_mut());
+        }
+    }
+}
+
+/// Windows shows a handler only by replacing it, and forgets it after each signal.
+#[cfg(not(unix))]
+fn install_handler() {
+    let ours = on_interrupt as extern "C" fn(libc::c_int) as libc::sighandler_t;
+    // SAFETY: both handlers are functions of a signal's number, or the system's constants.
+    unsafe {
+        match libc::signal(libc::SIGINT, ours) {
+            plain @ (libc::SIG_DFL | libc::SIG_IGN) => _ = libc::signal(libc::SIGINT, plain),
+            old if old != ours => NEXT_HANDLER.store(old, Relaxed),
+            _ => {}
         }
     }
 }
