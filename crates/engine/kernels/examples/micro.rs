@@ -72,6 +72,7 @@ fn products(data: &[f32], out: &mut [f32]) {
 fn convolutions(data: &[f32], out: &mut [f32]) {
     let shapes = [
         (4, [32, 32], [3, 3], 16, 16, 1),
+        (1, [64, 64], [3, 3], 128, 64, 1),
         (1, [96, 96], [3, 3], 3, 10, 1),
         (1, [14, 14], [3, 3], 256, 256, 1),
         (1, [28, 28], [1, 1], 128, 128, 1),
@@ -85,7 +86,7 @@ fn convolutions(data: &[f32], out: &mut [f32]) {
         let name = format!("conv {input:?} {size:?} {in_channels}>{out_channels}/{groups}");
         let (input, filter) = (&data[..conv.input_len()], &data[..conv.filter_len()]);
         report(&name, 2 * conv.output_len() * filter.len() / out_channels, &[1, 2], |team| {
-            conv2d(team, &conv, input, filter, None, &mut out[..conv.output_len()]);
+            f32::conv2d(team, &conv, [input, filter], None, &mut out[..conv.output_len()]);
         });
     }
 }
@@ -95,7 +96,7 @@ fn passes(data: &[f32], out: &mut [f32]) {
     let time = |name: &str, call: &mut dyn FnMut()| {
         report(&format!("pass {name}"), 1024, &[1], |_| call())
     };
-    time("softmax", &mut || softmax(128, data, out));
+    time("softmax", &mut || softmax(Team::serial(), false, 128, data, out));
     for axes in [Axes::new(1, 1024, 1), Axes::new(32, 32, 1), Axes::new(1, 32, 32)] {
         let (shape, results) =
             (format!("{}x{}x{}", axes.outer, axes.len, axes.inner), axes.outer * axes.inner);

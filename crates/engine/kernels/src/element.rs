@@ -8,7 +8,7 @@ use std::fmt::Debug;
 use bytemuck::Pod;
 
 use crate::conv::ConvLoops;
-use crate::matmul::Tiles;
+use crate::matmul::Tiled;
 use crate::reduce::ReduceLoops;
 use crate::{Axes, Batch, Matrix, Scan};
 
@@ -92,9 +92,7 @@ number!(i64, i64, MIN, MAX, i64::wrapping_add, i64::wrapping_mul);
 number!(u8, u8, MIN, MAX, u8::wrapping_add, u8::wrapping_mul);
 
 /// `f32` or `f64`.
-pub trait Float: Number + num_traits::Float {
-    #[doc(hidden)]
-    fn tiles() -> &'static Tiles<Self>;
+pub trait Float: Number + Tiled + num_traits::Float {
     #[doc(hidden)]
     fn conv_loops() -> &'static ConvLoops<Self>;
     #[doc(hidden)]
@@ -102,13 +100,8 @@ pub trait Float: Number + num_traits::Float {
 }
 
 macro_rules! float {
-    ($type:ty, $tiles:ident) => {
+    ($type:ty) => {
         impl Float for $type {
-            #[inline]
-            fn tiles() -> &'static Tiles<Self> {
-                &crate::matmul::$tiles[anabranch_simd::Level::current() as usize]
-            }
-
             fn conv_loops() -> &'static ConvLoops<Self> {
                 static LOOPS: ConvLoops<$type> = ConvLoops::NEW;
                 &LOOPS
@@ -122,5 +115,5 @@ macro_rules! float {
     };
 }
 
-float!(f32, F32_TILES);
-float!(f64, F64_TILES);
+float!(f32);
+float!(f64);

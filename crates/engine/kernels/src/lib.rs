@@ -11,23 +11,25 @@
 
 mod conv;
 mod element;
+mod factor;
+mod integers;
 mod matmul;
 mod movement;
 mod reduce;
 mod scan;
 mod scratch;
+mod sharing;
 mod simd;
 mod softmax;
 
-pub use conv::{
-    Conv, PackedFilter, Window, conv2d, conv2d_filter_gradient, conv2d_input_gradient,
-    conv2d_packed,
-};
+pub use conv::{Conv, PackedFilter, Window, conv2d_filter_gradient, conv2d_input_gradient};
 pub use element::{Float, Number};
+pub use factor::Factor;
 pub use matmul::{
     Addend, Batch, Matrix, Output, Packed, batch_matmul, matmul, matmul_packed, plain_matmul,
 };
 pub use movement::{BadIndex, Indices, StridedCopy, compress, count_nonzero, gather, nonzero};
 pub use reduce::{Axes, Extreme, Positions, Reduction, arg_reduce, reduce};
 pub use scan::{Scan, scan};
-pub use softmax::{log_softmax, softmax};
+pub use scratch::prefer_huge_pages;
+pub use softmax::softmax;

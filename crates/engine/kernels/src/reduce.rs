@@ -168,7 +168,12 @@ pub(crate) fn lanes_at<T, const N: usize>(input: &[T], at: usize) -> &[T; N] {
 pub(crate) fn fold_row<T: Copy>(row: &[T], identity: T, combine: impl Fn(T, T) -> T + Copy) -> T {
     let mut total = identity;
     if row.len() >= NARROW {
-        let wide: [T; WIDE] = fold_lanes(row, row.len() / WIDE, WIDE, identity, combine);
+        let mut wide = [identity; WIDE];
+        if row.len() <= WIDE * STEPS {
+            row.as_chunks().0.iter().for_each(|values| combine_lanes(&mut wide, values, combine));
+        } else {
+            wide = fold_lanes(row, row.len() / WIDE, WIDE, identity, combine);
+        }
         let mut lanes = [identity; NARROW];
         for values in wide.as_chunks().0 {
             combine_lanes(&mut lanes, values, combine);
@@ -176,6 +181,8 @@ pub(crate) fn fold_row<T: Copy>(row: &[T], identity: T, combine: impl Fn(T, T) -
         for values in row.as_chunks::<WIDE>().1.as_chunks().0 {
             combine_lanes(&mut lanes, values, combine);
         }
+        // Seeing the pairs below, the compiler would make vectors of two all the way up.
+        let lanes = std::hint::black_box(lanes);
         let quarter = |i: usize| combine(lanes[i], lanes[i + 4]);
         total = combine(combine(quarter(0), quarter(2)), combine(quarter(1), quarter(3)));
     }

@@ -17,15 +17,37 @@ unsafe impl Pod for Line {}
 #[derive(Default)]
 pub(crate) struct Buffer(Vec<Line>);
 
+const HUGE_PAGE: usize = 2 << 20;
+
+/// Asks for huge pages where whole ones fit. Streaming through small ones waits for their translation.
+pub fn prefer_huge_pages(memory: *mut u8, len: usize) {
+    let skipped = memory.align_offset(HUGE_PAGE);
+    let len = len.saturating_sub(skipped) / HUGE_PAGE * HUGE_PAGE;
+    if len > 0 {
+        #[cfg(target_os = "linux")]
+        // SAFETY: this advice changes no content, and is refused for memory that is not mapped.
+        unsafe {
+            libc::madvise(memory.wrapping_add(skipped).cast(), len, libc::MADV_HUGEPAGE)
+        };
+    }
+}
+
 impl Buffer {
     /// Room for `len` elements, whose values are arbitrary.
     pub fn reserve<T: Pod>(&mut self, len: usize) -> &mut [T] {
         let lines = (len * size_of::<T>()).div_ceil(size_of::<Line>());
         if lines > self.0.len() {
-            self.0.clear();
-            self.0.resize(lines, Line::zeroed());
+            self.grow(lines);
         }
         &mut bytemuck::cast_slice_mut(&mut self.0)[..len]
+    }
+
+    #[cold]
+    fn grow(&mut self, lines: usize) {
+        let bytes = lines * size_of::<Line>();
+        self.0 = Vec::with_capacity(lines);
+        prefer_huge_pages(self.0.as_mut_ptr().cast(), bytes);
+        self.0.resize(lines, Line::zeroed());
     }
 
     pub fn as_ptr<T>(&self) -> *const T {

@@ -8,51 +8,60 @@ use std::ops::Range;
 use anabranch_team::{Disjoint, Team};
 
 use super::window::Place;
-use super::{Conv, Window, channel_loop_cost, split};
-use crate::matmul::{Grid, Panels, Steps, Tile, pack, packed_len, row_tiles};
+use super::{Conv, Window, depthwise};
+use crate::matmul::{BLOCK_BYTES, Grid, Panels, Steps, Tile, Tiled, pack, packed_len, row_tiles};
 use crate::scratch::with_scratch;
-use crate::{Float, Matrix, Packed};
+use crate::{Matrix, Output, Packed, matmul, matmul_packed};
 
 /// With fewer output pixels, packing the filter takes longer than it saves.
 const PIXELS_WORTH_PACKING: usize = 32;
 /// The output pixels of a band, unless the image is so wide that it needs more to span a few rows.
 const BAND_PIXELS: usize = 256;
-/// The part of a filter that stays in the second-level cache while a band passes by.
-const BLOCK_BYTES: usize = 192 << 10;
 
-/// A filter packed once for many convolutions. Packing it again reuses its memory.
+/// A filter packed once for many convolutions.
 pub struct PackedFilter<T> {
+    /// None for a depthwise filter, which is used as it is.
     groups: Vec<Packed<T>>,
-    /// A depthwise filter is used as it is.
-    depthwise: Vec<T>,
+    pub(super) transformed: Packed<T>,
 }
 
 impl<T> Default for PackedFilter<T> {
     fn default() -> Self {
-        Self { groups: Vec::new(), depthwise: Vec::new() }
+        Self { groups: Vec::new(), transformed: Packed::default() }
     }
 }
 
-impl<T: Float> PackedFilter<T> {
-    pub fn new(team: &Team, conv: &Conv, filter: &[T]) -> Self {
-        let mut packed = Self::default();
-        packed.pack(team, conv, filter);
-        packed
-    }
-
-    /// Replaces the contents. Only the filter's shape and the groups of `conv` matter, so the
-    /// result serves images of any size.
-    pub fn pack(&mut self, team: &Team, conv: &Conv, filter: &[T]) {
-        self.depthwise.clear();
-        if conv.is_depthwise() || filter.is_empty() {
-            self.groups.clear();
-            return self.depthwise.extend_from_slice(filter);
-        }
-        self.groups.resize_with(conv.groups, Packed::default);
+impl<T: Tiled> PackedFilter<T> {
+    pub(crate) fn pack(&mut self, team: &Team, conv: &Conv, filter: &[T]) {
+        let groups = if conv.is_depthwise() || filter.is_empty() { 0 } else { conv.groups };
+        self.groups.resize_with(groups, Packed::default);
         for (group, packed) in self.groups.iter_mut().enumerate() {
             packed.pack(team, group_filter(conv, filter, group));
         }
     }
+
+    /// The groups may differ between uses of one filter.
+    pub(crate) fn serves(&self, conv: &Conv) -> bool {
+        let shape = (conv.depth(), conv.group().1);
+        self.groups.len() == conv.groups
+            && (self.groups[0].rows(), self.groups[0].columns()) == shape
+    }
+
+    pub(crate) fn convolve(&self, team: &Team, conv: &Conv, input: &[T], out: &mut [T]) {
+        assert!(self.serves(conv) && !conv.check(input.len(), conv.filter_len(), out.len()));
+        match pointwise_rows(conv, input) {
+            Some(rows) => matmul_packed(team, rows, &self.groups[0], Output::new(out)),
+            // SAFETY: the slices and the filter's shape were checked.
+            None => unsafe { convolve(team, conv, input, |it| self.groups[it].panels(), out) },
+        }
+    }
+}
+
+/// The input as a matrix, if each window is just the next pixel.
+fn pointwise_rows<'a, T>(conv: &Conv, input: &'a [T]) -> Option<Matrix<'a, T>> {
+    let Window { size, strides, padding, .. } = conv.window;
+    (conv.groups == 1 && size == [1, 1] && strides == [1, 1] && padding == [[0; 2]; 2])
+        .then(|| Matrix::new(input, conv.window.input_pixels(), conv.in_channels))
 }
 
 /// One group's filter as a matrix of depth by output channels.
@@ -61,115 +70,76 @@ pub(super) fn group_filter<'a, T>(conv: &Conv, filter: &'a [T], group: usize) ->
     Matrix::strided(&filter[group * columns..], conv.depth(), columns, conv.out_channels)
 }
 
-/// Convolves `input` with `filter`, and adds `bias`, which has one element for each output channel.
-pub fn conv2d<T: Float>(
+/// Convolves an input with a filter, neither of which is empty.
+pub(crate) fn convolve_directly<T: Tiled>(
     team: &Team,
     conv: &Conv,
-    input: &[T],
-    filter: &[T],
-    bias: Option<&[T]>,
+    [input, filter]: [&[T]; 2],
     out: &mut [T],
 ) {
-    let pixels = conv.window.output_pixels();
-    if conv.check(input.len(), filter.len(), out.len()) {
-        out.fill(T::zero());
-        return add_bias(conv, bias, out);
-    }
+    assert!(!conv.check(input.len(), filter.len(), out.len()));
     if conv.is_depthwise() {
-        let cost = channel_loop_cost(&conv.window, conv.out_channels);
-        return split(team, cost, pixels, out, |pixels, out| {
-            (T::conv_loops().depthwise)(conv, pixels, [input, filter], out);
-            add_bias(conv, bias, out);
-        });
+        return depthwise::forward(team, conv, [input, filter], out);
+    } else if let Some(rows) = pointwise_rows(conv, input) {
+        return matmul(team, rows, group_filter(conv, filter, 0), Output::new(out));
+    } else if conv.window.output_pixels() < PIXELS_WORTH_PACKING {
+        let panels = |group| group_filter(conv, filter, group).panels(0, 0);
+        // SAFETY: the slices were checked.
+        return unsafe { convolve(team, conv, input, panels, out) };
     }
     let (depth, columns) = (conv.depth(), conv.group().1);
-    let room = if pixels < PIXELS_WORTH_PACKING { 0 } else { packed_len::<T>(depth, columns) };
-    with_scratch(room, |room| {
-        for group in 0..conv.groups {
-            let filter = group_filter(conv, filter, group);
-            let panels = if room.is_empty() {
-                filter.panels(0, 0)
-            } else {
-                pack(&filter, 0..depth, 0..columns, room)
-            };
-            // SAFETY: the slices were checked, and the panels hold this group's filter.
-            unsafe { convolve_group(team, conv, group, input, panels, bias, out) };
-        }
+    let each = packed_len::<T>(depth, columns);
+    with_scratch(conv.groups * each, |room| {
+        let mut packed = room.chunks_mut(each).enumerate().map(|(group, room)| {
+            pack(&group_filter(conv, filter, group), 0..depth, 0..columns, room)
+        });
+        let first = &packed.next().expect("there is a group");
+        packed.for_each(drop);
+        let room = &*room;
+        let panels = |group: usize| Panels { data: room[group * each..].as_ptr(), ..*first };
+        // SAFETY: the slices were checked, and each group's filter has just been packed.
+        unsafe { convolve(team, conv, input, panels, out) };
     });
 }
 
-/// [`conv2d`] with a filter that was packed beforehand.
-pub fn conv2d_packed<T: Float>(
-    team: &Team,
-    conv: &Conv,
-    input: &[T],
-    filter: &PackedFilter<T>,
-    bias: Option<&[T]>,
-    out: &mut [T],
-) {
-    if filter.groups.is_empty() {
-        return conv2d(team, conv, input, &filter.depthwise, bias, out);
-    }
-    assert_eq!(filter.groups.len(), conv.groups, "the filter was packed for other groups");
-    if conv.check(input.len(), conv.filter_len(), out.len()) {
-        out.fill(T::zero());
-        return add_bias(conv, bias, out);
-    }
-    for (group, packed) in filter.groups.iter().enumerate() {
-        assert_eq!((packed.rows(), packed.columns()), (conv.depth(), conv.group().1));
-        // SAFETY: the slices and the filter's shape were checked.
-        unsafe { convolve_group(team, conv, group, input, packed.panels(), bias, out) };
-    }
-}
-
-fn add_bias<T: Float>(conv: &Conv, bias: Option<&[T]>, out: &mut [T]) {
-    if let Some(bias) = bias.filter(|_| !out.is_empty()) {
-        for pixel in out.chunks_exact_mut(conv.out_channels) {
-            T::reduce_loops().add(&bias[..conv.out_channels], pixel);
-        }
-    }
-}
-
 /// # Safety
-/// `input` and `out` fit `conv` and are not empty, and `filter` holds the filter of `group`.
-unsafe fn convolve_group<T: Float>(
+/// `input` and `out` fit `conv` and are not empty, and `filters` gives the filter of each group.
+unsafe fn convolve<T: Tiled>(
     team: &Team,
     conv: &Conv,
-    group: usize,
     input: &[T],
-    filter: Panels<T>,
-    bias: Option<&[T]>,
+    filters: impl Fn(usize) -> Panels<T> + Sync,
     out: &mut [T],
 ) {
     let (tiles, window) = (T::tiles(), &conv.window);
     let (group_in, group_out) = conv.group();
-    let bias = bias.map(|bias| &bias[group * group_out..][..group_out]);
     let images = Padded { window, input, channels: conv.in_channels };
     let band_pixels = BAND_PIXELS.max(2 * (window.span(0) - 1) * window.output()[1]);
     let width = tiles.panel_width();
     let block_width = (BLOCK_BYTES / size_of::<T>() / conv.depth() + 1).next_multiple_of(width);
-    let grid = Grid::new::<T>(team, window.output_pixels(), conv.depth(), group_out);
-    let (out, depth, filter) = (Disjoint::new(out), window_steps(conv), &filter);
+    let grid = Grid::new::<T>(team, window.output_pixels(), conv.depth() * conv.groups, group_out);
+    let (out, depth) = (Disjoint::new(out), window_steps(conv));
     team.run(grid.tasks(), |task| {
         let (pixels, columns) = grid.block::<T>(task);
         for band in row_tiles(pixels, band_pixels) {
             images.with_band(band.clone(), |origin| {
-                let origin = origin.wrapping_add(group * group_in);
-                for first in columns.clone().step_by(block_width) {
-                    let count = block_width.min(columns.end - first);
-                    let mut tile = Tile::new(depth, *filter, conv.out_channels);
-                    tile.b.data = tile.b.data.wrapping_add(first / width * tile.b.panel_stride);
-                    tile.addend = bias.map_or(std::ptr::null(), |bias| bias[first..].as_ptr());
-                    let mut places = window.places(band.clone());
-                    for rows in row_tiles(band.clone(), tiles.rows_for(count)) {
-                        for (start, place) in tile.a[..rows.len()].iter_mut().zip(&mut places) {
-                            *start = origin.wrapping_add(images.corner(place) * conv.in_channels);
-                        }
+                for group in 0..conv.groups {
+                    let (filter, origin) = (filters(group), origin.wrapping_add(group * group_in));
+                    let block =
+                        |first| filter.data.wrapping_add(first / width * filter.panel_stride);
+                    for first in columns.clone().step_by(block_width) {
+                        let end = columns.end.min(first + block_width);
+                        let b = Panels { data: block(first), ..filter };
+                        let mut tile = Tile::new(depth, b, conv.out_channels);
                         tile.out =
-                            out.at(rows.start * conv.out_channels + group * group_out + first);
+                            out.at(band.start * conv.out_channels + group * group_out + first);
+                        let mut corners = window.places(band.clone()).map(|it| images.corner(it));
+                        let starts =
+                            || origin.wrapping_add(corners.next().unwrap_or(0) * conv.in_channels);
+                        let next = (end < columns.end).then(|| block(end));
                         // SAFETY: the band holds these windows, and the pixels and channels
                         // written belong to this task.
-                        unsafe { tiles.run(&tile, rows.len(), count) };
+                        unsafe { tiles.sweep(tile, [band.len(), end - first], next, starts) };
                     }
                 }
             });
@@ -204,7 +174,7 @@ struct Padded<'a, T> {
     channels: usize,
 }
 
-impl<T: Float> Padded<'_, T> {
+impl<T: Tiled> Padded<'_, T> {
     /// The first pixel of the window at `place`.
     #[inline]
     fn corner(&self, place: Place) -> usize {

@@ -6,7 +6,9 @@ use std::ops::Range;
 use anabranch_team::Team;
 
 use super::direct::group_filter;
-use super::{Conv, channel_loop_cost, pixel, pixel_mut, pixels_of, split};
+use super::{Conv, Window, channel_loop_cost, convolve_floats, pixel, pixel_mut, split};
+use crate::matmul::matmul_in_tiles;
+use crate::movement::transpose;
 use crate::scratch::with_scratch;
 use crate::simd::vectorized;
 use crate::{Addend, Float, Matrix, Output, matmul};
@@ -41,28 +43,33 @@ pub fn conv2d_input_gradient<T: Float>(
     if conv.check(out.len(), filter.len(), gradient.len()) {
         return out.fill(T::zero());
     }
-    let (window, loops) = (&conv.window, T::conv_loops());
+    let (window, loops, pixels) = (&conv.window, T::conv_loops(), conv.window.output_pixels());
     let cost = channel_loop_cost(window, conv.group().0 * conv.out_channels);
     if conv.is_depthwise() {
         return split(team, cost, window.batch, out, |images, out| {
             (loops.depthwise_input_gradient)(conv, images, [filter, gradient], out);
         });
     }
-    let image_len = out.len() / window.batch;
-    split(team, cost, window.batch, out, |images, out| {
+    let is_within = |axis: usize| window.padding[axis].iter().all(|&it| it < window.span(axis));
+    if conv.groups == 1 && window.strides == [1; 2] && (0..2).all(is_within) && pixels >= RUN {
+        return (loops.flipped)(team, conv, [filter, gradient], out);
+    }
+    // Patches that straddle a cut are made twice, so an image is cut only if it is large.
+    let [height, width] = window.input;
+    let parts = (pixels / window.batch / RUN).min(team.threads().div_ceil(window.batch));
+    let parts = (1..=parts).rfind(|parts| height % parts == 0).unwrap_or(1);
+    split(team, cost, window.batch * parts, out, |own, out| {
         out.fill(T::zero());
+        let rows = height / parts;
         with_scratch(RUN * conv.depth(), |patches| {
-            // Runs stay within an image, so that the cut among tasks does not affect any sum.
-            for (image, out) in images.zip(out.chunks_exact_mut(image_len)) {
-                for run in runs(pixels_of(window, image..image + 1).0) {
+            for (part, out) in own.zip(out.chunks_exact_mut(rows * width * conv.in_channels)) {
+                let top = part % parts * rows;
+                for run in runs(window.reaching(part / parts, top..top + rows)) {
                     for group in 0..conv.groups {
                         let weights = group_filter(conv, filter, group).transposed();
-                        matmul(
-                            team,
-                            group_gradient(conv, gradient, &run, group),
-                            weights,
-                            Output::new(patches),
-                        );
+                        let gradient = group_gradient(conv, gradient, &run, group);
+                        matmul_in_tiles(team, gradient, weights, Output::new(patches));
+                        let out = (part * rows * width, &mut *out);
                         (loops.fold_patches)(conv, group, run.clone(), patches, out);
                     }
                 }
@@ -71,33 +78,74 @@ pub fn conv2d_input_gradient<T: Float>(
     });
 }
 
-/// Adds the patches of a run of pixels, all in one image, back into that image.
+/// Without strides, the gradient is a convolution by the filter turned round.
+pub(super) fn by_flipped_filter<T: Float>(
+    team: &Team,
+    conv: &Conv,
+    [filter, gradient]: [&[T]; 2],
+    out: &mut [T],
+) {
+    let Conv { window, in_channels: rows, out_channels: columns, .. } = *conv;
+    let padding = [0, 1].map(|axis| window.padding[axis].map(|it| window.span(axis) - 1 - it));
+    let window = Window { input: window.output(), padding, ..window };
+    let back = Conv { window, in_channels: columns, out_channels: rows, groups: 1 };
+    with_scratch(filter.len(), |flipped: &mut [T]| {
+        let taps = filter.chunks_exact(rows * columns);
+        for (from, to) in taps.rev().zip(flipped.chunks_exact_mut(rows * columns)) {
+            let from = (from.as_ptr().cast(), columns as isize);
+            // SAFETY: both hold `rows` by `columns` elements.
+            unsafe {
+                transpose(
+                    size_of::<T>(),
+                    from,
+                    (to.as_mut_ptr().cast(), rows as isize),
+                    rows,
+                    columns,
+                );
+            }
+        }
+        convolve_floats(team, &back, [gradient, flipped], None, out);
+    });
+}
+
+/// Adds the patches of a run of output pixels to the input pixels that `out` holds, from `first` on.
 pub(super) fn fold_patches<T: Float>(
     conv: &Conv,
     group: usize,
     run: Range<usize>,
     patches: &[T],
-    image: &mut [T],
+    (first, out): (usize, &mut [T]),
 ) {
     let (window, channels) = (conv.window, conv.group().0);
+    let own = first..first + out.len() / conv.in_channels;
     vectorized(
         #[inline(always)]
         || {
-            for (mut place, patch) in window.places(run).zip(patches.chunks_exact(conv.depth())) {
-                place.image = 0;
+            for (place, patch) in window.places(run).zip(patches.chunks_exact(conv.depth())) {
                 window.for_each_tap(
                     place,
                     #[inline(always)]
                     |tap, under| {
-                        let sums = pixel_mut(image, under * conv.groups + group, channels);
-                        for (sum, &value) in sums.iter_mut().zip(pixel(patch, tap, channels)) {
-                            *sum = *sum + value;
+                        if own.contains(&under) {
+                            let sums =
+                                pixel_mut(out, (under - first) * conv.groups + group, channels);
+                            add_to(pixel(patch, tap, channels), sums);
                         }
                     },
                 );
             }
         },
     );
+}
+
+/// The compiler's own loop starts at 32 elements, which is more than many layers have channels.
+#[inline(always)]
+fn add_to<T: Float>(values: &[T], sums: &mut [T]) {
+    let ((values, last), (sums, rest)) = (values.as_chunks::<8>(), sums.as_chunks_mut::<8>());
+    for (sums, values) in sums.iter_mut().zip(values) {
+        *sums = std::array::from_fn(|lane| sums[lane] + values[lane]);
+    }
+    rest.iter_mut().zip(last).for_each(|(sum, &value)| *sum = *sum + value);
 }
 
 /// The gradient by the filter, given the input and the gradient by the output.

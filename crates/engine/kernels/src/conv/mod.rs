@@ -4,16 +4,20 @@ mod depthwise;
 mod direct;
 mod gradient;
 mod window;
+mod winograd;
 
 use std::ops::Range;
 
-pub use direct::{PackedFilter, conv2d, conv2d_packed};
+pub(crate) use depthwise::Taps;
+pub use direct::PackedFilter;
+pub(crate) use direct::convolve_directly;
 pub use gradient::{conv2d_filter_gradient, conv2d_input_gradient};
 pub use window::Window;
 
-use anabranch_team::{Disjoint, Team, part};
+use anabranch_team::Team;
 
 use crate::Float;
+use crate::sharing::split;
 
 /// The shape of a convolution. The filter is `[height, width, in_channels / groups, out_channels]`.
 ///
@@ -56,7 +60,7 @@ impl Conv {
     }
 
     /// Checks the lengths of the three tensors, and returns whether there is nothing to multiply.
-    fn check(&self, input: usize, filter: usize, output: usize) -> bool {
+    pub(crate) fn check(&self, input: usize, filter: usize, output: usize) -> bool {
         let divides = |channels: usize| channels.is_multiple_of(self.groups);
         assert!(divides(self.in_channels) && divides(self.out_channels), "uneven groups");
         let expected = [self.input_len(), self.filter_len(), self.output_len()];
@@ -65,44 +69,59 @@ impl Conv {
     }
 }
 
+pub(crate) fn pack_floats<T: Float>(
+    team: &Team,
+    conv: &Conv,
+    filter: &[T],
+    into: &mut PackedFilter<T>,
+) {
+    match conv.suits_winograd() {
+        true => winograd::pack_filter(team, conv, filter, &mut into.transformed),
+        false => into.pack(team, conv, filter),
+    }
+}
+
+pub(crate) fn convolve_floats<T: Float>(
+    team: &Team,
+    conv: &Conv,
+    operands @ [input, filter]: [&[T]; 2],
+    packed: Option<&PackedFilter<T>>,
+    out: &mut [T],
+) {
+    if conv.check(input.len(), filter.len(), out.len()) {
+        return out.fill(T::zero());
+    }
+    if conv.suits_winograd() {
+        if !winograd::convolve(team, conv, operands, packed.map(|it| &it.transformed), out) {
+            convolve_directly(team, conv, operands, out);
+        }
+    } else if let Some(packed) = packed.filter(|it| it.serves(conv)) {
+        packed.convolve(team, conv, input, out);
+    } else {
+        convolve_directly(team, conv, operands, out);
+    }
+}
+
 /// Computes a range of pixels or images from two operands, into the part of an output for them.
 type Loop<Shape, T> = fn(&Shape, Range<usize>, [&[T]; 2], &mut [T]);
 
+type FoldPatches<T> = fn(&Conv, usize, Range<usize>, &[T], (usize, &mut [T]));
+
 /// The loops that run along channels, for one element type.
 pub struct ConvLoops<T> {
-    depthwise: Loop<Conv, T>,
     depthwise_input_gradient: Loop<Conv, T>,
     depthwise_filter_gradient: Loop<Conv, T>,
-    fold_patches: fn(&Conv, usize, Range<usize>, &[T], &mut [T]),
+    fold_patches: FoldPatches<T>,
+    flipped: fn(&Team, &Conv, [&[T]; 2], &mut [T]),
 }
 
 impl<T: Float> ConvLoops<T> {
     pub(crate) const NEW: Self = Self {
-        depthwise: depthwise::forward,
         depthwise_input_gradient: depthwise::input_gradient,
         depthwise_filter_gradient: depthwise::filter_gradient,
         fold_patches: gradient::fold_patches,
+        flipped: gradient::by_flipped_filter,
     };
-}
-
-/// Cuts `out`, which holds `items` pixels or images, among the team.
-fn split<T: Float>(
-    team: &Team,
-    cost: usize,
-    items: usize,
-    out: &mut [T],
-    work: impl Fn(Range<usize>, &mut [T]) + Sync,
-) {
-    if out.is_empty() {
-        return;
-    }
-    let (tasks, size) = (team.tasks_for(cost).min(items), out.len() / items);
-    let out = Disjoint::new(out);
-    team.run(tasks, |task| {
-        let own = part(items, 1, tasks, task);
-        // SAFETY: the parts are disjoint and lie in `out`.
-        work(own.clone(), unsafe { out.slice(own.start * size..own.end * size) });
-    });
 }
 
 /// The cycles, roughly, that a loop along `channels` spends on all taps of all windows.

@@ -23,11 +23,13 @@ impl Window {
         })
     }
 
+    #[inline]
     pub(super) fn padded(&self, axis: usize) -> usize {
         self.padding[axis][0] + self.input[axis] + self.padding[axis][1]
     }
 
     /// The extent of the window, with the gaps that dilation leaves.
+    #[inline]
     pub(super) fn span(&self, axis: usize) -> usize {
         self.size[axis].saturating_sub(1) * self.dilations[axis] + 1
     }
@@ -63,6 +65,14 @@ impl Window {
         })
     }
 
+    /// The output pixels of an image whose windows reach some of these input rows.
+    pub(super) fn reaching(&self, image: usize, rows: Range<usize>) -> Range<usize> {
+        let ([height, width], top) = (self.output(), self.padding[0][0]);
+        let pixel =
+            |row: usize| (image * height + row.div_ceil(self.strides[0]).min(height)) * width;
+        pixel((rows.start + top + 1).saturating_sub(self.span(0)))..pixel(rows.end + top)
+    }
+
     /// The positions in the window along `axis` that miss the padding at output position `at`.
     #[inline(always)]
     fn inside(&self, axis: usize, at: usize) -> Range<usize> {
@@ -72,6 +82,18 @@ impl Window {
             dilation => edge.saturating_sub(start).div_ceil(dilation),
         };
         steps_to(before)..steps_to(before + self.input[axis]).min(self.size[axis])
+    }
+
+    /// The first input pixel of the window at `place`, if no tap of that meets the padding.
+    #[inline(always)]
+    pub(super) fn corner_inside(&self, place: Place) -> Option<usize> {
+        let start = |axis: usize, at: usize| {
+            let start = (at * self.strides[axis]).checked_sub(self.padding[axis][0])?;
+            (start + self.span(axis) <= self.input[axis]).then_some(start)
+        };
+        Some(
+            (place.image * self.input[0] + start(0, place.y)?) * self.input[1] + start(1, place.x)?,
+        )
     }
 
     /// How many taps of the window at `place` miss the padding.

@@ -5,16 +5,16 @@ use std::ops::Range;
 use anabranch_team::{Team, part};
 
 use super::tile::MAX_ROWS;
-use super::{Matrix, Panels, Steps, Target, Tile, pack, packed_len};
-use crate::Float;
+use super::{Matrix, Panels, Steps, Target, Tile, Tiled, pack, packed_len};
 use crate::scratch::with_scratch;
 
 // Block sizes are from the `micro` example.
 
 /// The depth summed in registers at one go. It decides the order of sums, so it depends on nothing.
 const DEPTH: usize = 256;
-/// The part of the right-hand side that stays in the second-level cache while all rows pass by.
-const BLOCK_BYTES: usize = 192 << 10;
+/// The part of the right-hand side that stays in the second-level cache while all rows pass by and
+/// the next part arrives.
+pub(crate) const BLOCK_BYTES: usize = 96 << 10;
 /// Up to this many rows, the left-hand side is what stays in cache, and the right passes once.
 const FEW_ROWS: usize = 32;
 /// A right-hand side that spans no more than this is in the first-level cache as it lies.
@@ -36,9 +36,8 @@ pub(crate) struct Grid {
 }
 
 impl Grid {
-    /// Cuts the longer side, so that the larger operand is divided among the caches.
     #[inline]
-    pub fn new<T: Float>(team: &Team, rows: usize, depth: usize, columns: usize) -> Self {
+    pub fn new<T: Tiled>(team: &Team, rows: usize, depth: usize, columns: usize) -> Self {
         let tiles = T::tiles();
         // A product of one or two rows is limited by loads, not arithmetic.
         let cost = rows.max(2).saturating_mul(depth * (columns * size_of::<T>()).div_ceil(64));
@@ -47,7 +46,8 @@ impl Grid {
         if tasks > 1 {
             let row_tiles = rows.div_ceil(MAX_ROWS);
             let panels = columns.div_ceil(tiles.panel_width());
-            if rows > columns {
+            // Columns divide the weights among the caches, but their results then change cores.
+            if rows > columns || depth * columns < 2 * rows * (depth + columns) {
                 // Every part packs the whole right-hand side, so there are no more than needed.
                 grid.row_parts = tasks.min(team.threads().max(rows / 256)).min(row_tiles);
             } else {
@@ -65,7 +65,7 @@ impl Grid {
 
     /// The rows and columns of a task. Columns start at a panel.
     #[inline]
-    pub fn block<T: Float>(&self, task: usize) -> (Range<usize>, Range<usize>) {
+    pub fn block<T: Tiled>(&self, task: usize) -> (Range<usize>, Range<usize>) {
         if self.tasks() == 1 {
             return (0..self.rows, 0..self.columns);
         }
@@ -94,7 +94,7 @@ pub(crate) fn row_tiles(mut rows: Range<usize>, most: usize) -> impl Iterator<It
 
 /// # Safety
 /// `b` has `a.columns` rows and `columns` columns, and `target` fits the product.
-pub(super) unsafe fn multiply<T: Float>(
+pub(super) unsafe fn multiply<T: Tiled>(
     team: &Team,
     a: Matrix<T>,
     b: Right<T>,
@@ -119,7 +119,7 @@ struct Product<'a, T> {
     target: Target<T>,
 }
 
-impl<T: Float> Product<'_, T> {
+impl<T: Tiled> Product<'_, T> {
     /// # Safety
     /// The block lies in the product, starts at a panel, and is written by nothing else.
     unsafe fn block(&self, rows: Range<usize>, columns: Range<usize>) {
@@ -134,7 +134,12 @@ impl<T: Float> Product<'_, T> {
             Right::Packed(_) => false,
         };
         let block_width = if rows.len() <= tiles.rows && !must_pack {
-            columns.len()
+            // Either way, the weights are read in the order in which they lie.
+            if matches!(self.b, Right::Packed(_)) && total_depth > DEPTH {
+                4 * width
+            } else {
+                columns.len()
+            }
         } else if rows.len() <= FEW_ROWS {
             2 * width
         } else {
@@ -146,24 +151,31 @@ impl<T: Float> Product<'_, T> {
             0
         };
         with_scratch(room, |room| {
-            let mut first = columns.start;
+            let (mut first, last) = (columns.start, columns.end);
             while first < columns.end {
                 let columns = first..columns.end.min(first + block_width);
                 // A product of no depth still writes its output.
                 for start in (0..total_depth.max(1)).step_by(DEPTH) {
                     let depth = start..total_depth.min(start + DEPTH);
+                    let mut next = None;
                     let b = match self.b {
                         Right::Plain(b) if must_pack => {
                             pack(&b, depth.clone(), columns.clone(), room)
                         }
                         Right::Plain(b) => b.panels(start, first),
                         Right::Packed(b) => {
-                            let offset = first * total_depth + start * b.depth_stride;
-                            Panels { data: b.data.wrapping_add(offset), ..b }
+                            let block = |first: usize, start: usize| {
+                                b.data.wrapping_add(first * total_depth + start * b.depth_stride)
+                            };
+                            next = match depth.end < total_depth {
+                                true => Some(block(first, depth.end)),
+                                false => (columns.end < last).then(|| block(columns.end, 0)),
+                            };
+                            Panels { data: block(first, start), ..b }
                         }
                     };
                     // SAFETY: this is part of the caller's block, and `b` holds what it needs.
-                    unsafe { self.sweep(rows.clone(), depth, columns.clone(), b) };
+                    unsafe { self.sweep(rows.clone(), depth, columns.clone(), b, next) };
                 }
                 first = columns.end;
             }
@@ -178,23 +190,30 @@ impl<T: Float> Product<'_, T> {
         depth: Range<usize>,
         columns: Range<usize>,
         b: Panels<T>,
+        next: Option<*const T>,
     ) {
-        let tiles = T::tiles();
         let Target { out, stride, mut addend, mut addend_stride } = self.target;
         if depth.start > 0 {
             (addend, addend_stride) = (out, stride);
         }
         let steps = Steps { count: depth.len(), stride: self.a.column_stride };
-        let mut tile =
-            Tile { addend_stride, ..Tile::new([Steps::ONCE, Steps::ONCE, steps], b, stride) };
-        for rows in row_tiles(rows, tiles.rows_for(columns.len())) {
-            tile.a = std::array::from_fn(|i| self.a.at(rows.start + i, depth.start));
-            tile.out = out.wrapping_add(rows.start * stride + columns.start);
-            if !addend.is_null() {
-                tile.addend = addend.wrapping_add(rows.start * addend_stride + columns.start);
-            }
-            // SAFETY: the tile lies in the block that the caller vouches for.
-            unsafe { tiles.run(&tile, rows.len(), columns.len()) };
+        let mut tile = Tile::new([Steps::ONCE, Steps::ONCE, steps], b, stride);
+        tile.out = out.wrapping_add(rows.start * stride + columns.start);
+        if !addend.is_null() {
+            tile.addend = addend.wrapping_add(rows.start * addend_stride + columns.start);
+            tile.addend_stride = addend_stride;
         }
+        let starts = every(self.a.at(rows.start, depth.start), self.a.row_stride);
+        // SAFETY: the tile lies in the block that the caller vouches for.
+        unsafe { T::tiles().sweep(tile, [rows.len(), columns.len()], next, starts) };
+    }
+}
+
+/// The starts of rows that are `stride` apart.
+#[inline]
+pub(crate) fn every<T>(mut row: *const T, stride: usize) -> impl FnMut() -> *const T {
+    move || {
+        let next = row.wrapping_add(stride);
+        std::mem::replace(&mut row, next)
     }
 }

@@ -3,8 +3,7 @@
 
 use anabranch_team::{Team, part};
 
-use super::{Matrix, Target};
-use crate::Float;
+use super::{Matrix, Target, Tiled};
 
 pub(super) fn suits<T>(a: &Matrix<T>, b: &Matrix<T>) -> bool {
     let is_thin = a.rows.min(b.columns) <= 4;
@@ -13,7 +12,7 @@ pub(super) fn suits<T>(a: &Matrix<T>, b: &Matrix<T>) -> bool {
 
 /// # Safety
 /// The operands suit, their depths agree, and `target` fits the product.
-pub(super) unsafe fn multiply<T: Float>(
+pub(super) unsafe fn multiply<T: Tiled>(
     team: &Team,
     a: Matrix<T>,
     b: Matrix<T>,
@@ -54,7 +53,7 @@ const LONGEST_RUN: usize = 8192;
 ///
 /// # Safety
 /// All five pointers are valid for `len` elements.
-unsafe fn in_halves<T: Float>(shared: *const T, others: [*const T; 4], len: usize) -> [T; 4] {
+unsafe fn in_halves<T: Tiled>(shared: *const T, others: [*const T; 4], len: usize) -> [T; 4] {
     // SAFETY: each call stays within the `len` elements.
     unsafe {
         if len <= LONGEST_RUN {

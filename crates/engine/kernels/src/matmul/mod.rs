@@ -1,23 +1,24 @@
-//! Matrix products of `f32` and `f64`, and plain ones of integers: the operands, and the choice of method.
+//! Matrix products: the operands, and the choice of method.
 
 mod blocked;
 mod dot;
 mod packed;
 pub(crate) mod plain;
+mod tables;
 mod tile;
 
 use std::ptr;
 
-pub(crate) use blocked::{Grid, row_tiles};
+pub(crate) use blocked::{BLOCK_BYTES, Grid, every, row_tiles};
 pub use packed::Packed;
 pub(crate) use packed::{pack, packed_len};
 pub use plain::plain_matmul;
-pub use tile::Tiles;
-pub(crate) use tile::{F32_TILES, F64_TILES, Panels, Steps, Tile};
+pub use tables::Tiled;
+pub(crate) use tile::{Panels, Steps, Tile};
 
 use anabranch_team::{Disjoint, Team, part};
 
-use crate::Float;
+use crate::{Axes, Factor};
 use blocked::Right;
 
 /// A view of a slice as a matrix. One of its strides is 1.
@@ -61,6 +62,22 @@ impl<'a, T> Matrix<'a, T> {
         if transpose { self.transposed() } else { self }
     }
 
+    pub(crate) fn shape(&self) -> [usize; 2] {
+        [self.rows, self.columns]
+    }
+
+    /// Its elements and how they lie around the rows (axis 0) or the columns, if it has no gaps.
+    pub(crate) fn around(&self, axis: usize) -> Option<(&'a [T], Axes)> {
+        let (shape, strides) = (self.shape(), [self.row_stride, self.column_stride]);
+        let (len, others) = (shape[axis], shape[1 - axis]);
+        let axes = match [strides[axis], strides[1 - axis]] {
+            it if it == [1, len] => Axes::new(others, len, 1),
+            it if it == [others, 1] => Axes::new(1, len, others),
+            _ => return None,
+        };
+        Some((&self.data[..len * others], axes))
+    }
+
     /// The same shape, starting `offset` elements further on.
     pub(crate) fn shifted(self, offset: usize) -> Self {
         if self.rows == 0 || self.columns == 0 {
@@ -94,14 +111,10 @@ fn assert_holds(len: usize, rows: usize, columns: usize, stride: usize) {
 
 /// What is added to a product as it is stored.
 #[derive(Clone, Copy, Debug)]
-pub enum Addend<'a, T> {
+pub enum Addend {
     Nothing,
     /// What the output held before.
     Output,
-    /// One row, added to every row.
-    Bias(&'a [T]),
-    /// A dense matrix of the product's shape.
-    Matrix(&'a [T]),
 }
 
 /// Where a product goes, in row-major order.
@@ -109,7 +122,7 @@ pub enum Addend<'a, T> {
 pub struct Output<'a, T> {
     data: &'a mut [T],
     row_stride: Option<usize>,
-    addend: Addend<'a, T>,
+    addend: Addend,
 }
 
 impl<'a, T> Output<'a, T> {
@@ -125,7 +138,7 @@ impl<'a, T> Output<'a, T> {
     }
 
     #[inline]
-    pub fn plus(self, addend: Addend<'a, T>) -> Self {
+    pub fn plus(self, addend: Addend) -> Self {
         Self { addend, ..self }
     }
 
@@ -136,15 +149,9 @@ impl<'a, T> Output<'a, T> {
         assert!(stride >= columns, "the rows of an output overlap");
         assert_holds(self.data.len(), rows, columns, stride);
         let out = self.data.as_mut_ptr();
-        let checked = |data: &[T], stride| {
-            assert_holds(data.len(), rows, columns, stride);
-            (data.as_ptr(), stride)
-        };
         let (addend, addend_stride) = match self.addend {
             Addend::Nothing => (ptr::null(), 0),
             Addend::Output => (out.cast_const(), stride),
-            Addend::Bias(row) => checked(row, 0),
-            Addend::Matrix(matrix) => checked(matrix, columns),
         };
         Target { out, stride, addend, addend_stride }
     }
@@ -163,7 +170,7 @@ struct Target<T> {
 unsafe impl<T: Send + Sync> Sync for Target<T> {}
 
 /// `out = a × b`, plus the output's addend.
-pub fn matmul<T: Float>(team: &Team, a: Matrix<T>, b: Matrix<T>, out: Output<T>) {
+pub fn matmul<T: Tiled>(team: &Team, a: Matrix<T>, b: Matrix<T>, out: Output<T>) {
     assert_eq!(a.columns, b.rows, "the inner dimensions of a product differ");
     let target = out.target(a.rows, b.columns);
     let is_dense_column = b.columns == 1
@@ -181,8 +188,15 @@ pub fn matmul<T: Float>(team: &Team, a: Matrix<T>, b: Matrix<T>, out: Output<T>)
     }
 }
 
+/// [`matmul`] by the one method whose rounding of a row does not depend on how many there are.
+pub(crate) fn matmul_in_tiles<T: Tiled>(team: &Team, a: Matrix<T>, b: Matrix<T>, out: Output<T>) {
+    assert_eq!(a.columns, b.rows, "the inner dimensions of a product differ");
+    // SAFETY: the target is checked against the product's shape.
+    unsafe { blocked::multiply(team, a, Right::Plain(b), b.columns, out.target(a.rows, b.columns)) }
+}
+
 /// [`matmul`] with a right-hand side that was packed beforehand.
-pub fn matmul_packed<T: Float>(team: &Team, a: Matrix<T>, b: &Packed<T>, out: Output<T>) {
+pub fn matmul_packed<T: Tiled>(team: &Team, a: Matrix<T>, b: &Packed<T>, out: Output<T>) {
     assert_eq!(a.columns, b.rows(), "the inner dimensions of a product differ");
     let target = out.target(a.rows, b.columns());
     // SAFETY: the target was checked against the product's shape.
@@ -202,7 +216,7 @@ pub struct Batch {
 const MAX_PLAIN_SIDE: usize = 8;
 
 /// Multiplies `batch.count` pairs, of which `a` and `b` are the first, into a dense output.
-pub fn batch_matmul<T: Float>(
+pub fn batch_matmul<T: Factor>(
     team: &Team,
     batch: Batch,
     a: Matrix<T>,
@@ -216,7 +230,7 @@ pub fn batch_matmul<T: Float>(
     }
     if batch.b_step == 0 && a.column_stride == 1 && batch.a_step == a.rows * a.row_stride {
         let stacked = Matrix::strided(a.data, batch.count * a.rows, a.columns, a.row_stride);
-        return matmul(team, stacked, b, Output::new(out));
+        return T::matmul(team, stacked, b, None, out);
     }
     if b.columns <= MAX_PLAIN_SIDE && a.columns <= MAX_PLAIN_SIDE {
         return plain_matmul(team, batch, a, b, out);
@@ -230,8 +244,9 @@ pub fn batch_matmul<T: Float>(
     team.run(tasks, |task| {
         for i in part(batch.count, 1, tasks, task) {
             // SAFETY: each product has its own part of the output.
-            let out = Output::new(unsafe { out.slice(i * size..(i + 1) * size) });
-            matmul(inner_team, a.shifted(i * batch.a_step), b.shifted(i * batch.b_step), out);
+            let out = unsafe { out.slice(i * size..(i + 1) * size) };
+            let (a, b) = (a.shifted(i * batch.a_step), b.shifted(i * batch.b_step));
+            T::matmul(inner_team, a, b, None, out);
         }
     });
 }

@@ -5,8 +5,7 @@ use std::ops::Range;
 
 use anabranch_team::{Disjoint, Team, part};
 
-use super::{Matrix, Panels};
-use crate::Float;
+use super::{Matrix, Panels, Tiled};
 use crate::movement::transpose;
 use crate::scratch::Buffer;
 
@@ -24,7 +23,7 @@ impl<T> Default for Packed<T> {
     }
 }
 
-impl<T: Float> Packed<T> {
+impl<T: Tiled> Packed<T> {
     pub fn new(team: &Team, matrix: Matrix<T>) -> Self {
         let mut packed = Self::default();
         packed.pack(team, matrix);
@@ -61,22 +60,22 @@ impl<T: Float> Packed<T> {
 }
 
 /// How far apart the rows of a panel are: a lone vector is not padded to two.
-fn row_width<T: Float>(columns: usize) -> usize {
+fn row_width<T: Tiled>(columns: usize) -> usize {
     let tiles = T::tiles();
     if columns <= tiles.lanes { tiles.lanes } else { tiles.panel_width() }
 }
 
-fn layout<T: Float>(data: *const T, rows: usize, columns: usize) -> Panels<T> {
+fn layout<T: Tiled>(data: *const T, rows: usize, columns: usize) -> Panels<T> {
     let width = row_width::<T>(columns);
     Panels { data, depth_stride: width, panel_stride: rows * width }
 }
 
-pub(crate) fn packed_len<T: Float>(rows: usize, columns: usize) -> usize {
+pub(crate) fn packed_len<T: Tiled>(rows: usize, columns: usize) -> usize {
     rows * columns.next_multiple_of(row_width::<T>(columns))
 }
 
 /// Packs a block of `matrix` into `room`.
-pub(crate) fn pack<T: Float>(
+pub(crate) fn pack<T: Tiled>(
     matrix: &Matrix<T>,
     rows: Range<usize>,
     columns: Range<usize>,
@@ -92,7 +91,7 @@ pub(crate) fn pack<T: Float>(
 
 /// # Safety
 /// The block lies in `matrix`, and `to` is writable for that many rows and columns.
-unsafe fn fill<T: Float>(
+unsafe fn fill<T: Tiled>(
     matrix: &Matrix<T>,
     rows: Range<usize>,
     columns: Range<usize>,
@@ -114,7 +113,7 @@ unsafe fn fill<T: Float>(
     }
 }
 
-impl<T: Float> Matrix<'_, T> {
+impl<T: Tiled> Matrix<'_, T> {
     /// The block from `row` and `column` on, where it lies. The rows must be contiguous.
     pub(crate) fn panels(&self, row: usize, column: usize) -> Panels<T> {
         let panel_stride = T::tiles().panel_width();

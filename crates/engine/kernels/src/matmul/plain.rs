@@ -1,4 +1,4 @@
-//! Products by plain loops, with no packing: of integers, and of many tiny matrices.
+//! Products by plain loops, with no packing: of int64, of thin int32 ones, and of many tiny matrices.
 
 use anabranch_team::Team;
 

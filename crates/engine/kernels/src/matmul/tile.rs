@@ -11,7 +11,9 @@ use std::ptr;
 
 use num_traits::Zero;
 
-use crate::simd::{Portable, Vector};
+use super::row_tiles;
+use crate::conv::Taps;
+use crate::simd::{Vector, prefetch};
 
 /// The most rows of any tile.
 pub(crate) const MAX_ROWS: usize = 8;
@@ -50,21 +52,34 @@ pub(crate) struct Tile<T> {
     pub b: Panels<T>,
     pub out: *mut T,
     pub out_stride: usize,
-    /// Null if there is none.
+    /// Null, with a stride of zero, if there is none.
     pub addend: *const T,
     pub addend_stride: usize,
+    ahead: Ahead,
 }
+
+/// The part of the next block of the right-hand side that a tile fetches while it multiplies.
+#[derive(Clone, Copy, Default)]
+struct Ahead {
+    /// In bytes, from each panel.
+    distance: isize,
+    /// The bytes to move on by after [`UNROLLED`] steps.
+    step: usize,
+}
+
+const UNROLLED: usize = 4;
+const LINE: usize = 64;
 
 impl<T> Tile<T> {
     /// A tile with no rows or output yet.
     pub fn new(depth: [Steps; 3], b: Panels<T>, out_stride: usize) -> Self {
         let (a, out, addend) = ([ptr::null(); MAX_ROWS], ptr::null_mut(), ptr::null());
-        Self { a, depth, b, out, out_stride, addend, addend_stride: 0 }
+        Self { a, depth, b, out, out_stride, addend, addend_stride: 0, ahead: Ahead::default() }
     }
 }
 
 /// Computes the columns from the second argument to the third.
-type Kernel<T> = unsafe fn(&Tile<T>, usize, usize);
+pub(super) type Kernel<T> = unsafe fn(&Tile<T>, usize, usize);
 /// The dot products of one vector with four others, all of the given length.
 type Dots<T> = unsafe fn(*const T, [*const T; 4], usize) -> [T; 4];
 
@@ -74,14 +89,15 @@ pub struct Tiles<T: 'static> {
     /// The most rows whose sums for a whole panel fit in registers.
     pub(crate) rows: usize,
     /// One vector, or part of one.
-    narrow: [Kernel<T>; MAX_ROWS],
-    panel: &'static [Kernel<T>],
+    pub(super) narrow: [Kernel<T>; MAX_ROWS],
+    pub(super) panel: &'static [Kernel<T>],
     /// With few rows, one panel has too few sums to hide the latency of a multiply-add.
-    two_panels: [Kernel<T>; 2],
-    four_panels: Kernel<T>,
+    pub(super) two_panels: [Kernel<T>; 2],
+    pub(super) four_panels: Kernel<T>,
     pub(crate) dots: Dots<T>,
     /// Copies rows of a row-major matrix into panels.
     pub(crate) pack: unsafe fn(Panels<T>, Panels<T>, usize, usize),
+    pub(crate) depthwise: unsafe fn(&mut Taps<T>),
 }
 
 impl<T> Tiles<T> {
@@ -90,8 +106,39 @@ impl<T> Tiles<T> {
     }
 
     /// The most rows that [`Self::run`] takes with this many columns.
-    pub(crate) fn rows_for(&self, columns: usize) -> usize {
+    fn rows_for(&self, columns: usize) -> usize {
         if columns < self.panel_width() { MAX_ROWS } else { self.rows }
+    }
+
+    /// Computes any number of rows, which start where `starts` says in turn. Weights that are not
+    /// in the cache would stall the first tile, so each fetches its share of the `next` ones.
+    ///
+    /// # Safety
+    /// The tile's pointers are valid for `rows` by `columns`.
+    #[inline]
+    pub(crate) unsafe fn sweep(
+        &self,
+        mut tile: Tile<T>,
+        [rows, columns]: [usize; 2],
+        next: Option<*const T>,
+        mut starts: impl FnMut() -> *const T,
+    ) {
+        let (most, mut share) = (self.rows_for(columns), 0);
+        if let Some(next) = next {
+            let bytes = UNROLLED * self.panel_width() * size_of::<T>();
+            let step = bytes.div_ceil(rows.div_ceil(most)).min(LINE);
+            let distance = next.addr().wrapping_sub(tile.b.data.addr()) as isize;
+            share = tile.depth.iter().map(|it| it.count).product::<usize>() * step / UNROLLED;
+            tile.ahead = Ahead { distance, step };
+        }
+        for rows in row_tiles(0..rows, most).map(|rows| rows.len()) {
+            tile.a[..rows].fill_with(&mut starts);
+            // SAFETY: the caller's promise.
+            unsafe { self.run(&tile, rows, columns) };
+            tile.out = tile.out.wrapping_add(rows * tile.out_stride);
+            tile.addend = tile.addend.wrapping_add(rows * tile.addend_stride);
+            tile.ahead.distance += share as isize;
+        }
     }
 
     /// Computes `rows` rows by `columns` columns.
@@ -99,7 +146,7 @@ impl<T> Tiles<T> {
     /// # Safety
     /// `rows` is within `1..=rows_for(columns)`, and the tile's pointers are valid for that shape.
     #[inline]
-    pub(crate) unsafe fn run(&self, tile: &Tile<T>, rows: usize, columns: usize) {
+    unsafe fn run(&self, tile: &Tile<T>, rows: usize, columns: usize) {
         let mut done = 0;
         let mut cover = |kernel: Kernel<T>, end: usize| {
             if done < end {
@@ -125,13 +172,15 @@ impl<T> Tiles<T> {
 
 /// Covers `start..end` with tiles of `ROWS` by `VECTORS`. Only a tile of one vector may be ragged.
 #[inline(always)]
-unsafe fn multiply<V: Vector, const ROWS: usize, const VECTORS: usize>(
+pub(super) unsafe fn multiply<V: Vector, const ROWS: usize, const VECTORS: usize>(
     tile: &Tile<V::Element>,
     start: usize,
     end: usize,
 ) {
     let Panels { data, depth_stride, panel_stride } = tile.b;
     let [outer, middle, inner] = tile.depth;
+    let is_packed = VECTORS == 2 && inner.stride == 1 && depth_stride == 2 * V::LANES;
+    let unrolled = if is_packed { inner.count / UNROLLED * UNROLLED } else { 0 };
     let mut column = start;
     // SAFETY: the conditions of `Tiles::run` cover every element read or written. Pointers that
     // step past the end after their last use wrap.
@@ -143,20 +192,37 @@ unsafe fn multiply<V: Vector, const ROWS: usize, const VECTORS: usize>(
             let vector = column / V::LANES;
             let mut b = data.wrapping_add(vector / 2 * panel_stride + vector % 2 * V::LANES);
             let mut sums = [[V::splat(Zero::zero()); VECTORS]; ROWS];
+            let mut ahead = b.cast::<u8>().wrapping_offset(tile.ahead.distance);
+            // A closure would not be compiled for the instruction set.
+            macro_rules! step {
+                ($at:expr, $b:expr) => {
+                    let mut right = [V::splat(Zero::zero()); VECTORS];
+                    for (v, right) in right.iter_mut().enumerate() {
+                        *right = load($b.add(v / 2 * panel_stride + v % 2 * V::LANES));
+                    }
+                    for row in 0..ROWS {
+                        let left = V::splat(*tile.a[row].add($at));
+                        for v in 0..VECTORS {
+                            sums[row][v] = left.mul_add(right[v], sums[row][v]);
+                        }
+                    }
+                };
+            }
             for y in 0..outer.count {
                 for x in 0..middle.count {
                     let mut at = y * outer.stride + x * middle.stride;
-                    for _ in 0..inner.count {
-                        let mut right = [V::splat(Zero::zero()); VECTORS];
-                        for (v, right) in right.iter_mut().enumerate() {
-                            *right = load(b.add(v / 2 * panel_stride + v % 2 * V::LANES));
+                    let end = at + unrolled;
+                    while at < end {
+                        prefetch(ahead);
+                        for i in 0..UNROLLED {
+                            step!(at + i, b.add(i * 2 * V::LANES));
                         }
-                        for row in 0..ROWS {
-                            let left = V::splat(*tile.a[row].add(at));
-                            for v in 0..VECTORS {
-                                sums[row][v] = left.mul_add(right[v], sums[row][v]);
-                            }
-                        }
+                        at += UNROLLED;
+                        b = b.wrapping_add(UNROLLED * 2 * V::LANES);
+                        ahead = ahead.wrapping_add(tile.ahead.step);
+                    }
+                    for _ in unrolled..inner.count {
+                        step!(at, b);
                         at += inner.stride;
                         b = b.wrapping_add(depth_stride);
                     }
@@ -173,9 +239,8 @@ unsafe fn multiply<V: Vector, const ROWS: usize, const VECTORS: usize>(
             for row in 0..ROWS {
                 let out = tile.out.add(row * tile.out_stride + column);
                 for v in 0..VECTORS {
-                    // Masked stores are slow on AMD's AVX2, so a full vector avoids them.
                     if VECTORS == 1 && lanes < V::LANES {
-                        sums[row][v].store_masked(out, mask);
+                        sums[row][v].store_first(out, lanes);
                     } else {
                         sums[row][v].store(out.add(v * V::LANES));
                     }
@@ -187,7 +252,7 @@ unsafe fn multiply<V: Vector, const ROWS: usize, const VECTORS: usize>(
 }
 
 #[inline(always)]
-unsafe fn dots<V: Vector>(
+pub(super) unsafe fn dots<V: Vector>(
     shared: *const V::Element,
     others: [*const V::Element; 4],
     len: usize,
@@ -222,7 +287,7 @@ unsafe fn dots<V: Vector>(
 }
 
 #[inline(always)]
-unsafe fn pack<V: Vector>(
+pub(super) unsafe fn pack<V: Vector>(
     from: Panels<V::Element>,
     to: Panels<V::Element>,
     depth: usize,
@@ -246,60 +311,3 @@ unsafe fn pack<V: Vector>(
         }
     }
 }
-
-/// The table for one vector type, with its kernels compiled under the given attribute.
-macro_rules! tiles {
-    ($(#[$features:meta])? $vector:ty, rows: $($rows:literal)*) => {{
-        type T = <$vector as Vector>::Element;
-        $(#[$features])?
-        unsafe fn kernel<const R: usize, const N: usize>(tile: &Tile<T>, start: usize, end: usize) {
-            // SAFETY: the conditions are passed on.
-            unsafe { multiply::<$vector, R, N>(tile, start, end) }
-        }
-        $(#[$features])?
-        unsafe fn dots_kernel(shared: *const T, others: [*const T; 4], len: usize) -> [T; 4] {
-            // SAFETY: the conditions are passed on.
-            unsafe { dots::<$vector>(shared, others, len) }
-        }
-        $(#[$features])?
-        unsafe fn pack_kernel(from: Panels<T>, to: Panels<T>, depth: usize, columns: usize) {
-            // SAFETY: the conditions are passed on.
-            unsafe { pack::<$vector>(from, to, depth, columns) }
-        }
-        Tiles {
-            lanes: <$vector>::LANES,
-            rows: [$($rows),*].len(),
-            narrow: [
-                kernel::<1, 1>, kernel::<2, 1>, kernel::<3, 1>, kernel::<4, 1>,
-                kernel::<5, 1>, kernel::<6, 1>, kernel::<7, 1>, kernel::<8, 1>,
-            ],
-            panel: &[$(kernel::<$rows, 2>),*],
-            two_panels: [kernel::<1, 4>, kernel::<2, 4>],
-            four_panels: kernel::<1, 8>,
-            dots: dots_kernel,
-            pack: pack_kernel,
-        }
-    }};
-}
-
-/// One table for each `Level` that the target has, in the order of that enum.
-macro_rules! levels {
-    ($portable:ty, $avx2:ident, $avx512:ident) => {
-        &[
-            #[cfg(not(target_arch = "x86_64"))]
-            tiles!($portable, rows: 1 2 3 4 5 6 7 8),
-            #[cfg(target_arch = "x86_64")]
-            tiles!($portable, rows: 1 2 3 4),
-            #[cfg(target_arch = "x86_64")]
-            tiles!(#[target_feature(enable = "avx2,fma")] std::arch::x86_64::$avx2, rows: 1 2 3 4 5 6),
-            #[cfg(target_arch = "x86_64")]
-            tiles!(
-                #[target_feature(enable = "avx512f")] std::arch::x86_64::$avx512,
-                rows: 1 2 3 4 5 6 7 8
-            ),
-        ]
-    };
-}
-
-pub(crate) static F32_TILES: &[Tiles<f32>] = levels!(Portable<f32, 4>, __m256, __m512);
-pub(crate) static F64_TILES: &[Tiles<f64>] = levels!(Portable<f64, 2>, __m256d, __m512d);

@@ -1,7 +1,10 @@
 //! Gather along one axis.
 
+use anabranch_team::Team;
+
 use super::with_constant_size;
 use crate::Axes;
+use crate::sharing::{copy_cost, split};
 use crate::simd::vectorized;
 
 /// A list of positions, of either of TensorFlow's index types.
@@ -21,6 +24,7 @@ pub struct BadIndex {
 /// `out[o, i, :] = from[o, indices[i], :]`, where `from` has the shape `axes` and its elements are
 /// `size` bytes.
 pub fn gather(
+    team: &Team,
     size: usize,
     axes: Axes,
     from: &[u8],
@@ -28,12 +32,13 @@ pub fn gather(
     out: &mut [u8],
 ) -> Result<(), BadIndex> {
     match indices {
-        Indices::I32(indices) => gather_by(size, axes, from, indices, out),
-        Indices::I64(indices) => gather_by(size, axes, from, indices, out),
+        Indices::I32(indices) => gather_by(team, size, axes, from, indices, out),
+        Indices::I64(indices) => gather_by(team, size, axes, from, indices, out),
     }
 }
 
-fn gather_by<I: Copy + Into<i64>>(
+fn gather_by<I: Copy + Into<i64> + Sync>(
+    team: &Team,
     size: usize,
     axes: Axes,
     from: &[u8],
@@ -52,11 +57,21 @@ fn gather_by<I: Copy + Into<i64>>(
     } else if out.is_empty() {
         return Ok(());
     }
-    for (from, out) in from.chunks_exact(axes.len * row).zip(out.chunks_exact_mut(count * row)) {
+    let pick = |plane: &[u8], indices: &[I], out: &mut [u8]| {
         with_constant_size!(row => for (&index, out) in indices.iter().zip(out.chunks_exact_mut(row)) {
             let start = index.into() as usize * row;
             // SAFETY: every index is below `axes.len`.
-            out.copy_from_slice(unsafe { from.get_unchecked(start..start + row) });
+            out.copy_from_slice(unsafe { plane.get_unchecked(start..start + row) });
+        });
+    };
+    let cost = copy_cost(out.len());
+    if axes.outer == 1 {
+        split(team, cost, count, out, |own, out| pick(from, &indices[own], out));
+    } else {
+        split(team, cost, axes.outer, out, |own, out| {
+            let planes = from.chunks_exact(axes.len * row).skip(own.start);
+            let pairs = planes.zip(out.chunks_exact_mut(count * row));
+            pairs.for_each(|(plane, out)| pick(plane, indices, out));
         });
     }
     Ok(())

@@ -1,8 +1,10 @@
 //! The one copy behind transpose, slice, broadcast, reverse, concat and pad.
 
+use anabranch_team::{Team, part};
 use smallvec::SmallVec;
 
 use super::{transpose, with_constant_size};
+use crate::sharing::copy_cost;
 use crate::simd::vectorized;
 
 /// One loop of a copy. Strides are in elements.
@@ -68,7 +70,7 @@ impl StridedCopy {
         // SAFETY: every offset was just shown to lie in its slice.
         unsafe {
             let from = from.as_ptr().add(from_offset * self.size);
-            self.run_unchecked(from, to.as_mut_ptr().add(to_offset * self.size));
+            self.run_unchecked(Team::serial(), from, to.as_mut_ptr().add(to_offset * self.size));
         }
     }
 
@@ -76,11 +78,27 @@ impl StridedCopy {
     ///
     /// # Safety
     /// Every element of both views is valid, and the views do not overlap.
-    pub unsafe fn run_unchecked(&self, from: *const u8, to: *mut u8) {
-        if self.reach.is_some() {
+    pub unsafe fn run_unchecked(&self, team: &Team, from: *const u8, to: *mut u8) {
+        let Some(_) = self.reach else { return };
+        let plane = self.size * self.rows.len * self.columns.len;
+        let bytes = self.outer.iter().fold(plane, |bytes, axis| bytes * axis.len);
+        let first = *self.outer.first().unwrap_or(&self.rows);
+        let tasks = team.tasks_for(copy_cost(bytes)).min(first.len);
+        if tasks == 1 {
             // SAFETY: as the caller promises.
-            unsafe { self.nest(&self.outer, from, to) }
+            return unsafe { self.nest(&self.outer, from, to) };
         }
+        let (from, to) = (from.expose_provenance(), to.expose_provenance());
+        team.run(tasks, |task| {
+            let (own, mut copy) = (part(first.len, 1, tasks, task), self.clone());
+            copy.outer.first_mut().unwrap_or(&mut copy.rows).len = own.len();
+            let start = |address: usize, stride: isize| {
+                let skipped = (own.start * self.size) as isize * stride;
+                std::ptr::with_exposed_provenance_mut(address.wrapping_add_signed(skipped))
+            };
+            // SAFETY: these are parts of the caller's views, and no two have a destination in common.
+            unsafe { copy.nest(&copy.outer, start(from, first.from), start(to, first.to)) };
+        });
     }
 
     unsafe fn nest(&self, axes: &[Axis], from: *const u8, to: *mut u8) {
@@ -105,9 +123,14 @@ impl StridedCopy {
                         from.copy_to_nonoverlapping(to, bytes);
                     });
                 }
-                (0, 1) => with_constant_size!(size => for (from, to) in starts {
-                    fill(std::slice::from_raw_parts(from, size), to, columns.len);
-                }),
+                (0, 1) => vectorized(
+                    #[inline(always)]
+                    || {
+                        with_constant_size!(size => for (from, to) in starts {
+                            fill(std::slice::from_raw_parts(from, size), to, columns.len);
+                        })
+                    },
+                ),
                 // With the step in sight, the compiler makes vector loops of these.
                 (-1, 1) => vectorized(
                     #[inline(always)]
@@ -173,6 +196,10 @@ unsafe fn fill(element: &[u8], to: *mut u8, count: usize) {
         }
         None => element,
     };
+    if count * size >= 1024 && element.iter().all(|&byte| byte == element[0]) {
+        // SAFETY: as the caller promises.
+        return unsafe { to.write_bytes(element[0], count * size) };
+    }
     for i in 0..count {
         // SAFETY: as the caller promises.
         unsafe { element.as_ptr().copy_to_nonoverlapping(to.add(i * size), size) };

@@ -25,11 +25,11 @@ pub(crate) fn vectorized<R>(work: impl FnOnce() -> R) -> R {
     }
 }
 
-/// One register of floats.
+/// One register of floats, or of [pairs](crate::integers::Pair).
 ///
 /// Every method needs the vector's instruction set, and pointers valid for the lanes it touches.
 pub(crate) trait Vector: Copy {
-    type Element: crate::Float;
+    type Element: crate::matmul::Tiled;
     /// Selects the first few lanes.
     type Mask: Copy;
     const LANES: usize;
@@ -41,10 +41,26 @@ pub(crate) trait Vector: Copy {
     unsafe fn mask(count: usize) -> Self::Mask;
     /// Lanes outside the mask are zero, and their memory is not touched.
     unsafe fn load_masked(from: *const Self::Element, mask: Self::Mask) -> Self;
-    unsafe fn store_masked(self, to: *mut Self::Element, mask: Self::Mask);
+    /// `count` is less than `LANES`.
+    unsafe fn store_first(self, to: *mut Self::Element, count: usize);
     unsafe fn add(self, other: Self) -> Self;
     /// `self * factor + addend`, fused where the processor can.
     unsafe fn mul_add(self, factor: Self, addend: Self) -> Self;
     /// The sum of the lanes.
     unsafe fn total(self) -> Self::Element;
+}
+
+/// Starts to bring a line into the second-level cache. Any address will do.
+#[inline(always)]
+pub(crate) fn prefetch(line: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(line.cast());
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: as above.
+    unsafe {
+        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) line, options(nostack, preserves_flags));
+    }
 }

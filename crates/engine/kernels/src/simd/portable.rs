@@ -3,12 +3,12 @@
 use std::array::from_fn;
 
 use super::Vector;
-use crate::Float;
+use crate::matmul::Tiled;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Portable<T, const LANES: usize>([T; LANES]);
 
-impl<T: Float, const LANES: usize> Vector for Portable<T, LANES> {
+impl<T: Tiled, const LANES: usize> Vector for Portable<T, LANES> {
     type Element = T;
     type Mask = usize;
     const LANES: usize = LANES;
@@ -42,7 +42,7 @@ impl<T: Float, const LANES: usize> Vector for Portable<T, LANES> {
     }
 
     #[inline(always)]
-    unsafe fn store_masked(self, to: *mut T, count: usize) {
+    unsafe fn store_first(self, to: *mut T, count: usize) {
         // SAFETY: the caller vouches for the first `count` lanes.
         unsafe { to.copy_from_nonoverlapping(self.0.as_ptr(), count) }
     }
@@ -54,15 +54,11 @@ impl<T: Float, const LANES: usize> Vector for Portable<T, LANES> {
 
     #[inline(always)]
     unsafe fn mul_add(self, factor: Self, addend: Self) -> Self {
-        Self(from_fn(|lane| {
-            let (a, b, c) = (self.0[lane], factor.0[lane], addend.0[lane]);
-            // Without the instruction, a fused multiply-add is a slow library call.
-            if cfg!(target_arch = "aarch64") { a.mul_add(b, c) } else { a * b + c }
-        }))
+        Self(from_fn(|lane| self.0[lane].times_plus(factor.0[lane], addend.0[lane])))
     }
 
     #[inline(always)]
     unsafe fn total(self) -> T {
-        self.0.into_iter().fold(T::zero(), T::plus)
+        self.0.into_iter().fold(T::zero(), T::add)
     }
 }

@@ -68,18 +68,31 @@ fn round<T: Real>(x: T, scale: f64) -> T {
     x.mul_add(T::of(scale), rounder()) - rounder()
 }
 
+/// Replaces each value by its exponential. One vector's chain of operations is longer than the
+/// processor looks ahead, so it is cut into three passes, each of which overlaps many vectors.
 #[inline(always)]
-pub(super) fn exp<T: Real>(x: T) -> T {
-    // Unlike `max`, this keeps NaN.
-    let x = if x < T::of(T::LEAST) { T::of(T::LEAST) } else { x };
-    let k = round(x, std::f64::consts::LOG2_E);
-    let r = k.mul_add(T::of(-LN_2_LOW), k.mul_add(T::of(-LN_2_HIGH), x));
-    let mut series = T::of(SERIES[T::TERMS - 1]);
-    for i in (0..T::TERMS - 1).rev() {
-        series = series.mul_add(r, T::of(SERIES[i]));
+pub(super) fn exp_in_place<T: Real>(values: &mut [T]) {
+    const RUN: usize = 256;
+    let mut powers = [T::zero(); RUN];
+    for values in values.chunks_mut(RUN) {
+        for (x, k) in values.iter_mut().zip(&mut powers) {
+            // Unlike `max`, this keeps NaN.
+            let bounded = if *x < T::of(T::LEAST) { T::of(T::LEAST) } else { *x };
+            *k = round(bounded, std::f64::consts::LOG2_E);
+            *x = k.mul_add(T::of(-LN_2_LOW), k.mul_add(T::of(-LN_2_HIGH), bounded));
+        }
+        for r in values.iter_mut() {
+            let mut series = T::of(SERIES[T::TERMS - 1]);
+            for i in (0..T::TERMS - 1).rev() {
+                series = series.mul_add(*r, T::of(SERIES[i]));
+            }
+            *r = (*r * *r).mul_add(series, *r);
+        }
+        for (fraction, &k) in values.iter_mut().zip(&powers) {
+            // Scaling in two steps reaches the subnormal numbers.
+            let half = round(k, 0.5);
+            let scale = T::power_of_two(half);
+            *fraction = fraction.mul_add(scale, scale) * T::power_of_two(k - half);
+        }
     }
-    // Scaling in two steps reaches the subnormal numbers.
-    let half = round(k, 0.5);
-    let scale = T::power_of_two(half);
-    (r * r).mul_add(series, r).mul_add(scale, scale) * T::power_of_two(k - half)
 }

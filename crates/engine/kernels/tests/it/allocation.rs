@@ -48,8 +48,8 @@ fn a_second_round_allocates_nothing() {
         matmul(team, square, square.transposed(), Output::new(&mut out));
         packed.pack(team, square);
         matmul_packed(team, square, &packed, Output::new(&mut out));
-        filter.pack(team, &conv, &data[..144]);
-        conv2d(team, &conv, &data[..256], &data[..144], None, &mut out[..256]);
+        f32::pack_filter(team, &conv, &data[..144], &mut filter);
+        f32::conv2d(team, &conv, [&data[..256], &data[..144]], None, &mut out[..256]);
         conv2d_input_gradient(team, &conv, &data[..144], &data[..256], &mut out[..256]);
         conv2d_filter_gradient(team, &conv, &data[..256], &data[..256], &mut out[..144]);
         let copy = StridedCopy::new(4, &[128, 128], &[1, 128], &[128, 1]);

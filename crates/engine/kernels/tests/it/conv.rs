@@ -38,41 +38,102 @@ fn taps(window: &Window) -> Vec<Vec<(usize, usize)>> {
     (0..window.batch * height * width).map(of_pixel).collect()
 }
 
-fn check<T: Float>(rng: &mut Rng, team: &Team, conv: Conv) {
-    let lens = [conv.input_len(), conv.filter_len(), conv.output_len()];
-    let [input, filter, gradient] = lens.map(|len| whole_numbers::<T>(rng, len));
-    let bias = rng.bool().then(|| whole_numbers::<T>(rng, conv.out_channels));
-    let [mut by_input, mut by_filter, mut output] = lens.map(|len| vec![T::zero(); len]);
+/// The output, and the gradients by the input and the filter.
+fn by_definition<T: Number>(conv: &Conv, [input, filter, gradient]: [&[T]; 3]) -> [Vec<T>; 3] {
+    let [mut by_input, mut by_filter, mut output] =
+        [input, filter, gradient].map(|it| vec![T::zero(); it.len()]);
     let (group_in, group_out) = (conv.in_channels / conv.groups, conv.out_channels / conv.groups);
     for (pixel, taps) in taps(&conv.window).into_iter().enumerate() {
         for channel in 0..conv.out_channels {
             let o = pixel * conv.out_channels + channel;
-            output[o] = bias.as_ref().map_or(T::zero(), |bias| bias[channel]);
             for &(tap, under) in &taps {
                 for c in 0..group_in {
                     let i = under * conv.in_channels + channel / group_out * group_in + c;
                     let f = (tap * group_in + c) * conv.out_channels + channel;
-                    output[o] = output[o] + input[i] * filter[f];
-                    by_input[i] = by_input[i] + gradient[o] * filter[f];
-                    by_filter[f] = by_filter[f] + gradient[o] * input[i];
+                    output[o] = output[o].plus(input[i].times(filter[f]));
+                    by_input[i] = by_input[i].plus(gradient[o].times(filter[f]));
+                    by_filter[f] = by_filter[f].plus(gradient[o].times(input[i]));
                 }
             }
         }
     }
-    let expect = |name: &str, expected: &[T], run: &dyn Fn(&mut [T])| {
-        let mut out = vec![T::nan(); expected.len()];
-        run(&mut out);
-        assert!(out == expected, "{name} of {conv:?}");
-    };
-    let (bias, packed) = (bias.as_deref(), PackedFilter::new(team, &conv, &filter));
-    expect("output", &output, &|out| conv2d(team, &conv, &input, &filter, bias, out));
-    expect("packed", &output, &|out| conv2d_packed(team, &conv, &input, &packed, bias, out));
-    expect("by input", &by_input, &|out| {
-        conv2d_input_gradient(team, &conv, &filter, &gradient, out)
-    });
-    expect("by filter", &by_filter, &|out| {
-        conv2d_filter_gradient(team, &conv, &input, &gradient, out)
-    });
+    [output, by_input, by_filter]
+}
+
+fn lens(conv: &Conv) -> [usize; 3] {
+    [conv.input_len(), conv.filter_len(), conv.output_len()]
+}
+
+fn check_output<T: Factor>(team: &Team, conv: &Conv, operands: [&[T]; 2], expected: &[T]) {
+    let mut packed = Default::default();
+    T::pack_filter(team, conv, operands[1], &mut packed);
+    for packed in [None, Some(&packed)] {
+        let mut out = vec![T::max_value(); expected.len()];
+        T::conv2d(team, conv, operands, packed, &mut out);
+        assert!(out == expected, "{conv:?}, packed: {}", packed.is_some());
+    }
+}
+
+fn check<T: Float + Factor>(rng: &mut Rng, team: &Team, conv: Conv) {
+    let [input, filter, gradient] = lens(&conv).map(|len| whole_numbers::<T>(rng, len));
+    let [output, by_input, by_filter] = by_definition(&conv, [&input, &filter, &gradient]);
+    check_output(team, &conv, [&input, &filter], &output);
+    let mut out = vec![T::nan(); input.len()];
+    conv2d_input_gradient(team, &conv, &filter, &gradient, &mut out);
+    assert!(out == by_input, "by the input of {conv:?}");
+    let mut out = vec![T::nan(); filter.len()];
+    conv2d_filter_gradient(team, &conv, &input, &gradient, &mut out);
+    assert!(out == by_filter, "by the filter of {conv:?}");
+}
+
+fn check_integers(rng: &mut Rng, team: &Team, conv: Conv) {
+    let [input, filter, gradient] = lens(&conv).map(|len| crate::integers(rng, len));
+    let [output, ..] = by_definition(&conv, [&input, &filter, &gradient]);
+    check_output(team, &conv, [&input, &filter], &output);
+}
+
+fn three_by_three(batch: usize, input: [usize; 2], pad: usize, channels: [usize; 2]) -> Conv {
+    let (strides, dilations, padding) = ([1; 2], [1; 2], [[pad; 2]; 2]);
+    let window = Window { batch, input, size: [3; 2], strides, dilations, padding };
+    Conv { window, in_channels: channels[0], out_channels: channels[1], groups: 1 }
+}
+
+#[test]
+fn winograd_is_exact_on_whole_numbers() {
+    let (mut rng, team) = (Rng::with_seed(3), Team::new(3));
+    let convs = [
+        three_by_three(1, [12, 12], 1, [16, 16]),
+        three_by_three(2, [15, 19], 0, [17, 21]),
+        three_by_three(3, [9, 11], 2, [20, 16]),
+        three_by_three(1, [11, 13], 1, [130, 150]),
+    ];
+    for conv in convs {
+        assert!(conv.suits_winograd());
+        check::<f32>(&mut rng, &team, conv);
+    }
+    check::<f64>(&mut rng, &team, convs[1]);
+}
+
+#[test]
+fn an_infinity_or_a_huge_input_reaches_only_its_own_windows() {
+    let (mut rng, conv) = (Rng::with_seed(4), three_by_three(1, [12, 12], 1, [16, 16]));
+    let [mut input, _, gradient] = lens(&conv).map(|len| whole_numbers::<f32>(&mut rng, len));
+    let filter = vec![1.0; conv.filter_len()];
+    for outlier in [f32::INFINITY, 2f32.powi(100)] {
+        input[(5 * 12 + 6) * 16] = outlier;
+        let [output, ..] = by_definition(&conv, [&input, &filter, &gradient]);
+        check_output(Team::serial(), &conv, [&input, &filter], &output);
+    }
+}
+
+#[test]
+fn large_strided_and_depthwise_images_are_cut_among_threads() {
+    let (mut rng, team) = (Rng::with_seed(5), Team::new(3));
+    for (channels, groups, stride) in [([9, 4], 1, 2), ([4, 6], 2, 1), ([21, 21], 21, 2)] {
+        let dense = three_by_three(1, [60, 57], 1, channels);
+        let window = Window { strides: [stride; 2], ..dense.window };
+        check::<f32>(&mut rng, &team, Conv { window, groups, ..dense });
+    }
 }
 
 #[test]
@@ -91,6 +152,7 @@ fn random_convolutions_and_gradients() {
         };
         check::<f32>(&mut rng, &team, conv);
         check::<f64>(&mut rng, &team, conv);
+        check_integers(&mut rng, &team, conv);
     }
 }
 

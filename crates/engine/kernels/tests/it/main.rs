@@ -16,6 +16,13 @@ fn whole_numbers<T: Float>(rng: &mut Rng, len: usize) -> Vec<T> {
     (0..len).map(|_| T::from(rng.i8(-4..=4)).unwrap()).collect()
 }
 
+/// Of 8, 16 or 32 bits, often the extreme ones.
+fn integers(rng: &mut Rng, len: usize) -> Vec<i32> {
+    let unused = rng.choice([24, 16, 0]).unwrap();
+    let mut next = || [rng.i32(..), i32::MIN, i32::MAX][rng.usize(..6).saturating_sub(3)] >> unused;
+    (0..len).map(|_| next()).collect()
+}
+
 /// The level is fixed for a process, so the lower ones are tested in children.
 #[test]
 fn lower_levels_pass_too() {

@@ -33,18 +33,13 @@ impl<T: Float> Operand<T> {
 fn check<T: Float>(rng: &mut Rng, team: &Team, [m, k, n]: [usize; 3]) {
     let (a, b) = (Operand::<T>::new(rng, m, k), Operand::<T>::new(rng, k, n));
     let stride = n + rng.choice([0, 0, 5]).unwrap();
-    let (before, extra) =
-        (whole_numbers::<T>(rng, m * stride), whole_numbers::<T>(rng, m.max(1) * n));
-    let addend = rng
-        .choice([Addend::Nothing, Addend::Output, Addend::Bias(&extra), Addend::Matrix(&extra)])
-        .unwrap();
+    let before = whole_numbers::<T>(rng, m * stride);
+    let addend = rng.choice([Addend::Nothing, Addend::Output]).unwrap();
     let mut expected = before.clone();
     for (row, column) in (0..m).flat_map(|row| (0..n).map(move |column| (row, column))) {
         let start = match addend {
             Addend::Nothing => T::zero(),
             Addend::Output => before[row * stride + column],
-            Addend::Bias(bias) => bias[column],
-            Addend::Matrix(matrix) => matrix[row * n + column],
         };
         expected[row * stride + column] =
             (0..k).fold(start, |sum, i| sum + a.get(row, i) * b.get(i, column));
@@ -85,6 +80,7 @@ fn shapes_that_cross_blocks_and_threads() {
         [35, 260, 211],
         [600, 300, 1],
         [700, 33, 9],
+        [4, 600, 150],
     ];
     for shape in shapes {
         for _ in 0..2 {
@@ -131,6 +127,38 @@ fn batches_match_single_products() {
             matmul(&team, a, b, Output::new(expected));
         }
         assert!(out == expected);
+    }
+}
+
+#[test]
+fn integers_wrap_whichever_halves_they_have() {
+    let (mut rng, team) = (Rng::with_seed(5), Team::new(2));
+    for round in 0..200 {
+        let [m, k, n] =
+            [20, if round % 20 == 0 { 700 } else { 40 }, 70].map(|most| rng.usize(1..most));
+        let [a, b] = [m * k, k * n].map(|len| crate::integers(&mut rng, len));
+        let [turns_a, turns_b] = [rng.bool(), rng.bool()];
+        let at = |turns: bool, row: usize, column: usize, rows: usize, columns: usize| match turns {
+            true => column * rows + row,
+            false => row * columns + column,
+        };
+        let expected = Vec::from_iter((0..m * n).map(|it| {
+            let term =
+                |i| a[at(turns_a, it / n, i, m, k)].wrapping_mul(b[at(turns_b, i, it % n, k, n)]);
+            (0..k).map(term).fold(0, i32::wrapping_add)
+        }));
+        let matrix = |data, turns: bool, rows, columns| match turns {
+            true => Matrix::new(data, columns, rows).transposed(),
+            false => Matrix::new(data, rows, columns),
+        };
+        let (a, b) = (matrix(&a, turns_a, m, k), matrix(&b, turns_b, k, n));
+        let mut packed = Default::default();
+        i32::pack(&team, b, &mut packed);
+        for packed in [None, Some(&packed)] {
+            let mut out = vec![7; m * n];
+            i32::matmul(&team, a, b, packed, &mut out);
+            assert!(out == expected, "{m}x{k}x{n}, transposed {turns_a} {turns_b}");
+        }
     }
 }
 

@@ -80,7 +80,15 @@ fn masks_select_what_gather_does() {
             rows.filter(|(_, keep)| **keep != 0).flat_map(|(row, _)| row).copied().collect();
         let (mut compressed, mut gathered) = (vec![0; expected.len()], vec![0; expected.len()]);
         assert_eq!(compress(size, axes, &from, &mask, &mut compressed), kept.len());
-        gather(size, axes, &from, Indices::I64(&kept), &mut gathered).unwrap();
+        gather(
+            anabranch_team::Team::serial(),
+            size,
+            axes,
+            &from,
+            Indices::I64(&kept),
+            &mut gathered,
+        )
+        .unwrap();
         assert!(compressed == expected && gathered == expected, "{size} bytes, {axes:?}");
     }
 }
@@ -89,7 +97,7 @@ fn masks_select_what_gather_does() {
 fn a_bad_index_is_reported_and_nothing_is_written() {
     let (axes, mut out) = (Axes::new(1, 2, 1), [7u8, 7]);
     assert_eq!(
-        gather(1, axes, &[1, 2], Indices::I32(&[0, -1]), &mut out),
+        gather(anabranch_team::Team::serial(), 1, axes, &[1, 2], Indices::I32(&[0, -1]), &mut out),
         Err(BadIndex { position: 1, index: -1 })
     );
     assert_eq!(out, [7, 7]);

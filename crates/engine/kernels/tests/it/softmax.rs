@@ -1,4 +1,5 @@
 use anabranch_kernels::*;
+use anabranch_team::Team;
 use fastrand::Rng;
 
 /// Beside a zero, a number this small leaves the sum at 1, so that its weight is its exponential.
@@ -7,7 +8,7 @@ fn check_exponential<T: Float>(least: f64) {
     let mut pair = |_| [T::zero(), T::from(-40.0 + rng.f64() * (least + 40.0)).unwrap()];
     let input: Vec<T> = (0..30_000).flat_map(&mut pair).collect();
     let mut out = input.clone();
-    softmax(2, &input, &mut out);
+    softmax(Team::serial(), false, 2, &input, &mut out);
     for (&x, &y) in input.iter().zip(&out) {
         let exact = wide(x).exp();
         let ulp =
@@ -28,8 +29,8 @@ fn softmax_is_stable() {
     for columns in [1, 2, 9, 70, 1500] {
         let input: Vec<f32> = (0..7 * columns).map(|_| 1000.0 + 20.0 * rng.f32()).collect();
         let (mut plain, mut logarithm) = (input.clone(), input.clone());
-        softmax(columns, &input, &mut plain);
-        log_softmax(columns, &input, &mut logarithm);
+        softmax(Team::serial(), false, columns, &input, &mut plain);
+        softmax(&Team::new(2), true, columns, &input, &mut logarithm);
         for (index, row) in input.chunks(columns).enumerate() {
             let sum: f64 = row.iter().map(|&x| f64::from(x - 1000.0).exp()).sum();
             for (at, &x) in (index * columns..).zip(row) {
@@ -40,6 +41,6 @@ fn softmax_is_stable() {
         }
     }
     let mut out = [0.0; 4];
-    softmax(2, &[f32::NEG_INFINITY, 3.0, f32::NAN, 3.0], &mut out);
+    softmax(Team::serial(), false, 2, &[f32::NEG_INFINITY, 3.0, f32::NAN, 3.0], &mut out);
     assert!(out[..2] == [0.0, 1.0] && out[2].is_nan() && out[3].is_nan());
 }

@@ -41,9 +41,6 @@ pub const OPS: &[Op] = &[
     .giving(|s, _| tensor_of(s.input(7).dtype())),
 ];
 
-/// Up to here float32 holds every integer.
-const EXACT: usize = 1 << f32::MANTISSA_DIGITS;
-
 fn output_dtype(s: NodeSite, default: DType) -> Result<DType> {
     s.attr_or("output_dtype", 0)
         .and_then(|code| if code == 0 { Ok(default) } else { holder_of(code) })
@@ -99,56 +96,28 @@ fn by_rows(parameter: Term) -> Term {
     if is_long { parameter.expand(&[1]) } else { parameter }
 }
 
-/// A quantized operand less its zero point as `dtype`.
-fn centred<'a>(x: Term<'a>, zero: Option<Term<'a>>, dtype: DType) -> Term<'a> {
+/// A quantized operand less its zero point, as int32.
+fn centred<'a>(x: Term<'a>, zero: Option<Term<'a>>) -> Term<'a> {
     let lone = |it: Term<'a>| if it.ty().element_count() == Some(1) { it.reshape(&[]) } else { it };
-    zero.map_or(x.cast(dtype), |zero| x.cast(dtype) - lone(zero).cast(dtype))
+    let is_zero = |it: &Term| it.known_ints().is_ok_and(|all| all.iter().all(|&n| n == 0));
+    let (x, zero) = (x.cast(DType::I32), zero.filter(|it| !is_zero(it)));
+    zero.map_or(x, |zero| x - lone(zero).cast(DType::I32))
 }
 
-/// How many products of these operands float32 can sum exactly.
-fn exact_terms(operands: [Term; 2], zeros: [Option<Term>; 2]) -> usize {
-    let bound = |which: usize| {
-        let points = zeros[which].map_or(Ok(vec![0]), Term::known_ints);
-        let (dtype, is_centred) =
-            (operands[which].dtype(), points.is_ok_and(|it| it.iter().all(|&n| n == 0)));
-        1 << (8 * dtype.size() - usize::from(is_centred && dtype.is_signed())).min(24)
-    };
-    EXACT / bound(0) / bound(1)
-}
-
-/// The product as int32. The engines' fastest products are of floats, which are exact on a few
-/// hundred terms, so a longer sum is taken in parts.
-pub fn product<'a>(operands: [Term<'a>; 2], zeros: [Option<Term<'a>>; 2]) -> Result<Term<'a>> {
-    /// Each part is a product in the program.
-    const MAX_PARTS: usize = 64;
-    let (s, most) = (operands[0].site, exact_terms(operands, zeros));
-    let (across, down) = (operands[0].axis(-1)?, operands[1].rank()?.saturating_sub(2));
-    let len =
-        operands[1].known_shape().dim(down).filter(|len| (1..=most * MAX_PARTS).contains(len));
-    let dtype = if len.is_some() { DType::F32 } else { DType::F64 };
-    let a = centred(operands[0], zeros[0].map(by_rows), dtype);
-    let b = centred(operands[1], zeros[1], dtype);
-    let Some(len) = len else { return Ok(matmul(a, b)?.cast(DType::I64).cast(DType::I32)) };
-    a.dim(across).eq(b.dim(down)).require("the matrices do not fit", &[a.shape(), b.shape()])?;
-    let part = |start: usize| {
-        let (start, len) = (s.size(start), s.size(most.min(len - start)));
-        matmul(a.slice(across, start, len), b.slice(down, start, len)).map(|it| it.cast(DType::I32))
-    };
-    (most..len).step_by(most).try_fold(part(0)?, |sum, start| Ok(sum + part(start)?))
+/// The product as int32.
+pub fn product<'a>([a, b]: [Term<'a>; 2], zeros: [Option<Term<'a>>; 2]) -> Result<Term<'a>> {
+    matmul(centred(a, zeros[0].map(by_rows)), centred(b, zeros[1]))
 }
 
 /// The convolution as int32, with its channels last.
 fn convolved<'a>(
     s: NodeSite<'a>,
-    operands: [Term<'a>; 2],
+    [x, weights]: [Term<'a>; 2],
     zeros: [Option<Term<'a>>; 2],
 ) -> Result<Term<'a>> {
-    let [x, weights] = operands;
-    let terms = s.product(weights.dims()?.get(1..).unwrap_or_default()).as_int();
-    let is_short = terms.is_some_and(|terms| terms as usize <= exact_terms(operands, zeros));
-    let (dtype, rank) = (if is_short { DType::F32 } else { DType::F64 }, weights.rank()?);
-    let weights = centred(weights, zeros[1].map(|zero| zero.expand_to(rank)), dtype);
-    Ok(convolution(s, centred(x, zeros[0], dtype), weights)?.cast(DType::I32))
+    let rank = weights.rank()?;
+    let weights = centred(weights, zeros[1].map(|zero| zero.expand_to(rank)));
+    convolution(s, centred(x, zeros[0]), weights)
 }
 
 /// The output of a QLinear op, whose first operand has this `scale`.
