@@ -219,3 +219,20 @@ def test_the_example_in_the_manual_prints_what_it_says(tmp_path, capsys):
     example = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)[0]
     loaded(tmp_path / "example.py", example + "function = None")
     assert capsys.readouterr().out.splitlines() == re.findall(r"\)  # (.*)", example)
+
+
+def test_the_gradient_of_three_nested_loops_keeps_no_list_of_lists():
+    @ab.njit
+    def chained(a):
+        out = np.zeros_like(a)
+        for i in range(len(a)):
+            for j in range(len(a)):
+                for k in range(j + 1):
+                    out[i, j] = np.sin(out[i, j]) + a[i, k] * a[k, j]
+        return out.sum()
+
+    a, step = np.random.default_rng(0).normal(size=(2, 7, 7))
+    gradient = ab.jit(ab.grad(chained))
+    difference = (chained.py_func(a + 1e-6 * step) - chained.py_func(a - 1e-6 * step)) / 2e-6
+    assert np.vdot(gradient(a), step) == pytest.approx(difference, rel=1e-6)
+    assert not [line for line in gradient.explain() if "list<list" in line]

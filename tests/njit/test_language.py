@@ -301,6 +301,30 @@ def functions_on_sizes_of_the_run(a, n):
     return smoothed, edited, np.array_equal(a, X), math.isclose(a[0], X[0])
 
 
+@case((5, 3), (5, -3), (40, 7), (4, 0), (3, 1))
+def remainders_near_their_divisor(n, divisor):
+    return [(i - n) % divisor for i in range(3 * n)]
+
+
+@case((RNG.normal(size=(6, 70)),), (M,))
+def rows_written_from_rows_that_they_overlap(a):
+    for i in range(1, len(a)):
+        a[i] = a[i] * 0.5 + a[i - 1]
+        a[i, 1:] = a[i, :-1] + 1
+        a[i, :-1] = a[i, 1:] - a[i, :-1]
+    return a.sum(axis=1) > 0
+
+
+@case((RNG.normal(size=(300, 200)), 0), (RNG.normal(size=(300, 200)), 1), (M, 0))
+def long_trips_that_write_their_own_rows_or_anothers(a, back):
+    out = np.zeros_like(a)
+    for i in range(len(a)):
+        for j in range(1, a.shape[1]):
+            for _ in range(20):
+                out[i, j] = out[i - back, j - 1] * 0.5 + out[i, j] * 0.25 + a[i, j]
+    return out
+
+
 @pytest.mark.parametrize(("function", "calls", "options"), CASES)
 def test_it_agrees_with_cpython(function, calls, options):
     agree(function, *calls, **options)

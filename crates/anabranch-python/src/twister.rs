@@ -48,8 +48,9 @@ fn stage(py: Python<'_>, operand: Item, state: fn(&Tensor) -> Result<State>) -> 
     let function = move |args: Vec<Tensor>| {
         let last = state_in(&args[0]).map_or(0, |before| tempered(before[WORDS - 1]));
         let state = state(&args[0])?;
-        let words = [last].into_iter().chain(state.iter().map(|&word| tempered(word)));
-        Ok(vec![Tensor::vector(words.chain(state.iter().copied()).collect())])
+        let mut block = [&[last][..], &state, &state].concat();
+        block[1..=WORDS].iter_mut().for_each(|word| *word = tempered(*word));
+        Ok(vec![Tensor::vector(block)])
     };
     let callback = Callback {
         name: "the Mersenne Twister".into(),
@@ -69,7 +70,7 @@ fn state_in(words: &Tensor) -> Result<State> {
 fn twisted(mut state: State) -> State {
     let step = |own: u32, next: u32, far: u32| {
         let joined = (own & 0x8000_0000) | (next & 0x7fff_ffff);
-        far ^ (joined >> 1) ^ ((joined & 1) * 0x9908_b0df)
+        far ^ (joined >> 1) ^ ((joined & 1).wrapping_neg() & 0x9908_b0df)
     };
     // Split where the positions wrap around, so that each loop vectorises.
     for i in 0..WORDS - SHIFT {

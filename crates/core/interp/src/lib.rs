@@ -36,7 +36,9 @@ fn fold(prim: &Prim, args: &[Tensor], result_types: &[Type]) -> Result<Vec<Tenso
         prim.info().reads_numbers && args.iter().chain(&results).any(has_subnormal);
     args.iter().for_each(Tensor::page_out);
     ensure!(!depends_on_mode, "only the run knows whether subnormals are flushed");
-    Ok(results)
+    // Weights that are converted or rearranged are usually packed next, and never read again.
+    let are_weights = args.iter().any(Tensor::is_mapped);
+    Ok(if are_weights { results.into_iter().map(Tensor::mapped).collect() } else { results })
 }
 
 fn has_subnormal(x: &Tensor) -> bool {

@@ -1,5 +1,7 @@
 //! Discrete Fourier transforms along one axis. An inverse one divides by the length.
 
+use std::f64::consts::TAU;
+
 use anabranch_ir::Unary;
 pub use anabranch_numerics::fourier::Precision;
 use anabranch_tensor::{DType, Element, Result, Tensor, ensure};
@@ -56,9 +58,41 @@ pub fn inverse_real_fft<'a>(x: Term<'a>, axis: usize, len: Term<'a>) -> Term<'a>
             |x| Ok(Kernel::Fourier(Transform::InverseReal { len }).single(&[x])),
         );
     }
+    fft(with_mirror_images(x, axis, len), axis, true).unary(Unary::Real)
+}
+
+/// All frequencies of a real signal of `len` samples.
+fn with_mirror_images<'a>(x: Term<'a>, axis: usize, len: Term<'a>) -> Term<'a> {
     let missing = len - bins(len);
-    let mirrored = x.strided(axis, missing, missing, -1).conj();
-    fft(x.site.concat(&[x, mirrored], axis), axis, true).unary(Unary::Real)
+    x.site.concat(&[x, x.strided(axis, missing, missing, -1).conj()], axis)
+}
+
+/// The transform of each row by matrix products, one for each factor of the length, without the
+/// division of an inverse. Cooley and Tukey's step cuts a row into `radix` pieces, transforms across
+/// them, turns each element, and goes on within the pieces.
+fn by_products(rows: Term, inverse: bool) -> Result<Option<Term>> {
+    const RADIX: usize = 32;
+    const LARGEST_FACTOR: usize = 1024;
+    let (s, len) = (rows.site, rows.known_dim(1)?);
+    let mut candidates = (2..=RADIX).rev().chain(RADIX..=LARGEST_FACTOR);
+    let Some(radix) = candidates.find(|factor| len % factor == 0) else {
+        return Ok((len == 1).then_some(rows));
+    };
+    let turns = |dims: [usize; 2], period: usize| {
+        let step = if inverse { TAU } else { -TAU } / period as f64;
+        let turn = |at: usize| Complex::cis(step * (at / dims[1] * (at % dims[1]) % period) as f64);
+        let all = Tensor::new(&dims, (0..dims[0] * dims[1]).map(turn).collect());
+        s.attempt(|| Ok(s.constant(cast(&all?, rows.dtype())?)))
+    };
+    if radix == len {
+        return Ok(Some(rows.matmul(turns([len; 2], len))));
+    }
+    let [count, pieces, rest] = [rows.dim(0), s.size(radix), s.size(len / radix)];
+    let across = turns([radix; 2], radix).matmul(rows.reshape(&[count, pieces, rest]));
+    let turned = (across * turns([radix, len / radix], len)).reshape(&[count * pieces, rest]);
+    Ok(by_products(turned, inverse)?.map(|it| {
+        it.reshape(&[count, pieces, rest]).transpose(&[0, 2, 1]).reshape(&[count, s.size(len)])
+    }))
 }
 
 /// How many frequencies a real signal of `len` samples has.
@@ -122,6 +156,26 @@ impl Family for Transform {
             }
         };
         Ok(vec![cotangents[0].map(rule)])
+    }
+
+    fn in_primitives<'a>(&self, args: &[Term<'a>]) -> Result<Option<Vec<Term<'a>>>> {
+        let (x, len) = (args[0], args[0].dim(1));
+        let inverse = |rows: Term<'a>| {
+            let scale = 1.0 / rows.known_dim(1)? as f64;
+            by_products(rows, true).map(|sums| sums.map(|it| it * scale))
+        };
+        let result = match (*self, x.dtype()) {
+            (Self::Complex { inverse: false }, _) => by_products(x, false)?,
+            (Self::Complex { inverse: true }, _) => inverse(x)?,
+            (Self::Real, dtype) => {
+                let complex = if dtype == DType::F64 { DType::C128 } else { DType::C64 };
+                by_products(x.cast(complex), false)?.map(|all| all.slice(1, 0, bins(len)))
+            }
+            (Self::InverseReal { len }, _) => {
+                inverse(with_mirror_images(x, 1, x.site.size(len)))?.map(|it| it.unary(Unary::Real))
+            }
+        };
+        Ok(result.map(|it| vec![it]))
     }
 }
 

@@ -69,6 +69,11 @@ pub(crate) trait Family: Spelled {
     fn unroll<'a>(&self, _args: &[Term<'a>]) -> Result<Option<Vec<Term<'a>>>> {
         Ok(None)
     }
+
+    /// See [`Kernel::in_primitives`]. The batch is one axis, and all sizes are known and not zero.
+    fn in_primitives<'a>(&self, _args: &[Term<'a>]) -> Result<Option<Vec<Term<'a>>>> {
+        Ok(None)
+    }
 }
 
 impl FromStr for Kernel {
@@ -127,6 +132,24 @@ impl Kernel {
     /// The first result.
     pub fn single<'a>(self, args: &[Term<'a>]) -> Term<'a> {
         args[0].site.attempt(|| Ok(self.apply(args)?[0]))
+    }
+
+    /// The results by way of primitives, for a back end that lacks the kernel, if there is a way.
+    pub fn in_primitives(self, builder: &mut Builder, args: &[Value]) -> Result<Option<Values>> {
+        if !args.iter().all(|&arg| builder.ty(arg).element_count() > Some(0)) {
+            return Ok(None);
+        }
+        let outer = self.outer_rank(0, builder.ty(args[0]))?;
+        let results = build(builder, args, |s, args| {
+            let batch = &args[0].dims()?[..outer];
+            let mut stacks = vec![];
+            for arg in args {
+                stacks.push(arg.reshape(&[&[s.product(batch)], &arg.dims()?[outer..]].concat()));
+            }
+            let results = self.family().in_primitives(&stacks)?.unwrap_or_default();
+            results.iter().map(|it| Ok(it.reshape(&[batch, &it.dims()?[1..]].concat()))).collect()
+        })?;
+        Ok((!results.is_empty()).then_some(results))
     }
 
     fn outer_rank(&self, operand: usize, ty: &Type) -> Result<usize> {

@@ -6,6 +6,7 @@
 
 pub mod bits;
 pub mod blocks;
+pub mod complex;
 pub mod einsum;
 pub mod elements;
 pub mod float8;

@@ -66,7 +66,9 @@ fn plan<K: PartialEq, P: ?Sized>(
 
 /// How many of `count` rows each task takes. Rows that one core has in its cache stay with it.
 fn share(team: &Team, count: usize, len: usize) -> usize {
-    count.div_ceil(team.tasks_for(count * len * (len.ilog2() as usize + 1) / 8).min(count))
+    count
+        .div_ceil(team.tasks_for(count * len * (len.ilog2() as usize + 1) / 8).min(count).max(1))
+        .max(1)
 }
 
 fn transform<T: FftNum>(team: &Team, plan: &dyn Fft<T>, rows: &mut [Complex<T>], scale: Option<T>) {

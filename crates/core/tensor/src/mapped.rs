@@ -9,7 +9,7 @@ use std::io::Write;
 use memmap2::{Mmap, UncheckedAdvice};
 
 /// Less is not worth a file.
-const LEAST_BYTES: usize = 256 << 10;
+const LEAST_BYTES: usize = 64 << 10;
 
 pub(crate) struct Mapped(Mmap);
 

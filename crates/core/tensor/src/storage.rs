@@ -89,6 +89,13 @@ impl Storage {
         })
     }
 
+    pub fn is_mapped(&self) -> bool {
+        #[cfg(unix)]
+        return self.owner.is::<crate::mapped::Mapped>();
+        #[cfg(not(unix))]
+        false
+    }
+
     pub fn page_out(&self) {
         #[cfg(unix)]
         if let Some(file) = self.owner.downcast_ref::<crate::mapped::Mapped>() {

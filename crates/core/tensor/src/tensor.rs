@@ -179,10 +179,17 @@ impl Tensor {
     #[must_use]
     pub fn mapped(self) -> Self {
         #[cfg(unix)]
-        if let Some(storage) = self.storage.mapped() {
+        if !self.is_mapped()
+            && let Some(storage) = self.storage.mapped()
+        {
             return Self { storage: storage.into(), ..self };
         }
         self
+    }
+
+    #[doc(hidden)]
+    pub fn is_mapped(&self) -> bool {
+        self.storage.is_mapped()
     }
 
     /// Says that the elements may not be read again, so a [mapped](Self::mapped) tensor can give

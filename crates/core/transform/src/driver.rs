@@ -5,7 +5,7 @@
 
 use std::borrow::Cow;
 
-use anabranch_ir::{Op, Prim, Program, stage};
+use anabranch_ir::{Op, Prim, Program, Type, stage};
 use anabranch_tensor::Result;
 
 use crate::{cleanup, loops, unbatch};
@@ -40,6 +40,7 @@ passes! {
     BATCH_SUMS = loops::batch_sums,
     FLATTEN_TAPES = loops::flatten_tapes,
     JOIN_TAPES = loops::join_tapes,
+    STACK_TAPES = loops::stack_tapes,
     OPTIMIZE = self::optimize,
 }
 
@@ -76,6 +77,10 @@ const ON_LOOPS: &[Step] = &[
         &[Run(&[PRUNE, FLATTEN_TAPES, JOIN_TAPES])],
     ),
     Run(&[PRUNE]),
+    IfAny(
+        |op| matches!(op, Op::Prim(Prim::ListGet(Type::List { .. }), _)),
+        &[Run(&[STACK_TAPES, SIMPLIFY, PRUNE])],
+    ),
 ];
 
 impl Transform {

@@ -3,15 +3,15 @@
 use std::any::Any;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use anabranch_ir::{Datum, Env, Miss, Program, Value};
-use anabranch_plan::{Buffers, fuse, lay_out, lower, pressure, spell_out_products};
+use anabranch_ir::{Datum, Env, Miss, Program, Region, Value};
+use anabranch_plan::{Buffers, fuse, lay_out, lower, pressure, spell_out_products, trim_products};
 use anabranch_simd::{Allocation, Jit};
 use anabranch_team::Team;
-use anabranch_tensor::{Result, Tensor, ensure};
+use anabranch_tensor::{Result, Tensor, ensure, err};
 use anabranch_transform::optimize;
 use smallvec::SmallVec;
 
-use crate::codegen::{Codegen, Unit};
+use crate::codegen::{Codegen, Piece, Unit};
 use crate::form::Form;
 use crate::fused;
 use crate::misses::misses;
@@ -54,6 +54,52 @@ struct Scratch {
 /// [`pressure`]. Past this, code is mostly calls of kernels, and a quick one does as well.
 const MAX_PRESSURE: usize = 1_000_000;
 
+/// A program as it is compiled. Its code keeps it if a part may be compiled again.
+pub(crate) struct Source {
+    program: Program,
+    buffers: Buffers,
+    team: Arc<Team>,
+    settings: Settings,
+}
+
+impl Source {
+    fn unit(&self) -> Unit<'_> {
+        let mut unit = Unit::new(&self.program, &self.buffers, &self.team);
+        unit.contracts = !self.settings.rounds_each_step;
+        unit
+    }
+
+    fn compile<'p>(
+        &'p self,
+        unit: &mut Unit<'p>,
+        pieces: impl Iterator<Item = (Piece<'p>, &'p Region)>,
+    ) -> Result<(Code, Vec<Jit>)> {
+        let (mut memory, mut code) = (vec![], Code { entries: vec![], frame: 0 });
+        for (piece, body) in pieces {
+            let is_crowded = pressure(&self.program, body) > MAX_PRESSURE;
+            let (jit, frame) = Jit::compile(
+                if is_crowded { Allocation::Quick } else { Allocation::Thorough },
+                |target, config| Codegen::function(unit, config, target, piece),
+            )?;
+            // SAFETY: `Codegen::function` gives every function the signature of an `Entry`.
+            code.entries.push(unsafe { std::mem::transmute::<*const u8, Entry>(jit.entry()) });
+            code.frame = code.frame.max(frame);
+            memory.push(jit);
+        }
+        Ok((code, memory))
+    }
+
+    /// The code for a run of the trips of the loop whose first result is `name`.
+    pub fn compile_trips(&self, name: Value) -> Result<Executable> {
+        let inst = self.program.walk().find(|inst| inst.results.first() == Some(&name));
+        let piece = inst.and_then(|it| Some((Piece::Trips(it), it.op.regions().next_back()?)));
+        let piece = piece.ok_or_else(|| err!(Internal, "{name:?} is of no loop"))?;
+        let mut unit = self.unit();
+        let compiled = self.compile(&mut unit, [piece].into_iter())?;
+        Ok(Executable::of(compiled, unit, &self.team))
+    }
+}
+
 impl Executable {
     /// Compiles a program whose derivatives have been expanded. The error is `PermissionDenied` if
     /// the system refuses executable memory.
@@ -73,6 +119,8 @@ impl Executable {
 
     /// [`compile`](Self::compile), with other settings than the default ones.
     pub fn build(program: &Program, team: Arc<Team>, settings: Settings) -> Result<Self> {
+        let trimmed = trim_products(program)?.map(|it| optimize(&it)).transpose()?;
+        let program = trimmed.as_ref().unwrap_or(program);
         let spelled = spell_out_products(program, fused::TARGET.small)?;
         let arranged = lay_out(spelled.as_ref().unwrap_or(program))?.or(spelled);
         let lowered =
@@ -82,45 +130,43 @@ impl Executable {
         let swept = anabranch_plan::vectorize(program, anabranch_interp::builder())?;
         let swept = swept.map(|it| optimize(&it)).transpose()?;
         let program = update_in_place(swept.as_ref().unwrap_or(program))?;
-        let program = &fuse(&program, anabranch_interp::builder(), fused::TARGET)?;
-        let carried = anabranch_plan::carry_elements(program, anabranch_interp::builder())?;
-        let program = carried.as_ref().unwrap_or(program);
-        anabranch_ir::stage("fused", program)?;
-        let buffers = Buffers::of(program);
-        let mut unit = Unit::new(program, &buffers, &team);
+        let program = fuse(&program, anabranch_interp::builder(), fused::TARGET)?;
+        let carried = anabranch_plan::carry_elements(&program, anabranch_interp::builder())?;
+        let program = carried.unwrap_or(program);
+        anabranch_ir::stage("fused", &program)?;
+        let source = Arc::new(Source { buffers: Buffers::of(&program), program, team, settings });
+        let Source { program, buffers, team, .. } = &*source;
+        let mut unit = source.unit();
         unit.counters = settings.profiled.then(Vec::new);
-        unit.contracts = !settings.rounds_each_step;
-        let (mut memory, mut code) = (vec![], Code { entries: vec![], frame: 0 });
-        for (_, function) in program.functions() {
-            let is_crowded = pressure(program, &function.body) > MAX_PRESSURE;
-            let (jit, frame) = Jit::compile(
-                if is_crowded { Allocation::Quick } else { Allocation::Thorough },
-                |target, config| Codegen::function(&mut unit, config, target, function),
-            )?;
-            // SAFETY: `Codegen::function` gives every function the signature of an `Entry`.
-            code.entries.push(unsafe { std::mem::transmute::<*const u8, Entry>(jit.entry()) });
-            code.frame = code.frame.max(frame);
-            memory.push(jit);
-        }
-        let params =
-            program.main().body.params.iter().map(|&param: &Value| unit.form(param)).collect();
-        let results = unit.result_forms(program.main());
-        let counters = unit.counters.take().unwrap_or_default();
-        let misses = misses(program, &buffers, &unit.choices);
-        let (packed_slots, retained) = unit.finish();
+        unit.source = (team.threads() > 1 && !settings.profiled).then(|| source.clone());
+        let pieces = program.functions().map(|(_, it)| (Piece::Function(it), &it.body));
+        let compiled = source.compile(&mut unit, pieces)?;
         Ok(Self {
-            code,
             main: program.entry.index(),
-            params,
-            results,
-            team,
+            params: program.main().body.params.iter().map(|&param| unit.form(param)).collect(),
+            results: unit.result_forms(program.main()),
+            counters: unit.counters.take().unwrap_or_default(),
+            misses: misses(program, buffers, &unit.choices),
+            ..Self::of(compiled, unit, team)
+        })
+    }
+
+    /// The code of a unit, with nothing that says how to call it.
+    fn of((code, memory): (Code, Vec<Jit>), unit: Unit, team: &Arc<Team>) -> Self {
+        let (packed_slots, retained) = unit.finish();
+        Self {
+            code,
+            main: 0,
+            params: vec![],
+            results: vec![],
+            team: team.clone(),
             packed_slots,
             idle_scratch: Mutex::default(),
-            counters,
-            misses,
+            counters: vec![],
+            misses: vec![],
             _memory: memory,
             _retained: retained,
-        })
+        }
     }
 
     pub fn run(&self, args: &[Datum], env: &Env) -> Result<Vec<Datum>> {
@@ -130,6 +176,19 @@ impl Executable {
             self.params.len(),
             args.len()
         );
+        self.with_context(env, |cx| self.call(cx, args))
+    }
+
+    /// Runs the code of [`Source::compile_trips`].
+    ///
+    /// # Safety
+    /// `words` are those that it takes.
+    pub(crate) unsafe fn run_on_words(&self, env: &Env, words: *mut usize) -> Result<()> {
+        // SAFETY: the caller's promise.
+        self.with_context(env, |cx| unsafe { cx.enter(self.main, words) })
+    }
+
+    fn with_context<R>(&self, env: &Env, run: impl FnOnce(&mut Context) -> Result<R>) -> Result<R> {
         let pool = || self.idle_scratch.lock().unwrap_or_else(PoisonError::into_inner);
         let mut scratch =
             (self.packed_slots > 0).then(|| pool().pop()).flatten().unwrap_or_else(|| Scratch {
@@ -150,7 +209,7 @@ impl Executable {
                 packed: &mut scratch.packed,
                 error: None,
             };
-            let results = self.call(&mut cx, args);
+            let results = run(&mut cx);
             scratch.epoch = cx.epoch;
             if results.is_err() {
                 heap.reset();

@@ -12,8 +12,10 @@ mod fused;
 mod misses;
 mod profile;
 mod runtime;
+mod spread;
 mod variables;
 
 pub use executable::{Executable, Settings};
 pub use profile::Timing;
 pub use runtime::blocks_allocated;
+pub use spread::loops_spread;

@@ -173,8 +173,8 @@ impl Buffers {
         }
     }
 
-    /// Whether the buffer of `value` may be updated in place. A part of such a buffer is copied out
-    /// rather than viewed: a view would force the next update to copy the whole.
+    /// Whether the buffer of `value` may be updated in place. A part of such a buffer is viewed only
+    /// [briefly](crate::brief_views).
     pub fn is_updated(&self, value: Value) -> bool {
         self.facts(value).updated
     }

@@ -14,14 +14,19 @@ use anabranch_tensor::DType;
 /// Each carry is traced through the whole body, so wider loops are left alone.
 const MAX_CARRIES: usize = 64;
 
-/// If the carry at `position` is such a buffer, gives the parameters and the results that stand for
-/// it in the branches and loops inside. A value that `is_copied` is never a view of another.
+pub struct Exclusive {
+    pub versions: Vec<Value>,
+    /// The parameters and the results that stand for the buffer, in the branches and loops inside too.
+    pub joins: Vec<Value>,
+}
+
+/// The carry at `position`, if it is such a buffer. A value that `is_copied` is never a view of another.
 pub fn exclusive_carry(
     program: &Program,
     repeat: &While,
     position: usize,
     is_copied: &dyn Fn(Value) -> bool,
-) -> Option<Vec<Value>> {
+) -> Option<Exclusive> {
     let first = repeat.body.params[position];
     let is_plain =
         |it: DType| it.is_integer() || matches!(it, DType::Bool | DType::F32 | DType::F64);
@@ -29,7 +34,8 @@ pub fn exclusive_carry(
     let mut chain = Chain { program, is_copied, versions: vec![], joins: vec![], updates: 0 };
     chain.repeat(repeat, position)?;
     let is_alike = |&it: &Value| program.ty(it) == program.ty(first);
-    (chain.updates > 0 && chain.versions.iter().all(is_alike)).then_some(chain.joins)
+    let Chain { versions, joins, updates, .. } = chain;
+    (updates > 0 && versions.iter().all(is_alike)).then_some(Exclusive { versions, joins })
 }
 
 struct Chain<'a> {

@@ -3,6 +3,7 @@
 //! becomes scalars.
 
 mod buffers;
+mod decoding;
 mod elements;
 mod exclusive;
 mod fusion;
@@ -13,10 +14,13 @@ mod lower;
 mod nest;
 mod products;
 mod scalarize;
+mod strips;
+mod views;
 
 pub use buffers::Buffers;
+pub use decoding::trim_products;
 pub use elements::{carry_elements, is_one_sweep, vectorize};
-pub use exclusive::exclusive_carry;
+pub use exclusive::{Exclusive, exclusive_carry};
 pub use fusion::{Target, fuse};
 pub use independent::{Carry, Independent, Rows};
 pub use layout::lay_out;
@@ -27,3 +31,5 @@ pub use nest::{
 };
 pub use products::spell_out_products;
 pub use scalarize::{Picking, Scalars, identity_bits, scalarize};
+pub use strips::{Reach, Share, Strip, Strips};
+pub use views::brief_views;

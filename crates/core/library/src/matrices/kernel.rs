@@ -4,7 +4,7 @@ use anabranch_numerics::matrices::{Field, Routine, Stack};
 use anabranch_tensor::{Complex64, DType, Dim, Element, Result, Tensor, ensure};
 use smallvec::{SmallVec, smallvec};
 
-use super::{derivatives, unrolled};
+use super::{derivatives, looped, unrolled};
 use crate::elements::cast;
 use crate::formula::Term;
 use crate::kernel::{Call, Cotangents, Example, Family, agreed};
@@ -146,6 +146,11 @@ impl Family for Factoring {
 
     fn unroll<'a>(&self, args: &[Term<'a>]) -> Result<Option<Vec<Term<'a>>>> {
         Ok(unrolled::unroll(self.routine, args))
+    }
+
+    fn in_primitives<'a>(&self, args: &[Term<'a>]) -> Result<Option<Vec<Term<'a>>>> {
+        let is_real = matches!(args[0].dtype(), DType::F32 | DType::F64);
+        if is_real { looped::in_loops(self.routine, args) } else { Ok(None) }
     }
 }
 

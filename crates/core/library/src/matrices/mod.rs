@@ -5,6 +5,7 @@
 
 mod derivatives;
 mod kernel;
+mod looped;
 mod unrolled;
 
 pub use anabranch_numerics::matrices::Routine;

@@ -3,7 +3,8 @@
 //! None regroups float arithmetic or changes a derivative.
 
 use anabranch_ir::{
-    Binary, Builder, Compare, Effects, Indexing, Prim, Reduction, Type, Unary, Value, Values, infer,
+    Binary, Builder, Compare, ConvSpec, Effects, Indexing, Padding, Prim, Reduction, Type, Unary,
+    Value, Values, infer,
 };
 use anabranch_tensor::{DType, Result, Tensor};
 
@@ -22,6 +23,11 @@ pub fn apply(b: &mut Builder, prim: &Prim, args: &[Value]) -> Result<Option<Valu
         return (flip_a || flip_b)
             .then(|| b.matmul(x, y, transpose_a != flip_a, transpose_b != flip_b))
             .transpose();
+    }
+    if let Prim::Conv(spec) = *prim
+        && let Some((spec, image)) = own_padding(b, spec, args[0])
+    {
+        return b.prim(Prim::Conv(spec), &[image, args[1]]).map(Some);
     }
     if let Some(result) = batch_of_one(b, prim, args)? {
         return Ok(Some(result));
@@ -58,6 +64,20 @@ fn untransposed(b: &Builder, x: Value) -> (Value, bool) {
         }
         _ => (x, false),
     }
+}
+
+/// A convolution that pads its image with zeros itself, if that was done beforehand.
+fn own_padding(b: &Builder, spec: ConvSpec, image: Value) -> Option<(ConvSpec, Value)> {
+    let (Prim::Pad { low, high }, &[inner, value]) = source(b, image)? else { return None };
+    let (Padding::Explicit(own), [0, top, left, 0], [0, bottom, right, 0]) =
+        (spec.padding, &low[..], &high[..])
+    else {
+        return None;
+    };
+    b.as_constant(value)?.bytes().ok()?.iter().all(|&byte| byte == 0).then_some(())?;
+    let sum = |axis: usize, side: usize, more: &usize| own[axis][side].checked_add(*more);
+    let padding = [[sum(0, 0, top)?, sum(0, 1, bottom)?], [sum(1, 0, left)?, sum(1, 1, right)?]];
+    Some((ConvSpec { padding: Padding::Explicit(padding), ..spec }, inner))
 }
 
 /// A gather or a scatter whose batch has one example needs no batch.
@@ -133,6 +153,10 @@ fn number(b: &Builder, x: Value) -> Option<f64> {
     if x.dtype() == DType::F32 { x.item::<f32>().ok().map(f64::from) } else { x.item().ok() }
 }
 
+fn flag(b: &Builder, x: Value) -> Option<bool> {
+    b.as_constant(x).filter(|x| x.rank() == 0)?.item().ok()
+}
+
 /// A result that may still have to be broadcast.
 fn arithmetic(b: &mut Builder, prim: &Prim, args: &[Value]) -> Result<Option<Value>> {
     let undone = |b: &Builder, op: Unary, x: Value| match source(b, x) {
@@ -142,6 +166,16 @@ fn arithmetic(b: &mut Builder, prim: &Prim, args: &[Value]) -> Result<Option<Val
     Ok(Some(match (prim, args) {
         (&Prim::Unary(op @ (Unary::Neg | Unary::Not)), &[x]) => return Ok(undone(b, op, x)),
         (Prim::Select, &[_, x, y]) if x == y && b.ty(args[0]).rank() == Some(0) => x,
+        (Prim::Select, &[test, x, y])
+            if let (Some(x), Some(y)) = (flag(b, x), flag(b, y))
+                && x != y =>
+        {
+            if x {
+                test
+            } else {
+                b.unary(Unary::Not, test)?
+            }
+        }
         (Prim::Select, &[test, x, y]) if let Some(test) = undone(b, Unary::Not, test) => {
             b.select(test, y, x)?
         }

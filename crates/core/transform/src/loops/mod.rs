@@ -10,7 +10,7 @@ pub use hoist::hoist;
 pub use merge::merge_products;
 pub use project::project;
 pub use sums::batch_sums;
-pub use tapes::{flatten_tapes, join_tapes};
+pub use tapes::{flatten_tapes, join_tapes, stack_tapes};
 
 use anabranch_ir::{Builder, Inst, Op, Prim, Program, Rebuilder, Region, Value};
 use anabranch_tensor::Result;

@@ -134,6 +134,9 @@ impl Codegen<'_, '_> {
             Binary::Min if signed => self.b.ins().smin(x, y),
             Binary::Min => self.b.ins().umin(x, y),
             Binary::Shl | Binary::Shr => self.shift(op, dtype, x, y),
+            Binary::FloorMod if dtype.size() == 8 && self.positive_constant(y, dtype).is_none() => {
+                self.wrap_around(dtype, x, y)
+            }
             Binary::Div | Binary::Rem | Binary::FloorDiv | Binary::FloorMod => {
                 self.divide(op, dtype, x, y)
             }
@@ -170,6 +173,25 @@ impl Codegen<'_, '_> {
             return None;
         };
         Some(imm.bits() as u64).filter(|&n| n > 0 && n >> (dtype.size() * 8 - 1) == 0)
+    }
+
+    /// A remainder without a division where `x` is within one period of the range, as it is for a
+    /// neighbour on a ring or a sum of residues.
+    fn wrap_around(&mut self, dtype: DType, x: Scalar, y: Scalar) -> Scalar {
+        let (far, done) = (self.cold_block(), self.b.create_block());
+        let (above, below) = (self.b.ins().iadd(x, y), self.b.ins().isub(x, y));
+        let nearest = self.b.ins().umin(x, below);
+        let nearest = if dtype.is_signed() { self.b.ins().umin(nearest, above) } else { nearest };
+        // Nothing is below a period that is negative, or so long that those sums could wrap.
+        let (is_unfit, zero) = (self.b.ins().ushr_imm_u(y, 62), self.number(dtype, 0.0));
+        let period = self.b.ins().select(is_unfit, zero, y);
+        let is_near = self.b.ins().icmp(IntCC::UnsignedLessThan, nearest, period);
+        self.b.ins().brif(is_near, done, &[nearest.into()], far, &[]);
+        self.b.switch_to_block(far);
+        let remainder = self.divide(Binary::FloorMod, dtype, x, y);
+        self.b.ins().jump(done, &[remainder.into()]);
+        self.b.switch_to_block(done);
+        self.b.append_block_param(done, types::I64)
     }
 
     fn divide(&mut self, op: Binary, dtype: DType, x: Scalar, mut y: Scalar) -> Scalar {

@@ -5,7 +5,7 @@ use anabranch_ir::{Compare, Indexing, Op, Prim, Program, Type, Value, While};
 use anabranch_tensor::{DType, Tensor};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{self as clif, InstBuilder, InstructionData, Opcode};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::extent::Extent;
 use super::{Codegen, WORD};
@@ -52,6 +52,14 @@ pub fn wraps(program: &Program) -> FxHashMap<Value, Wrap> {
     found
 }
 
+/// The elements that are read only so that their indices are checked.
+pub fn only_checked(program: &Program) -> FxHashSet<Value> {
+    super::rows::only_used_by(program, |inst| match &inst.op {
+        Op::Prim(Prim::Keep, args) if args.len() == 1 => Some(args[0]),
+        _ => None,
+    })
+}
+
 impl Codegen<'_, '_> {
     pub(super) fn wrap_by_branch(&mut self, args: &[Value], result: Value) -> Option<()> {
         let [is_negative, wrapped, plain] = [0, 1, 2].map(|i| self.scalar(args[i]));
@@ -77,6 +85,14 @@ impl Codegen<'_, '_> {
             }
             _ => sum,
         }
+    }
+
+    pub(super) fn is_checked(&self, index: Extent, len: Extent) -> bool {
+        self.checked.iter().rev().take(RECENT_CHECKS).any(|it| (it.index, it.len) == (index, len))
+    }
+
+    pub(super) fn note_checked(&mut self, index: Extent, len: Extent) {
+        self.checked.push(Checked { index, len, position: index });
     }
 
     /// The value of a scalar index. The function fails unless it is below `len`.
@@ -147,8 +163,11 @@ impl Codegen<'_, '_> {
         let counted = repeat.counted(values).filter(|it| it.counter.step > 0 && !it.inclusive)?;
         values.constant_int(counted.counter.init).filter(|&first| first >= 0)?;
         let index = self.index(repeat.body.params[counted.counter.carry])?;
+        // The code for a run of trips has the limit only if the body uses it.
+        let is_bound = self.unit.bindings[counted.limit.index()].is_some();
+        (is_bound || values.constant(counted.limit).is_some()).then_some(())?;
         let len = self.index(counted.limit)?;
-        self.checked.push(Checked { index, len, position: index });
+        self.note_checked(index, len);
         Some(())
     }
 }

@@ -1,8 +1,8 @@
-//! Branches, loops and calls.
+//! Functions, calls and branches.
 
 use std::mem::offset_of;
 
-use anabranch_ir::{Case, Effects, Function, FunctionId, Inst, Op, Prim, Region, Value, While};
+use anabranch_ir::{Case, Effects, Function, FunctionId, Inst, Op, Prim, Region, Value};
 use anabranch_tensor::{DType, Result};
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::{
@@ -25,6 +25,8 @@ pub struct Scope {
     unwind: clif::Block,
     /// Where a run that has been told to stop goes, once some code looks.
     pub stopped: Option<clif::Block>,
+    /// Whether threads may finish this loop.
+    pub is_offered: bool,
 }
 
 /// Branches with at most this many integer instructions both run, and the result is selected: that
@@ -44,13 +46,23 @@ impl<'p> Codegen<'p, '_> {
         self.scopes.last_mut().expect("a function is a scope")
     }
 
-    fn open_scope(&mut self, invariant_depth: usize) -> clif::Block {
-        let offset = offset_of!(Context, epoch) as i32;
-        let epoch = self.b.ins().load(WORD, TRUSTED, self.context, offset);
-        let epoch = self.b.ins().iadd_imm_s(epoch, 1);
-        self.b.ins().store(TRUSTED, epoch, self.context, offset);
+    /// Only weights are packed by epochs, so a scope that has no products needs none of its own.
+    pub(super) fn open_scope(&mut self, invariant_depth: usize, has_products: bool) -> clif::Block {
+        let mut epoch = self.context;
+        if has_products {
+            let offset = offset_of!(Context, epoch) as i32;
+            epoch = self.b.ins().load(WORD, TRUSTED, self.context, offset);
+            epoch = self.b.ins().iadd_imm_s(epoch, 1);
+            self.b.ins().store(TRUSTED, epoch, self.context, offset);
+        }
         let unwind = self.cold_block();
-        self.scopes.push(Scope { invariant_depth, epoch, unwind, stopped: None });
+        self.scopes.push(Scope {
+            invariant_depth,
+            epoch,
+            unwind,
+            stopped: None,
+            is_offered: false,
+        });
         unwind
     }
 
@@ -59,7 +71,7 @@ impl<'p> Codegen<'p, '_> {
         function: &'p Function,
         words: clif::Value,
     ) -> Result<()> {
-        let (body, unwind) = (&function.body, self.open_scope(1));
+        let (body, unwind) = (&function.body, self.open_scope(1, true));
         let forms = self.forms(&body.params);
         let width = forms.iter().map(Form::width).sum();
         let mut args = self.load_words(words, 0..width).into_iter();
@@ -85,7 +97,7 @@ impl<'p> Codegen<'p, '_> {
         Ok(())
     }
 
-    fn leave(&mut self, done: bool) {
+    pub(super) fn leave(&mut self, done: bool) {
         let done = self.b.ins().iconst(types::I8, i64::from(done));
         self.b.ins().return_(&[done]);
     }
@@ -167,7 +179,7 @@ impl<'p> Codegen<'p, '_> {
         }
         let blocks: Vec<_> = case.branches.iter().map(|_| self.b.create_block()).collect();
         if is_bool && case.branches[0].insts.is_empty() {
-            self.fall_through_if(selector, blocks[1], blocks[0]);
+            self.fall_through_if(selector, [blocks[1], blocks[0]], &[]);
         } else if is_bool {
             self.b.ins().brif(selector, blocks[1], &[], blocks[0], &[]);
         } else {
@@ -206,7 +218,12 @@ impl<'p> Codegen<'p, '_> {
     }
 
     /// Cranelift puts a branch's second target right after it, so `near` is made that.
-    fn fall_through_if(&mut self, flag: clif::Value, near: clif::Block, far: clif::Block) {
+    pub(super) fn fall_through_if(
+        &mut self,
+        flag: clif::Value,
+        [near, far]: [clif::Block; 2],
+        args: &[BlockArg],
+    ) {
         let opposite = match self.definition(flag) {
             Some(InstructionData::IntCompare { cond, args: [x, y], .. }) => {
                 self.b.ins().icmp(cond.complement(), x, y)
@@ -218,7 +235,7 @@ impl<'p> Codegen<'p, '_> {
             }
             _ => self.b.ins().icmp_imm_u(IntCC::Equal, flag, 0),
         };
-        self.b.ins().brif(opposite, far, &[], near, &[]);
+        self.b.ins().brif(opposite, far, args, near, args);
     }
 
     fn is_cheap_to_speculate(&self, inst: &Inst, case: &Case) -> bool {
@@ -257,69 +274,6 @@ impl<'p> Codegen<'p, '_> {
             let chosen = self.b.ins().select(condition, x, y);
             self.define_scalars(result, [chosen].into_iter().collect());
         }
-        Ok(())
-    }
-
-    pub(super) fn repeat(&mut self, inst: &'p Inst, repeat: &'p While) -> Result<()> {
-        let While { inits, cond, body, .. } = repeat;
-        let forms = self.forms(&inst.results);
-        let captured = |value: &Value| {
-            [cond, body].iter().any(|region| region.captures.binary_search(value).is_ok())
-        };
-        let movable: FxHashSet<_> =
-            self.current.dying.iter().copied().filter(|value| !captured(value)).collect();
-        let mut inits = self.take_all(inits, &forms, |init| movable.contains(&init));
-        let done = self.run_in_lanes(repeat, &mut inits);
-        let tally = self.start_tally(repeat, &inits, done);
-        let claimed = self.claim(repeat, &inits);
-        let forms = self.passed_forms(&body.params);
-        for (init, _) in inits.iter_mut().zip(&forms).filter(|it| *it.1 == Form::Never) {
-            *init = Repr::Never;
-        }
-        let (header, passed) = self.join_block(&forms);
-        let mut results = self.with_exclusive(&body.params, passed.clone());
-        let originals = self.copy_invariants(repeat);
-        let carries = self.with_exclusive(&body.params, passed);
-        let unwind = self.open_scope(self.depth);
-        let args = self.block_args(&inits, &forms);
-        self.b.ins().jump(header, &args);
-
-        self.b.switch_to_block(header);
-        self.define_params(&cond.params, &carries);
-        let flag = Form::of(&anabranch_ir::Type::scalar(DType::Bool), None);
-        let go = self.region(cond, &[], std::slice::from_ref(&flag))?;
-        let go = self.disassemble(&go[0], &flag)[0];
-        let (inside, exit) = (self.b.create_block(), self.b.create_block());
-        self.fall_through_if(go, inside, exit);
-
-        self.b.switch_to_block(inside);
-        self.define_params(&body.params, &carries);
-        let checked = self.checked.len();
-        self.note_counter(repeat);
-        let next = self.region(body, &body.params, &forms)?;
-        self.checked.truncate(checked);
-        if !anabranch_plan::is_one_sweep(self.unit.program, repeat) {
-            self.poll();
-        }
-        self.count_trip(tally, &next);
-        let args = self.block_args(&next, &forms);
-        self.b.ins().jump(header, &args);
-
-        self.scopes.pop();
-        self.restore_invariants(originals);
-        self.b.switch_to_block(unwind);
-        let origin = inst.origin.clone();
-        let made = self.trips_made(tally);
-        self.fail_with(&[made], move |cx, words| {
-            cx.error.take().map_or(Ok(()), |error| Err(origin.on_trip(error, words.next() as u64)))
-        });
-
-        self.b.switch_to_block(exit);
-        self.current.trips = Some(self.trips_made(tally));
-        for (position, owned) in claimed {
-            results[position] = Repr::Dense(owned);
-        }
-        self.define_all(&inst.results, results);
         Ok(())
     }
 }

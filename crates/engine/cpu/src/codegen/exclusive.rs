@@ -20,19 +20,24 @@ impl Codegen<'_, '_> {
             let is_claimed = self.unit.exclusive.contains_key(&repeat.body.params[position]);
             let is_copied = |value| self.in_registers(value);
             if !is_claimed
-                && let Some(joins) =
+                && let Some(buffer) =
                     exclusive_carry(self.unit.program, repeat, position, &is_copied)
             {
                 let owned = self.writable(dense.clone(), &dense.dims);
-                let data = self.memory(&owned).1;
-                let storage = Storage::Memory { block: self.context, data };
-                let inside = Dense { storage, ..owned.clone() };
-                self.unit.exclusive.extend(joins.into_iter().map(|it| (it, inside.clone())));
-                self.exclusive_data.insert(data);
+                self.note_exclusive(buffer.joins, &owned);
                 claimed.push((position, owned));
             }
         }
         claimed
+    }
+
+    /// From here on, `joins` stand for this buffer, which may be written.
+    pub(super) fn note_exclusive(&mut self, joins: Vec<Value>, buffer: &Dense) {
+        let data = self.memory(buffer).1;
+        let inside =
+            Dense { storage: Storage::Memory { block: self.context, data }, ..buffer.clone() };
+        self.unit.exclusive.extend(joins.into_iter().map(|it| (it, inside.clone())));
+        self.exclusive_data.insert(data);
     }
 
     pub(super) fn is_exclusive(&self, dense: &Dense) -> bool {

@@ -69,13 +69,17 @@ impl<'p> Codegen<'p, '_> {
         let conditions = self.conditions(&nest, &unknowns, &domain);
         self.guarded(inst, region, &conditions, |this| {
             let donors = this.donors(inst, &nest);
+            let is_direct = nest.loops.filter().is_none()
+                && inst.results.first().is_some_and(|&it| this.destination_of(it).is_some());
             let inputs: Vec<_> = nest.inputs.iter().map(|&input| this.dense(input)).collect();
             let mut outputs = vec![];
             for ((&result, dims), donor) in inst.results.iter().zip(&nest.results).zip(&donors) {
                 let dims = this.sizes(dims, &unknowns);
-                outputs.push(match *donor {
-                    Some(donor) => this.overwritable(&inputs[donor], dims),
-                    None => this.output(result, dims),
+                let direct = is_direct.then(|| this.destination(result, &dims, &nest, &inputs));
+                outputs.push(match (direct.flatten(), donor.filter(|_| !is_direct)) {
+                    (Some(direct), _) => direct,
+                    (_, Some(donor)) => this.overwritable(&inputs[donor], dims),
+                    _ => this.output(result, dims),
                 });
             }
             let mut words: Scalars =
@@ -207,15 +211,29 @@ impl<'p> Codegen<'p, '_> {
         let (axes, team) = (design.loops.axes.clone(), self.unit.team);
         let compile = |design: &Design| Arc::new(NestKernel::new(design, team));
         let kernel = Arc::clone(self.unit.kernels.entry(design).or_insert_with_key(compile));
-        if let Some(entry) = kernel.direct_entry() {
-            self.unit.retained.push(Box::new(kernel));
+        let extent = self.size(&axes[kernel.split_axis().unwrap_or(0)].extent, unknowns);
+        let (elements, done) = (self.product(domain), self.b.create_block());
+        let (entry, most) = kernel.direct_entry(team);
+        let is_short = self.holds(elements, AT_MOST, most.into());
+        let is_short = if kernel.split_axis().is_none() { Extent::ONE } else { is_short };
+        if let Some(entry) = entry.filter(|_| is_short != Extent::ZERO) {
+            self.unit.retained.push(Box::new(kernel.clone()));
+            let (short, long) = (self.b.create_block(), self.cold_block());
+            if let Extent::Dynamic(is_short) = is_short {
+                self.b.ins().brif(is_short, short, &[], long, &[]);
+                self.b.switch_to_block(short);
+            }
             let address = self.stack_space(words.len() * 8);
             self.store_all(&words, address);
-            self.call_native(entry, &[address], None);
-            return;
+            let args = [Extent::Dynamic(address), Extent::ZERO, extent, Extent::ZERO];
+            let args = args.map(|it| self.word(it));
+            self.call_native(entry, &args, None);
+            if is_short == Extent::ONE {
+                return;
+            }
+            self.b.ins().jump(done, &[]);
+            self.b.switch_to_block(long);
         }
-        let extent = self.size(&axes[kernel.split_axis().unwrap_or(0)].extent, unknowns);
-        let elements = self.product(domain);
         words.insert_many(0, [extent, elements].map(|size| self.word(size)));
         self.call(&words, 0, move |cx, words| {
             let (extent, elements) = (words.next(), words.next());
@@ -223,6 +241,8 @@ impl<'p> Codegen<'p, '_> {
             unsafe { kernel.run(cx.team, words.rest(), extent, elements) };
             Ok(())
         });
+        self.b.ins().jump(done, &[]);
+        self.b.switch_to_block(done);
     }
 
     /// Defines the results by `fast` if all `conditions` hold, and by [`Unfused`] if not.

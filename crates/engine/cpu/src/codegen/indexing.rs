@@ -126,6 +126,9 @@ impl Codegen<'_, '_> {
         if !indexing.lenient
             && let Some(indices) = self.few_indices(indexing, args[1], from[axis], result)
         {
+            if dims.is_empty() && self.unit.only_checked.contains(&result) {
+                return self.define_zeros(result, dims);
+            }
             // The result's dimensions may be known better than the operand's.
             let after = dims.len() - (from.len() - axis - 1);
             let row: Extents = [&dims[..axis], &[Extent::ONE], &dims[after..]]
@@ -148,13 +151,14 @@ impl Codegen<'_, '_> {
         }
         let (x, picks, out) = (self.dense(args[0]), self.dense(args[1]), self.output(result, dims));
         let (dtype, index_dtype) = (x.dtype, picks.dtype);
-        let valid = self.call_on([&x, &picks, &out], [], move |_, [x, picks, out], []| {
+        let valid = self.call_on([&x, &picks, &out], [], move |cx, [x, picks, out], []| {
             // SAFETY: the views hold these dtypes, and `out` is new.
             let (from, picks, to) =
                 unsafe { (x.bytes(dtype), indices(picks, index_dtype), out.bytes_mut(dtype)) };
             let axes = around(x.dims, axis);
             if indexing.batch_dims == 0 && !indexing.lenient && !to.is_empty() {
-                return Ok(kernels::gather(dtype.size(), axes, from, picks, to).is_ok().into());
+                let outcome = kernels::gather(cx.team, dtype.size(), axes, from, picks, to);
+                return Ok(outcome.is_ok().into());
             }
             Picks { dims: x.dims, indices: picks, indexing }.gather(dtype, from, to);
             Ok((indexing.lenient || all_below(picks, axes.len)).into())

@@ -1,10 +1,10 @@
-//! Gives an innermost loop its own copies of the addresses, sizes and integers that it uses.
+//! Gives an innermost loop its own copies of the addresses, sizes and numbers that it uses.
 //!
 //! The originals live across calls elsewhere, so the register allocator keeps them on the stack, and
 //! would load and store them on every trip. A copy lives only for the loop, and gets a register.
 
 use anabranch_ir::{Op, Value, While};
-use cranelift_codegen::ir::{self as clif, InstBuilder};
+use cranelift_codegen::ir::{self as clif, InstBuilder, InstructionData, MemFlagsData};
 use rustc_hash::FxHashMap;
 
 use super::dense::{Dense, Repr, Storage};
@@ -17,11 +17,15 @@ const MAX_CAPTURES: usize = 24;
 /// What the values were bound to outside the loop.
 pub struct Originals(Vec<(Value, Dense)>);
 
+fn is_innermost(While { body, .. }: &While) -> bool {
+    body.captures.len() <= MAX_CAPTURES
+        && body.walk().all(|it| matches!(it.op, Op::Prim(..) | Op::Case(_)))
+}
+
 impl Codegen<'_, '_> {
     pub(super) fn copy_invariants(&mut self, repeat: &While) -> Originals {
         let While { cond, body, .. } = repeat;
-        let is_simple = body.walk().all(|it| matches!(it.op, Op::Prim(..) | Op::Case(_)));
-        if !is_simple || body.captures.len() > MAX_CAPTURES {
+        if !is_innermost(repeat) {
             return Originals(vec![]);
         }
         let inner = body.walk().flat_map(|it| &it.results).chain(&cond.params).chain(&body.params);
@@ -45,6 +49,31 @@ impl Codegen<'_, '_> {
         }
     }
 
+    /// The same number, in a value that the allocator cannot merge with the original. Without the
+    /// optimiser these stay instructions, and their results may be in any register.
+    fn fresh(&mut self, x: clif::Value) -> clif::Value {
+        match self.b.func.dfg.value_type(x) {
+            WORD => self.b.ins().imul_imm_s(x, 1),
+            ty if ty.is_float() => {
+                let bits = self.b.ins().bitcast(ty.as_int(), MemFlagsData::new(), x);
+                self.b.ins().bitcast(ty, MemFlagsData::new(), bits)
+            }
+            _ => x,
+        }
+    }
+
+    /// Parts the scalars that go into an innermost loop, or come out of it, from those inside.
+    pub(super) fn copy_carries(&mut self, repeat: &While, carries: &mut [Repr]) {
+        for carry in carries.iter_mut().filter(|_| is_innermost(repeat)) {
+            if let Repr::Dense(Dense { storage: Storage::Registers(scalars), .. }) = carry
+                && let [x] = &mut scalars[..]
+                && !matches!(self.definition(*x), Some(InstructionData::UnaryImm { .. }))
+            {
+                *x = self.fresh(*x);
+            }
+        }
+    }
+
     /// What a value is bound to, or will be if it is an exclusive buffer.
     fn place_of(&mut self, value: Value) -> Option<&mut Dense> {
         match &mut self.unit.bindings[value.index()] {
@@ -55,10 +84,9 @@ impl Codegen<'_, '_> {
 
     fn copied(&mut self, dense: &Dense, copies: &mut FxHashMap<clif::Value, clif::Value>) -> Dense {
         let (mut copy, is_exclusive) = (dense.clone(), self.is_exclusive(dense));
-        // Without the optimiser, this stays an instruction. Adding zero would fold into addresses.
         let mut renew = |word: &mut clif::Value| {
-            if self.b.func.dfg.value_type(*word) == WORD {
-                *word = *copies.entry(*word).or_insert_with(|| self.b.ins().bor_imm_u(*word, 0));
+            if self.b.func.dfg.value_type(*word) == WORD || dense.dims.is_empty() {
+                *word = *copies.entry(*word).or_insert_with(|| self.fresh(*word));
             }
         };
         for dim in &mut copy.dims {

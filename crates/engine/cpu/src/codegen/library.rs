@@ -1,7 +1,7 @@
 //! Calls of the precompiled kernels: products, convolutions, reductions and softmax.
 
 use anabranch_ir::{ConvSpec, Prim, Reduction, Value};
-use anabranch_kernels::{self as kernels, Extreme, Float, Number, PackedFilter, Positions, Scan};
+use anabranch_kernels::{self as kernels, Extreme, Factor, Float, Number, Positions, Scan};
 use anabranch_tensor::DType;
 
 use super::Codegen;
@@ -27,8 +27,8 @@ impl Codegen<'_, '_> {
             (DType::F64, _) if reduces => Self::reduction::<f64>,
             (DType::I32, _) if reduces => Self::reduction::<i32>,
             (DType::I64, _) if reduces => Self::reduction::<i64>,
-            (DType::I32, Prim::MatMul { .. }) => Self::integer_product::<i32>,
-            (DType::I64, Prim::MatMul { .. }) => Self::integer_product::<i64>,
+            (DType::I32, Prim::MatMul { .. } | Prim::Conv(_)) => Self::tiled::<i32>,
+            (DType::I64, Prim::MatMul { .. }) => Self::plain_product::<i64>,
             (DType::Bool, Prim::Reduce { .. }) => Self::logical_reduction,
             (DType::F32, _) => Self::float_kernel::<f32>,
             (DType::F64, _) => Self::float_kernel::<f64>,
@@ -97,7 +97,7 @@ impl Codegen<'_, '_> {
         });
     }
 
-    fn integer_product<T: Number>(&mut self, prim: &Prim, args: &[Value], out: &Dense) {
+    fn plain_product<T: Number>(&mut self, prim: &Prim, args: &[Value], out: &Dense) {
         let Prim::MatMul { transpose_a, transpose_b } = *prim else { return };
         let (a, b) = (self.dense(args[0]), self.dense(args[1]));
         self.call_on([&a, &b, out], [], move |cx, views, []| {
@@ -114,21 +114,9 @@ impl Codegen<'_, '_> {
         });
     }
 
-    fn float_kernel<T: Float>(&mut self, prim: &Prim, args: &[Value], out: &Dense) {
+    fn tiled<T: Factor>(&mut self, prim: &Prim, args: &[Value], out: &Dense) {
         let x = self.dense(args[0]);
         match *prim {
-            Prim::Softmax { log } => {
-                let kernel = if log { kernels::log_softmax::<T> } else { kernels::softmax::<T> };
-                self.call_on([&x, out], [], move |_, [x, out], []| {
-                    if x.len() > 0 {
-                        // SAFETY: the views hold as many `T`s, and `out` is new.
-                        unsafe {
-                            kernel(x.dims[x.dims.len() - 1], x.elements(), out.elements_mut())
-                        };
-                    }
-                    Ok(0)
-                });
-            }
             Prim::MatMul { transpose_a, transpose_b } => {
                 let (weights, (reuse, epoch)) =
                     (self.dense(args[1]), self.reuse(args[1], transpose_b));
@@ -140,6 +128,22 @@ impl Codegen<'_, '_> {
                 });
             }
             Prim::Conv(spec) => self.convolution::<T>(spec, &x, args[1], out),
+            _ => unreachable!("{prim:?} has no kernel"),
+        }
+    }
+
+    fn float_kernel<T: Float + Factor>(&mut self, prim: &Prim, args: &[Value], out: &Dense) {
+        let x = self.dense(args[0]);
+        match *prim {
+            Prim::Softmax { log } => {
+                self.call_on([&x, out], [], move |cx, [x, out], []| {
+                    let columns = x.dims[x.dims.len() - 1];
+                    // SAFETY: the views hold as many `T`s, and `out` is new.
+                    let (x, out) = unsafe { (x.elements::<T>(), out.elements_mut()) };
+                    kernels::softmax(cx.team, log, columns, x, out);
+                    Ok(0)
+                });
+            }
             Prim::ConvImageGrad(spec) => {
                 let filter = self.dense(args[1]);
                 self.conv_gradient(
@@ -158,13 +162,19 @@ impl Codegen<'_, '_> {
                     [0, 2],
                 );
             }
-            _ => unreachable!("{prim:?} has no kernel"),
+            _ => self.tiled::<T>(prim, args, out),
         }
     }
 
-    fn convolution<T: Float>(&mut self, spec: ConvSpec, image: &Dense, filter: Value, out: &Dense) {
-        let ((reuse, epoch), filter) =
-            (self.reuse::<PackedFilter<T>>(filter, false), self.dense(filter));
+    fn convolution<T: Factor>(
+        &mut self,
+        spec: ConvSpec,
+        image: &Dense,
+        filter: Value,
+        out: &Dense,
+    ) {
+        let [(direct, epoch), (winograd, _)] = [false, true].map(|it| self.reuse(filter, it));
+        let filter = self.dense(filter);
         self.call_on([image, &filter, out], [epoch], move |cx, [image, filter, out], [epoch]| {
             // SAFETY: the views hold `T`s, their shapes agree, and `out` is new.
             let (input, weights, out) =
@@ -174,13 +184,9 @@ impl Codegen<'_, '_> {
                 return Ok(0);
             }
             let (conv, team) = (library::conv(&spec, image.dims, filter.dims), cx.team);
-            // The groups may differ between uses of one filter, unless there is only one.
-            let packed = (conv.groups == 1)
-                .then(|| reuse.packed(cx, epoch, |packed| packed.pack(team, &conv, weights)));
-            match packed.flatten() {
-                Some(packed) => kernels::conv2d_packed(team, &conv, input, packed, None, out),
-                None => kernels::conv2d(team, &conv, input, weights, None, out),
-            }
+            let reuse = if conv.suits_winograd() { &winograd } else { &direct };
+            let packed = reuse.packed(cx, epoch, |into| T::pack_filter(team, &conv, weights, into));
+            T::conv2d(team, &conv, [input, weights], packed, out);
             Ok(0)
         });
     }
@@ -212,14 +218,15 @@ impl Codegen<'_, '_> {
         });
     }
 
-    /// For how long `weights` stay the same, and the epoch that tells.
+    /// For how long `weights` stay the same, and the epoch that tells. They have two packed forms:
+    /// the second is a matrix's transpose, or a filter for Winograd's method.
     fn reuse<P: Send + Sync + 'static>(
         &mut self,
         weights: Value,
-        transposed: bool,
+        second_form: bool,
     ) -> (Reuse<P>, Extent) {
         if let Some(constant) = self.unit.program.constant(weights) {
-            return (Reuse::Always(Weights::of(constant, transposed)), Extent::ZERO);
+            return (Reuse::Always(Weights::of(constant, second_form)), Extent::ZERO);
         }
         let Some(scope) =
             self.scopes.iter().find(|scope| self.depth_of(weights) <= scope.invariant_depth)
@@ -227,7 +234,7 @@ impl Codegen<'_, '_> {
             return (Reuse::Never, Extent::ZERO);
         };
         let slots = self.unit.packed_slots.len();
-        let slot = *self.unit.packed_slots.entry((weights, transposed)).or_insert(slots);
+        let slot = *self.unit.packed_slots.entry((weights, second_form)).or_insert(slots);
         (Reuse::InEpoch { slot }, Extent::Dynamic(scope.epoch))
     }
 }

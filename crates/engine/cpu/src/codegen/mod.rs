@@ -10,6 +10,7 @@ mod calls;
 mod complex;
 mod control;
 mod dense;
+mod destination;
 mod dims;
 mod exclusive;
 mod extent;
@@ -20,12 +21,15 @@ mod invariants;
 mod lanes;
 mod library;
 mod lists;
+mod loops;
 mod movement;
 mod ownership;
 mod packed;
 mod polling;
 mod profile;
 mod rows;
+mod shortcuts;
+mod spread;
 mod trips;
 mod unrolled;
 
@@ -41,6 +45,7 @@ use cranelift_codegen::isa::TargetFrontendConfig;
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::executable::Source;
 use crate::form::Form;
 use crate::fused::{Design, NestKernel};
 use crate::profile::Counter;
@@ -57,18 +62,23 @@ pub struct Unit<'p> {
     team: &'p Arc<Team>,
     bindings: Vec<Option<Binding>>,
     retained: Vec<Box<dyn Any + Send + Sync>>,
-    /// The slot for each invariant operand, packed as it is or transposed.
+    /// The slot for each invariant operand, in each of its two packed forms.
     packed_slots: FxHashMap<(Value, bool), usize>,
     kernels: FxHashMap<Design, Arc<NestKernel>>,
     /// The number of uses of each product.
     products: FxHashMap<Value, usize>,
     rows: FxHashSet<Value>,
+    only_checked: FxHashSet<Value>,
+    destinations: FxHashMap<Value, destination::Destination>,
+    brief_views: FxHashSet<Value>,
     /// The selects that count a negative index from the end.
     wraps: FxHashMap<Value, bounds::Wrap>,
     /// The carries and the results of branches that are a buffer which a loop has to itself.
     exclusive: FxHashMap<Value, dense::Dense>,
     /// Whether a product and a sum may be rounded once.
     pub contracts: bool,
+    /// Present if threads may finish loops.
+    pub source: Option<Arc<Source>>,
     pub choices: crate::misses::Choices,
     /// Present if the code is to time itself.
     pub counters: Option<Vec<Arc<Counter>>>,
@@ -96,9 +106,13 @@ impl<'p> Unit<'p> {
             kernels: FxHashMap::default(),
             products: unrolled::count_products(program),
             rows: rows::only_stored(program),
+            only_checked: bounds::only_checked(program),
+            destinations: destination::destinations(program),
+            brief_views: anabranch_plan::brief_views(program),
             wraps: bounds::wraps(program),
             exclusive: FxHashMap::default(),
             contracts: true,
+            source: None,
             choices: Default::default(),
             counters: None,
         }
@@ -135,6 +149,15 @@ pub struct Codegen<'p, 'f> {
     exclusive_data: FxHashSet<clif::Value>,
     /// The indices that have been checked on the way here.
     checked: Vec<bounds::Checked>,
+    confines: spread::Confines,
+}
+
+/// What a compiled function does.
+#[derive(Clone, Copy)]
+pub enum Piece<'p> {
+    Function(&'p Function),
+    /// A run of the trips of this loop.
+    Trips(&'p Inst),
 }
 
 /// The instruction being translated.
@@ -149,12 +172,12 @@ struct Current<'p> {
 }
 
 impl<'p> Codegen<'p, '_> {
-    /// Writes `function` into `target`, with the signature of a [`crate::runtime::Entry`].
+    /// Writes `piece` into `target`, with the signature of a [`crate::runtime::Entry`].
     pub fn function(
         unit: &mut Unit<'p>,
         config: TargetFrontendConfig,
         target: &mut clif::Function,
-        function: &'p Function,
+        piece: Piece<'p>,
     ) -> Result<()> {
         target.signature.params = vec![AbiParam::new(WORD); 2];
         target.signature.returns = vec![AbiParam::new(types::I8).uext()];
@@ -170,7 +193,7 @@ impl<'p> Codegen<'p, '_> {
             context,
             std::mem::offset_of!(crate::runtime::Context, stop) as i32,
         );
-        let (current, scratch, exclusive_data, checked) = Default::default();
+        let (current, scratch, exclusive_data, checked, confines) = Default::default();
         let mut codegen = Codegen {
             unit,
             b,
@@ -182,15 +205,21 @@ impl<'p> Codegen<'p, '_> {
             scratch,
             exclusive_data,
             checked,
+            confines,
         };
-        codegen.function_body(function, words)?;
+        match piece {
+            Piece::Function(function) => codegen.function_body(function, words)?,
+            Piece::Trips(inst) => codegen.trips_body(inst, words)?,
+        }
         codegen.b.seal_all_blocks();
         codegen.b.finalize(config);
+        shortcuts::take_shortcuts(target);
         Ok(())
     }
 
     fn inst(&mut self, inst: &'p Inst) -> Result<()> {
         self.poll_before(inst);
+        self.confine(inst);
         let timer = self.start_timer(inst);
         match &inst.op {
             Op::Prim(prim, args) => self.prim(inst, prim, args),

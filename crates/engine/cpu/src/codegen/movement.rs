@@ -206,7 +206,7 @@ impl Codegen<'_, '_> {
             );
         }
         let rank = dims.len();
-        self.call(&inputs, 0, move |_, words| {
+        self.call(&inputs, 0, move |cx, words| {
             let (from, to) = (words.next() as *const u8, words.next() as *mut u8);
             let copy = match &planned {
                 Some(copy) => copy,
@@ -218,7 +218,7 @@ impl Codegen<'_, '_> {
                 ),
             };
             // SAFETY: both windows were checked to lie in their values, and the target is unshared.
-            unsafe { copy.run_unchecked(from, to) };
+            unsafe { copy.run_unchecked(cx.team, from, to) };
             Ok(())
         });
     }
@@ -252,10 +252,10 @@ impl Codegen<'_, '_> {
                 .scopes
                 .last()
                 .is_some_and(|scope| self.depth_of(source) <= scope.invariant_depth);
-        let viewable = invariant || !self.unit.buffers.is_updated(source);
+        let viewable = self.unit.brief_views.contains(&result)
+            || (!self.is_exclusive(&from) && (invariant || !self.unit.buffers.is_updated(source)));
         if let Storage::Memory { block, .. } = from.storage
             && viewable
-            && !self.is_exclusive(&from)
             && !self.in_registers(result)
             && self.is_contiguous(dims, window)
         {

@@ -16,7 +16,11 @@ impl Codegen<'_, '_> {
         let (next, known) = (self.b.create_block(), self.scope().stopped);
         let stopped = known.unwrap_or_else(|| self.cold_block());
         // Without the optimiser, Cranelift leaves this load in its loop.
-        let stop = self.b.ins().uload8(types::I32, TRUSTED, self.stop, 0);
+        let mut stop = self.b.ins().uload8(types::I32, TRUSTED, self.stop, 0);
+        if let Some(flag) = self.confines.abandon {
+            let abandon = self.b.ins().uload8(types::I32, TRUSTED, flag, 0);
+            stop = self.b.ins().bor(stop, abandon);
+        }
         self.b.ins().brif(stop, stopped, &[], next, &[]);
         if known.is_none() {
             self.scope().stopped = Some(stopped);
@@ -35,7 +39,7 @@ impl Codegen<'_, '_> {
         }
     }
 
-    fn may_take_long(&self, inst: &Inst) -> bool {
+    pub(super) fn may_take_long(&self, inst: &Inst) -> bool {
         use Prim::*;
         let is_large = |value: Value| {
             self.unit.program.ty(value).element_count().is_none_or(|len| len > QUICK_ELEMENTS)

@@ -10,19 +10,23 @@ use super::extent::Extent;
 
 /// The values whose only use is to be written to a list.
 pub fn only_stored(program: &Program) -> FxHashSet<Value> {
-    let stored = |inst: &Inst| match &inst.op {
+    only_used_by(program, |inst| match &inst.op {
         Op::Prim(Prim::ListPush | Prim::ListSet, args) => args.last().copied(),
         _ => None,
-    };
-    let mut rows: FxHashSet<_> = program.walk().filter_map(stored).collect();
+    })
+}
+
+/// The values that are operands only of instructions from which `pick` takes one.
+pub fn only_used_by(program: &Program, pick: fn(&Inst) -> Option<Value>) -> FxHashSet<Value> {
+    let mut values: FxHashSet<_> = program.walk().filter_map(pick).collect();
     let bodies = program.functions().map(|(_, function)| &function.body);
     for region in bodies.chain(program.walk().flat_map(|inst| inst.op.regions())) {
-        let others = region.insts.iter().filter(|inst| stored(inst).is_none());
+        let others = region.insts.iter().filter(|inst| pick(inst).is_none());
         for value in others.flat_map(|inst| inst.op.operands()).chain(region.results.clone()) {
-            rows.remove(&value);
+            values.remove(&value);
         }
     }
-    rows
+    values
 }
 
 impl Codegen<'_, '_> {

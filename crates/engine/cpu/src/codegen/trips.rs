@@ -38,8 +38,11 @@ impl Codegen<'_, '_> {
         let counter = repeat.inductions(&program.values).into_iter().find(is_plain);
         let (slot, zero) = (self.b.create_sized_stack_slot(slot), self.b.ins().iconst(WORD, 0));
         let now = counter.and_then(|it| register(&inits[it.carry])).unwrap_or(zero);
-        let gone = self.b.ins().imul_imm_s(done.unwrap_or(zero), counter.map_or(1, |it| it.step));
-        let first = self.b.ins().isub(now, gone);
+        let first = match done {
+            Some(done) if counter.is_some_and(|it| it.step < 0) => self.b.ins().iadd(now, done),
+            Some(done) => self.b.ins().isub(now, done),
+            None => now,
+        };
         self.b.ins().stack_store(WORD, now, slot, NOW);
         self.b.ins().stack_store(WORD, first, slot, FIRST);
         Tally { slot, counter }

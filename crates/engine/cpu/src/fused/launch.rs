@@ -77,9 +77,12 @@ impl NestKernel {
         self.split.as_ref().map(|split| split.axis)
     }
 
-    /// Machine code that does what [`run`](Self::run) does, given the address of the words.
-    pub fn direct_entry(&self) -> Option<*const u8> {
-        self.kernel.entry().filter(|_| self.split.is_none() && cfg!(unix))
+    /// The kernel's machine code, if it can be called, and up to how many elements it is one task.
+    pub fn direct_entry(&self, team: &Team) -> (Option<*const u8>, usize) {
+        let is_whole =
+            |elements: &usize| self.split.as_ref().is_none_or(|it| it.tasks(team, *elements) == 1);
+        let most = (0..31).map(|power| 1 << power).take_while(is_whole).last();
+        (self.kernel.entry().filter(|_| cfg!(unix)), most.unwrap_or(0))
     }
 
     /// # Safety

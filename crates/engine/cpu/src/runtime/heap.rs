@@ -35,6 +35,7 @@ unsafe impl Sync for Allocation {}
 const ALIGNMENT: usize = 64;
 /// Up to this size, copying a result is quicker than replacing its block.
 const COPIED_BYTES: usize = 16 << 10;
+const LARGE_BYTES: usize = 1 << 20;
 /// A pool that has grown past this gives its memory back when a call ends.
 const RETAINED_BYTES: usize = 512 << 20;
 
@@ -78,6 +79,8 @@ pub struct Heap {
     /// Each came from `Box::into_raw`, and lives until the heap shrinks.
     blocks: Vec<*mut Block>,
     bytes: usize,
+    /// The size of the largest block so far.
+    largest: usize,
     /// How many blocks have handed their memory over, and not been given new memory yet.
     emptied: usize,
 }
@@ -96,7 +99,13 @@ impl Heap {
     /// Lends this thread's pool, or a new one if a call is already using it.
     pub fn with<R>(f: impl FnOnce(&mut Self) -> R) -> R {
         let empty = || {
-            Box::new(Self { free: [std::ptr::null_mut(); _], blocks: vec![], bytes: 0, emptied: 0 })
+            Box::new(Self {
+                free: [std::ptr::null_mut(); _],
+                blocks: vec![],
+                bytes: 0,
+                largest: 0,
+                emptied: 0,
+            })
         };
         let mut heap = IDLE.try_with(Cell::take).ok().flatten().unwrap_or_else(empty);
         let result = f(&mut heap);
@@ -208,7 +217,12 @@ impl Heap {
         (block.refs, block.class) = (1, class);
         if class > 0 {
             let size = 1usize << class;
-            if self.bytes.saturating_add(size) > memory::room() {
+            // The first block of its size is the start of a larger job, which has little use for the old.
+            let is_largest = size > self.largest;
+            self.largest = self.largest.max(size);
+            if (is_largest && size >= LARGE_BYTES)
+                || self.bytes.saturating_add(size) > memory::room()
+            {
                 self.shrink();
             }
             (self.bytes.saturating_add(size) <= memory::room()).then_some(())?;
@@ -219,6 +233,10 @@ impl Heap {
             // SAFETY: the layout is not empty.
             let memory = std::ptr::NonNull::new(unsafe { std::alloc::alloc(layout) })?.as_ptr();
             block.allocation = Some(Allocation(memory, layout));
+            // A huge page is resident as a whole, and half of a block may never be used.
+            if size >= 16 * LARGE_BYTES {
+                anabranch_kernels::prefer_huge_pages(memory, size);
+            }
             block.start = memory.wrapping_add(stagger);
             block.end = block.start.wrapping_add(size);
             self.bytes += size;
@@ -238,6 +256,7 @@ impl Heap {
     /// Gives the unused blocks back to the system.
     fn shrink(&mut self) {
         self.free.fill(std::ptr::null_mut());
+        self.emptied = 0;
         self.blocks.retain(|&block| {
             // SAFETY: the invariant on `blocks`; an unused block was only on a free list.
             unsafe {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anabranch_ir::{ConvSpec, Reduction};
 use anabranch_kernels as kernels;
-use anabranch_kernels::{Axes, Batch, Conv, Float, Matrix, Number, Output, Packed, Window};
+use anabranch_kernels::{Axes, Batch, Conv, Factor, Matrix, Number, Window};
 use anabranch_team::Team;
 use anabranch_tensor::{DType, Dims, Result, strides};
 use smallvec::SmallVec;
@@ -57,13 +57,13 @@ impl<P: Default + Send + 'static> Reuse<P> {
     }
 }
 
-pub struct MatMul<T> {
+pub struct MatMul<T: Factor> {
     pub transpose_a: bool,
     pub transpose_b: bool,
-    pub reuse: Reuse<Packed<T>>,
+    pub reuse: Reuse<T::Packed>,
 }
 
-impl<T: Float> MatMul<T> {
+impl<T: Factor> MatMul<T> {
     /// # Safety
     /// The views hold `T`s, their shapes agree, and `out` is new.
     pub unsafe fn run(&self, cx: &mut Context, epoch: usize, views @ [a, b, out]: [View; 3]) {
@@ -82,11 +82,9 @@ impl<T: Float> MatMul<T> {
             Matrix::new(left, left.len() / a_columns, a_columns).transposed_if(self.transpose_a);
         let weights = Matrix::new(right, b_rows, b_columns).transposed_if(self.transpose_b);
         // SAFETY: the caller's promise.
-        let out = Output::new(unsafe { out.elements_mut::<T>() });
-        match self.reuse.packed(cx, epoch, |packed| packed.pack(team, weights)) {
-            Some(packed) => kernels::matmul_packed(team, rows, packed, out),
-            None => kernels::matmul(team, rows, weights, out),
-        }
+        let out = unsafe { out.elements_mut::<T>() };
+        let packed = self.reuse.packed(cx, epoch, |into| T::pack(team, weights, into));
+        T::matmul(team, rows, weights, packed, out);
     }
 }
 

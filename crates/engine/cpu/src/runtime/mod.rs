@@ -156,10 +156,12 @@ pub unsafe extern "C" fn release(cx: &mut Context, block: *mut Block) {
 }
 
 /// # Safety
-/// Both ranges are valid, and they do not overlap.
+/// Both ranges are valid, and they are the same or do not overlap.
 pub unsafe extern "C" fn copy_bytes(to: *mut u8, from: *const u8, len: usize) {
-    // SAFETY: the caller's promise.
-    unsafe { from.copy_to_nonoverlapping(to, len) }
+    if from != to {
+        // SAFETY: the caller's promise.
+        unsafe { from.copy_to_nonoverlapping(to, len) }
+    }
 }
 
 /// # Safety

@@ -13,16 +13,16 @@ pub struct Weights<P> {
     pub packed: OnceLock<P>,
 }
 
-/// The address and the dimensions of a constant, whether it is transposed, and the packed type.
+/// The address and the dimensions of a constant, which packed form this is, and the packed type.
 type Key = (usize, Dims, bool, TypeId);
 
 static ALL: LazyLock<Mutex<FxHashMap<Key, Weak<dyn Any + Send + Sync>>>> =
     LazyLock::new(Mutex::default);
 
 impl<P: Send + Sync + 'static> Weights<P> {
-    pub fn of(source: &Tensor, transposed: bool) -> Arc<Self> {
+    pub fn of(source: &Tensor, second_form: bool) -> Arc<Self> {
         let address = source.bytes().map_or(0, |bytes| bytes.as_ptr() as usize);
-        let key = (address, source.dims().into(), transposed, TypeId::of::<P>());
+        let key = (address, source.dims().into(), second_form, TypeId::of::<P>());
         let mut all = ALL.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(known) = all.get(&key).and_then(|it| it.upgrade()?.downcast().ok()) {
             return known;

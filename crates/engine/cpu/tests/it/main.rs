@@ -1,10 +1,12 @@
 //! The native engine against the interpreter, and what it promises about memory.
 
+mod decoding;
 mod dtypes;
 mod elements;
 mod fused;
 mod memory;
 mod random;
+mod spread;
 
 use std::sync::Arc;
 

@@ -11,7 +11,7 @@ use anabranch_tensor::{DType, Result, Tensor};
 use super::positions::{Position, Positions};
 
 /// With fewer trips, the call of a kernel takes longer than the loop.
-const MIN_TRIPS: i64 = 48;
+const MIN_TRIPS: i64 = 32;
 
 /// The rewritten program, if any loop has changed. It is left with dead code.
 pub fn vectorize(program: &Program, builder: Builder) -> Result<Option<Program>> {

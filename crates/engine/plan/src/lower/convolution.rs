@@ -38,10 +38,10 @@ pub(super) fn stencil<'a>(spec: ConvSpec, image: Term<'a>, filter: Term<'a>) -> 
 }
 
 /// A product of integers as products of their 16-bit pieces in float64. Those are exact in sums of
-/// up to 2^21 terms; pieces of 8 bits serve where there may be more.
+/// up to 2^19 terms, also by Winograd's method; pieces of 8 bits serve where there may be more.
 pub(super) fn by_limbs<'a>(prim: &Prim, args: &[Term<'a>]) -> Term<'a> {
     let (site, dtype) = (args[0].site, args[0].dtype());
-    let is_short = args[1].ty().element_count().is_some_and(|count| count <= 1 << 21);
+    let is_short = args[1].ty().element_count().is_some_and(|count| count <= 1 << 19);
     let width = if is_short && dtype.size() > 1 { 16 } else { 8 };
     let limb = |x: Term<'a>, number: i64| {
         let shifted = x.cast(DType::I64).binary(Binary::Shr, site.int(number * width));

@@ -57,6 +57,8 @@ impl Widen {
             && is_stencil(program.ty(args[0]), program.ty(args[1]))
         {
             return Some(Rewrite::Stencil(spec));
+        } else if matches!(prim, Prim::Conv(_)) && from.is_integer() && from.size() <= 4 {
+            return (from != DType::I32).then_some(Rewrite::ThroughInt32);
         } else if matches!(prim, Prim::Conv(_) | Prim::ConvImageGrad(_) | Prim::ConvFilterGrad(_))
             && from.is_integer()
         {

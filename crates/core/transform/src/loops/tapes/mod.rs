@@ -5,9 +5,11 @@
 
 mod flatten;
 mod join;
+mod stack;
 
 pub use flatten::flatten_tapes;
 pub use join::join_tapes;
+pub use stack::stack_tapes;
 
 use anabranch_ir::{Inst, Op, Prim, Program, Type, Value, While};
 use rustc_hash::FxHashMap;

@@ -43,9 +43,7 @@ fn spectrogram(s: NodeSite) -> Result<Term> {
                 z.re = f64::from(sample) * weight;
             }
         }
-        if !rows.is_empty() {
-            f64::transform(Team::serial(), &mut rows, len, false);
-        }
+        f64::transform(Team::serial(), &mut rows, len, false);
         let mut powers = Vec::with_capacity(dims.iter().product());
         rows.chunks(len)
             .for_each(|row| powers.extend(row[..dims[2]].iter().map(|z| z.norm_sqr() as f32)));

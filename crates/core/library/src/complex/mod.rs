@@ -3,16 +3,25 @@
 //! Each old value is still bound to a complex one, which joins the parts. Only what has no formula
 //! uses that, such as a Fourier transform or a result, and the others are dropped as dead code.
 
+mod functions;
+mod primitives;
+
+use crate::formula::build;
 use anabranch_ir::{Binary, Builder, Case, Class, Inst, LoopPart, Op, Pass, Prim, Program};
-use anabranch_ir::{Rebuilder, Region, Type, Unary, Value, Values, While};
-use anabranch_library::formula::build;
+use anabranch_ir::{Rebuilder, Region, Type, Unary, Value, Values, While, rebuild};
 use anabranch_tensor::{DType, Result};
 use rustc_hash::FxHashMap;
 
-use super::complex::{formula, has_formula};
+use self::primitives::{formula, has_formula};
+
+/// The new program, unless there is nothing to rewrite. It has dead code.
+pub fn split(program: &Program) -> Result<Option<Program>> {
+    let mut pass = Planar::default();
+    has_work(program).then(|| rebuild(program, anabranch_interp::builder(), &mut pass)).transpose()
+}
 
 #[derive(Default)]
-pub(super) struct Planar {
+struct Planar {
     /// By old value.
     parts: FxHashMap<Value, [Value; 2]>,
 }
@@ -29,7 +38,7 @@ fn is_rewritten(program: &Program, inst: &Inst) -> bool {
         && types().all(|ty| ty.dtype().and(ty.rank()).is_some())
 }
 
-pub(super) fn has_work(program: &Program) -> bool {
+fn has_work(program: &Program) -> bool {
     let only_moves = |inst: &Inst| match &inst.op {
         Op::Prim(Prim::Unary(Unary::Real | Unary::Imag) | Prim::Shape, _) => true,
         Op::Prim(prim, _) => prim.info().class == Class::Movement,
@@ -45,9 +54,11 @@ impl<'p> Pass<'p> for Planar {
         match &inst.op {
             Op::Prim(Prim::Binary(Binary::Complex), args) => {
                 let parts = r.values(b, args)?;
-                let dims = [0, 1].map(|part| b.ty(parts[part]).fixed_dims());
-                if dims[0].is_some() && dims[0] == dims[1] {
-                    self.parts.insert(inst.results[0], [parts[0], parts[1]]);
+                let is_known = parts.iter().all(|&part| b.ty(part).fixed_dims().is_some());
+                if let Some(dims) = r.old.ty(inst.results[0]).fixed_dims().filter(|_| is_known) {
+                    let shape = b.dims(&dims);
+                    let parts = [b.broadcast(parts[0], shape)?, b.broadcast(parts[1], shape)?];
+                    self.parts.insert(inst.results[0], parts);
                 }
                 r.copy(self, b, inst)
             }

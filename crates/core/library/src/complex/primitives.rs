@@ -1,10 +1,10 @@
 //! Complex primitives on real and imaginary parts.
 
+use crate::formula::Term;
 use anabranch_ir::{Binary, Class, Compare, Prim, Role, Tangent, Unary};
-use anabranch_library::formula::Term;
 use anabranch_tensor::DType;
 
-use super::complex_functions::{divide, exp, function, modulus, power};
+use super::functions::{divide, exp, function, modulus, power};
 
 /// A real operand has the same term twice.
 pub(super) type Parts<'a> = [Term<'a>; 2];

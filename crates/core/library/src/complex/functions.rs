@@ -1,10 +1,10 @@
 //! The formulas of `anabranch_interp`'s complex functions, with selects in place of its branches.
 
+use crate::formula::Term;
 use anabranch_ir::{Binary, Unary};
-use anabranch_library::formula::Term;
 use anabranch_tensor::DType;
 
-use super::complex::Parts;
+use super::primitives::Parts;
 
 pub(super) fn function<'a>(op: Unary, z @ [a, b]: Parts<'a>) -> Parts<'a> {
     let one = [1.0, 0.0].map(|it| a.site.number(a.dtype(), it));
