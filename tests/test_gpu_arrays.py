@@ -129,3 +129,50 @@ def test_kernels_give_jax_results_with_no_help_from_the_host(fun):
     ours = aj.jit(fun, device="gpu", strict=True)(x)
     for a, b in zip(jax.tree.leaves(ours), jax.tree.leaves(jax.jit(fun)(x)), strict=True):
         np.testing.assert_allclose(a, b, rtol=1e-5, atol=1e-5)
+
+
+def test_a_variable_that_calls_update_stays_on_the_card():
+    total = ab.Variable(X)
+    add = ab.jit(lambda step: total.assign(total.value + step), device="gpu", strict=True)
+    for _ in range(50):
+        add(1.0)
+    assert moved(add.placement()) < 2 * X.nbytes
+    np.testing.assert_allclose(total.value, X + 50, rtol=1e-6)
+
+
+def solved(a, b):
+    return jax.scipy.linalg.solve_triangular(a, b, lower=False, trans=1, unit_diagonal=True)
+
+
+LINEAR_ALGEBRA = {
+    "cholesky": lambda a, b: jnp.linalg.cholesky(a @ a.mT + jnp.eye(9)),
+    "not positive": lambda a, b: jnp.linalg.cholesky(a + a.mT),
+    "triangular": solved,
+    "lu": lambda a, b: (lax.linalg.lu(a), lax.linalg.lu(b), lax.linalg.lu(b.mT)),
+    "solve": jnp.linalg.solve,
+    "determinants": lambda a, b: (jnp.linalg.det(a), jnp.linalg.slogdet(a)),
+    "gradient": jax.grad(lambda a, b: jnp.linalg.solve(a + 9 * jnp.eye(9), b).sum()),
+}
+
+
+@pytest.mark.parametrize("name", LINEAR_ALGEBRA)
+def test_elimination_runs_on_the_card(name):
+    rng = np.random.default_rng(0)
+    args = [rng.normal(size=(2, 9, columns)).astype(np.float32) for columns in (9, 4)]
+    got = aj.jit(LINEAR_ALGEBRA[name], device="gpu", strict=True)(*args)
+    for ours, theirs in zip(*map(jax.tree.leaves, (got, LINEAR_ALGEBRA[name](*args))), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=2e-3, atol=2e-4)
+
+
+@pytest.mark.parametrize("length", [1, 7, 64, 2 * 3 * 37, 2048])
+def test_fourier_transforms_run_on_the_card(length):
+    def filtered(x):
+        spectrum = jnp.fft.fft(x * (1 + 2j))
+        back = jnp.fft.ifft(spectrum * 1j)
+        smooth = jnp.fft.irfft(jnp.fft.rfft(x) * jnp.exp(1j * x[:, :1]), length)
+        return abs(spectrum), back.real, back.imag, smooth
+
+    x = np.random.default_rng(0).normal(size=(3, length)).astype(np.float32)
+    got = aj.jit(filtered, device="gpu", strict=True)(x)
+    for ours, theirs in zip(got, filtered(x), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=2e-5 * np.abs(theirs).max())

@@ -1,11 +1,11 @@
 //! The values that a running program handles.
 
 use std::any::Any;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
-use anabranch_tensor::{Result, Shape, Tensor, bail, err};
+use anabranch_tensor::{Result, Shape, Tensor, bail};
 
-use crate::Type;
+use crate::{Type, Variable};
 
 #[derive(Clone, Debug)]
 pub enum Datum {
@@ -100,66 +100,5 @@ impl From<Tensor> for Datum {
 impl From<List> for Datum {
     fn from(list: List) -> Self {
         Self::List(Arc::new(list))
-    }
-}
-
-/// State that outlives a call, shared by every thread of a session.
-#[derive(Debug)]
-pub struct Variable {
-    name: String,
-    device: String,
-    state: Mutex<State>,
-}
-
-#[derive(Debug)]
-struct State {
-    content: Option<Datum>,
-    version: u64,
-}
-
-impl Variable {
-    pub fn new(name: impl Into<String>, content: Option<Datum>) -> Self {
-        let state = Mutex::new(State { content, version: 0 });
-        Self { name: name.into(), device: String::new(), state }
-    }
-
-    /// The variable on the device of this name.
-    #[must_use]
-    pub fn on(self, device: String) -> Self {
-        Self { device, ..self }
-    }
-
-    /// Empty unless it was given [one](Self::on).
-    pub fn device(&self) -> &str {
-        &self.device
-    }
-
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    /// The content, if there is one yet, and the number of changes so far.
-    pub fn snapshot(&self) -> (Option<Datum>, u64) {
-        let state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
-        (state.content.clone(), state.version)
-    }
-
-    pub fn read(&self) -> Result<Datum> {
-        let uninitialized =
-            || err!(FailedPrecondition, "variable '{}' is uninitialized", self.name);
-        self.snapshot().0.ok_or_else(uninitialized)
-    }
-
-    pub fn write(&self, content: Datum) -> Result<()> {
-        let content = content.detached()?;
-        self.update(|slot| *slot = Some(content));
-        Ok(())
-    }
-
-    /// Changes the content in place, with no other thread reading or writing meanwhile.
-    pub fn update<R>(&self, change: impl FnOnce(&mut Option<Datum>) -> R) -> R {
-        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
-        state.version += 1;
-        change(&mut state.content)
     }
 }

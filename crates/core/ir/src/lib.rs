@@ -22,11 +22,12 @@ pub mod shape_rules;
 mod stage;
 mod text;
 mod types;
+mod variable;
 mod verify;
 
 pub use builder::{Builder, Folder, LoopPart};
 pub use counting::{Counted, Induction, Producers};
-pub use datum::{Datum, List, Variable};
+pub use datum::{Datum, List};
 pub use decomposition::{Decomposition, Step};
 pub use effects::Effects;
 pub use elementwise::{Binary, Compare, Unary};
@@ -44,6 +45,7 @@ pub use rebuild::{Pass, Rebuilder, rebuild};
 pub use stage::stage;
 pub use text::{parse, parse_with};
 pub use types::Type;
+pub use variable::{Remote, Variable};
 pub use verify::verify;
 
 /// How deep regions may nest within one function.

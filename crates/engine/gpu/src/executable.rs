@@ -26,6 +26,8 @@ pub struct Executable {
 impl Executable {
     /// Takes a program whose derivatives have been expanded. Shaders are compiled when first reached.
     pub fn compile(program: &Program, gpu: Arc<Gpu>) -> Result<Self> {
+        let lowered = crate::lower::lower(program, gpu.features)?;
+        let program = lowered.as_ref().unwrap_or(program);
         let program = fuse(program, anabranch_interp::builder(), kernels::target(gpu.features))?;
         anabranch_ir::stage("fused", &program)?;
         let mut sites = Sites::of(&program, gpu.features);

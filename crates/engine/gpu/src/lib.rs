@@ -8,6 +8,7 @@ mod activity;
 mod device;
 mod executable;
 mod kernels;
+mod lower;
 mod products;
 mod run;
 mod sites;

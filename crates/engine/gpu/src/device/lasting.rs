@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use anabranch_ir::{Datum, Env};
+use anabranch_ir::{Datum, Env, Remote, Type};
 use anabranch_tensor::{DType, Dims, Result, Tensor, element_count, ensure};
 
 use super::Gpu;
@@ -75,6 +75,22 @@ impl DeviceArray {
     /// The number of the GPU that has it.
     pub fn gpu(&self) -> usize {
         self.gpu.index
+    }
+}
+
+impl Remote for DeviceArray {
+    fn ty(&self) -> Type {
+        Type::fixed(self.dtype, &self.dims)
+    }
+
+    fn fetch(&self) -> Result<Tensor> {
+        self.download()
+    }
+}
+
+impl std::fmt::Debug for DeviceArray {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} on GPU {}", self.ty(), self.gpu())
     }
 }
 

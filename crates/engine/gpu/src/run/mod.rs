@@ -139,9 +139,9 @@ impl<'a> Machine<'a> {
     }
 
     fn primitive(&mut self, inst: &'a Inst, prim: &Prim, args: Vals, env: &Env) -> Result<Vals> {
-        let factors = is_product(prim).then(|| elements(&args[..2]));
+        let factors = crate::products::is_product(prim).then(|| elements(&args[..2]));
         let outcome = match prim {
-            Prim::Read => self.read_variable(inst, args),
+            Prim::Read => self.read_variable(inst, args)?,
             Prim::Write => self.write_variable(args)?,
             Prim::Keep => Ok(smallvec![]),
             Prim::StopGradient | Prim::Watch => Ok(args),
@@ -230,11 +230,6 @@ impl<'a> Machine<'a> {
             tally.downloads += now.downloads - before.downloads;
         }
     }
-}
-
-fn is_product(prim: &Prim) -> bool {
-    use Prim::*;
-    matches!(prim, MatMul { .. } | Conv(_) | ConvImageGrad(_) | ConvFilterGrad(_))
 }
 
 /// The product of the arrays' sizes. For the three matrices of a product it is the square of the work.

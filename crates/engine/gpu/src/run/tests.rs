@@ -228,3 +228,26 @@ fn a_run_that_is_stopped_during_a_wait_keeps_what_it_wrote() {
     assert_eq!(error.code(), Code::Cancelled);
     assert_eq!(variable.read().unwrap().tensor().unwrap().item::<f32>().unwrap(), 0.75);
 }
+
+#[test]
+fn a_large_variable_stays_on_the_card_until_the_host_reads_it() {
+    let text = "func main(%v: variable<float32[500]>) {
+      %old = read(%v)
+      %new = add(%old, 1.0)
+      write(%v, %new)
+      yield
+    }";
+    let Some(gpu) = gpu() else { return };
+    let both = [0, 1].map(|_| Executable::compile(&parse(text).unwrap(), gpu.clone()).unwrap());
+    let variable = Arc::new(Variable::new("v", Some(Tensor::vector(vec![0f32; 500]).into())));
+    let step =
+        |which: usize| both[which].run(&[Datum::Variable(variable.clone())], &Env::default());
+    [0, 0, 1, 0, 1, 1].into_iter().for_each(|which| _ = step(which).unwrap());
+    let sites = Vec::from_iter(both.iter().flat_map(|it| it.activity().sites));
+    let moved: u64 = sites.iter().map(|it| it.uploads.bytes + it.downloads.bytes).sum();
+    assert!(moved < 2 * 2000 && variable.remote().is_some(), "{moved} bytes");
+    assert_eq!(variable.read().unwrap().tensor().unwrap(), &Tensor::vector(vec![6f32; 500]));
+    variable.write(Tensor::vector(vec![-1f32; 500]).into()).unwrap();
+    step(1).unwrap();
+    assert_eq!(variable.read().unwrap().tensor().unwrap(), &Tensor::vector(vec![0f32; 500]));
+}

@@ -50,9 +50,9 @@ enum Assumed {
 impl Guard for Assumption {
     /// If it does not, later imports are told.
     fn holds(&self) -> bool {
-        let (content, version) = self.variable.snapshot();
+        let version = self.variable.version();
         match &self.assumed {
-            Assumed::Content(ty) => content.is_none_or(|content| content.fits(ty)),
+            Assumed::Content(ty) => self.variable.admits(ty),
             Assumed::Declared => !self.history.reshaped.load(Relaxed),
             Assumed::Version(assumed) => {
                 self.history.thaws.fetch_add((version != *assumed).into(), Relaxed);
