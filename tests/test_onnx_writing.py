@@ -84,6 +84,8 @@ CASES = {
     "scan": (lambda x: ab.scan(lambda c, row: (c + row, c * row), x[0], x), X),
     "switch": (choice, X, N),
     "doubles": (doubles, np.float64([-0.9, -1e-12, 0, 0.3, 0.99])),
+    "complex inside": (lambda x, n: abs(ab.fori_loop(0, n, lambda _, z: z * z + x, x * 1j)), X, N),
+    "hypot's gradient": (ab.grad(lambda x: anp.hypot(x, x[::-1]).sum()), X),
     "halves": (lambda x: (anp.exp(x) * x).sum(0), X.astype(np.float16)),
     "indexing": (indexing, X, N),
     "indexing's gradient": (ab.grad(lambda x, n: sum((y * y).sum() for y in indexing(x, n))), X, N),
@@ -146,6 +148,15 @@ def test_a_failed_check_stops_the_run(tmp_path):
     assert session.run(None, {"x": np.array(2, np.float32)}) == [2]
     with pytest.raises(Exception, match="x must be positive"):
         session.run(None, {"x": np.array(-2, np.float32)})
+
+
+@pytest.mark.parametrize("index", [-9, -4, 3, 9])
+def test_an_index_out_of_range_stops_the_run(index, tmp_path):
+    ab.export(lambda x, i: x[i], X, N).save(tmp_path / "model.onnx")
+    session = oracle(tmp_path / "model.onnx")
+    assert_same(session.run(None, {"x": X, "i": np.array(-3, np.int32)}), [X[-3]])
+    with pytest.raises(Exception, match="out of data bounds"):
+        session.run(None, {"x": X, "i": np.array(index, np.int32)})
 
 
 def test_a_variable_is_written_as_its_value_unless_it_changes(tmp_path):

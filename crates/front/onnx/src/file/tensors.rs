@@ -54,7 +54,7 @@ fn content(message: &[u8], external: &mut External) -> Result<Stored> {
     };
     Ok(match narrow {
         Some(it) => Stored { tensor: it.unpack(&dims, bytes)?, narrow: Some((it, bytes.into())) },
-        None => Tensor::from_bytes(dtype, &dims, bytes)?.into(),
+        None => Tensor::from_bytes(dtype, &dims, bytes)?.mapped().into(),
     })
 }
 

@@ -4,6 +4,7 @@
 //! until each has an op for its dtype, and `emit` writes those as nodes.
 
 mod arithmetic;
+mod bounds;
 mod correlate;
 mod emit;
 mod flatten;
@@ -37,9 +38,13 @@ impl Onnx {
         );
         let program = without_derivatives(whole.imported.program.clone())?;
         let program = run(&program, &["prune", "inline", "simplify", "unroll_kernels", "prune"])?;
+        let program = match anabranch_library::complex::split(&program)? {
+            Some(split) => run(&split, &["simplify", "prune"])?,
+            None => program,
+        };
         let program = correlate::correlate(&program)?;
         let program = flatten::flatten(&program, &whole.imported.bindings)?;
-        let program = lower::lower(run(&program, &["simplify", "prune"])?)?;
+        let program = lower::lower(bounds::guard(&run(&program, &["simplify", "prune"])?)?)?;
         let program = run(&program, &["prune"])?;
         if let Some(Op::Prim(Prim::Fail { error, .. }, _)) =
             program.main().body.insts.last().map(|it| &it.op)
