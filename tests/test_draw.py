@@ -9,6 +9,8 @@ import subprocess
 
 import pytest
 
+import anabranch as ab
+import anabranch.numpy as anp
 from anabranch._native import command
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
@@ -37,25 +39,62 @@ report.folded = !headed("If");
 document.querySelector("#search").value = "Mul";
 document.querySelector("#search").dispatchEvent(new Event("input"));
 report.found = document.querySelector(".loop .branch .found b")?.textContent;
+"""
+
+# Counts the loops that are on the screen, at first and after unfolding all and going back.
+OUTLINE = """
+const view = document.querySelector("main").getBoundingClientRect();
+const isShown = ({ top, left }) =>
+  top >= view.top && top < view.bottom && left >= view.left && left < view.right;
+const loops = () => [...document.querySelectorAll(".loop > .head")]
+  .filter((head) => isShown(head.getBoundingClientRect())).length;
+const report = { first: loops(), items: document.querySelectorAll(".item").length };
+for (const button of ["#unfold", "#fold"]) document.querySelector(button).click();
+report.again = loops();
+"""
+REPORT = """
 document.body.replaceChildren(document.createElement("output"));
 document.querySelector("output").textContent = JSON.stringify(report);
 """
 
+pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
 
-@pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
-def test_the_page_folds_searches_and_keeps_names_as_text(collatz_path, tmp_path):
-    model, page = tmp_path / "model.pbtxt", tmp_path / "page.html"
-    named = f'name: {json.dumps(NAME)} device: "/cpu:1"'
-    model.write_text(collatz_path.read_text().replace('name: "peak"', named))
+
+def probed(model, probe):
+    page = model.with_name("page.html")
     assert command(["anabranch", "draw", str(model), str(page)]) == 0
-    page.write_text(page.read_text().replace("</body>", f"<script>{PROBE}</script></body>"))
+    script = f"<script>{probe}{REPORT}</script></body>"
+    page.write_text(page.read_text().replace("</body>", script))
     flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]
     flags += ["--disable-background-networking", "--disable-component-update", "--dump-dom"]
     flags += ["--window-size=1400,1000"]
     flags += ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
-    browser = [CHROMIUM, *flags, f"--user-data-dir={tmp_path / 'profile'}", page.as_uri()]
+    browser = [CHROMIUM, *flags, f"--user-data-dir={page.parent / 'profile'}", page.as_uri()]
     dom = subprocess.run(browser, capture_output=True, text=True, check=True, timeout=300).stdout
-    report = json.loads(html.unescape(re.search("<output>(.*)</output>", dom)[1]))
+    return json.loads(html.unescape(re.search("<output>(.*)</output>", dom)[1]))
+
+
+@pytest.mark.parametrize("name", ["saved_model", "model.onnx"])
+def test_the_loops_of_a_large_model_show_while_the_rest_is_folded(name, tmp_path):
+    def layers(x):
+        for i in range(150):
+            x = anp.sin(x + i)
+        return x
+
+    def network(x, n):
+        for _ in range(2):
+            x = ab.fori_loop(0, n, lambda _, x: layers(x), layers(x))
+        return layers(x)
+
+    ab.export(network, 1.0, 3).save(tmp_path / name)
+    report = probed(tmp_path / name, OUTLINE)
+    assert (report["first"], report["again"]) == (2, 2) and report["items"] < 100
+
+
+def test_the_page_folds_searches_and_keeps_names_as_text(collatz_path, tmp_path):
+    model, named = tmp_path / "model.pbtxt", f'name: {json.dumps(NAME)} device: "/cpu:1"'
+    model.write_text(collatz_path.read_text().replace('name: "peak"', named))
+    report = probed(model, PROBE)
     assert NAME in report["labels"]
     assert report["nested"] and report["folded"] and not report["overlaps"]
     assert (report["legend"], report["colour"]) == ("/cpu:1", "rgb(191, 220, 245)")

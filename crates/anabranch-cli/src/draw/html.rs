@@ -6,6 +6,8 @@ use dagre::graph::Graph;
 use dagre::{Acyclicer, EdgeLabel, LayoutOptions, NodeLabel};
 use serde_json::{Value, json};
 
+use super::outline::{Flow, Flows};
+
 const PAGE: &str = include_str!("page.html");
 /// These match the page's style sheet.
 const CHARACTER_WIDTH: usize = 7;
@@ -16,10 +18,11 @@ const MOST_ROUTED_EDGES: usize = 300;
 
 pub fn write(picture: &Picture, title: &str) -> String {
     let device = |(index, name)| json!({ "name": name, "colour": Picture::colour(index) });
+    let flows = Flows::of(picture);
     let data = json!({
         "title": title,
         "devices": picture.devices.iter().enumerate().map(device).collect::<Value>(),
-        "panels": picture.panels.iter().map(panel).collect::<Value>(),
+        "panels": picture.panels.iter().map(|it| panel(it, &flows)).collect::<Value>(),
     });
     // With no `<`, nothing in the data can end the script element that holds it.
     let data = data.to_string().replace('<', "\\u003c");
@@ -42,7 +45,7 @@ fn width(item: &Item) -> f64 {
     (characters(&item.label).max(characters(&item.heading) + marker) * CHARACTER_WIDTH + 20) as f64
 }
 
-fn panel(panel: &Panel) -> Value {
+fn panel(panel: &Panel, flows: &Flows) -> Value {
     let mut graph: Graph<NodeLabel, EdgeLabel> = Graph::new();
     for (index, item) in panel.items.iter().enumerate() {
         graph.set_node(
@@ -67,8 +70,13 @@ fn panel(panel: &Panel) -> Value {
     let item = |(index, item): (usize, &Item)| {
         let (x, y) =
             graph.node(&index.to_string()).and_then(|node| node.x.zip(node.y)).unwrap_or_default();
+        let holds = match flows.inside(item) {
+            Flow::Straight => None,
+            Flow::Branch => Some("branch"),
+            Flow::Loop => Some("loop"),
+        };
         json!({
-            "kind": item.kind, "heading": shortened(&item.heading), "label": shortened(&item.label),
+            "holds": holds, "kind": item.kind, "heading": shortened(&item.heading), "label": shortened(&item.label),
             "details": item.details, "device": item.device, "inside": item.inside,
             "centre": [x as i64, y as i64], "size": [width(item), ITEM_HEIGHT],
         })

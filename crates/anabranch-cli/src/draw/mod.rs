@@ -2,6 +2,7 @@
 
 mod dot;
 mod html;
+mod outline;
 
 use std::path::PathBuf;
 
@@ -34,7 +35,8 @@ pub fn draw(options: &Options) -> Result<String> {
     let model = options.source.load()?;
     crate::protect_inputs(out, &model, [])?;
     crate::progress::begin(format!("Drawing {shown}"));
-    let picture = model.front().picture(&Style { is_raw: options.raw, show: constant })?;
+    let mut picture = model.front().picture(&Style { is_raw: options.raw, show: constant })?;
+    outline::fold(&mut picture);
     let remark = picture.remark.as_ref().map(|remark| format!("{remark}\n")).unwrap_or_default();
     let path = &options.source.model;
     let title = path.file_name().unwrap_or(path.as_os_str()).to_string_lossy();

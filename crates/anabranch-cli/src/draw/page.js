@@ -3,7 +3,7 @@
 // items that lead to it. Names from the model reach the page only through textContent.
 const { title, devices, panels } = JSON.parse(document.getElementById("picture").textContent);
 const $ = (selector) => document.querySelector(selector);
-const HEAD = 40, PADDING = 12, FIRST_VIEW_ITEMS = 160, UNFOLDED_ITEMS = 5000, READABLE_ZOOM = 0.5;
+const HEAD = 40, PADDING = 12, FIRST_VIEW_ITEMS = 160, OUTLINE_ITEMS = 600, UNFOLDED_ITEMS = 5000, READABLE_ZOOM = 0.5;
 const opened = new Set();
 let found = null, zoom = 1;
 
@@ -35,6 +35,7 @@ function drawItem(item, path) {
   node.append(head);
   if (item.inside === null) return { node, size: item.size };
   node.classList.add("box");
+  if (item.holds) node.classList.add(`holds-${item.holds}`);
   Object.assign(head, { tabIndex: 0, role: "button", ariaExpanded: opened.has(path) });
   if (!opened.has(path)) return { node, size: item.size };
   const inner = drawPanel(item.inside, path);
@@ -119,6 +120,7 @@ function walk(enter) {
 
 function unfold(budget, isWanted) {
   walk((item, path) => {
+    if (opened.has(path)) return true;
     const cost = item.inside === null ? Infinity : panels[item.inside].items.length + 1;
     if (cost > budget || path.length > 200 || !isWanted(item)) return false;
     budget -= cost;
@@ -126,15 +128,28 @@ function unfold(budget, isWanted) {
   });
 }
 
-const holdsControlFlow = new Map();
-function leadsToControlFlow({ kind, inside }) {
-  if (["loop", "branch", "part"].includes(kind)) return true;
-  if (inside === null) return false;
-  if (!holdsControlFlow.has(inside)) {
-    holdsControlFlow.set(inside, false);
-    holdsControlFlow.set(inside, holdsControlFlow.size > 2000 || panels[inside].items.some(leadsToControlFlow));
+// Opens what it takes to show the loops, and then the branches, while the drawing stays readable.
+function outline() {
+  const holdsLoop = panels[0].items.some(({ kind, holds }) => kind === "loop" || holds === "loop");
+  opened.clear();
+  unfold(OUTLINE_ITEMS, ({ holds }) => holds === (holdsLoop ? "loop" : "branch"));
+  unfoldWhileReadable(({ holds }) => holds !== null);
+}
+
+function unfoldWhileReadable(isWanted) {
+  const before = [...opened];
+  for (let budget = FIRST_VIEW_ITEMS; ; budget >>= 1) {
+    unfold(budget, isWanted);
+    redraw();
+    if (budget === 0 || fittingZoom() >= READABLE_ZOOM) return;
+    opened.clear();
+    for (const path of before) opened.add(path);
   }
-  return holdsControlFlow.get(inside);
+}
+
+function showControlFlow() {
+  setZoom(Math.max(fittingZoom(), READABLE_ZOOM));
+  ($(".loop") ?? $(".branch") ?? $("#canvas .item"))?.scrollIntoView({ block: "center", inline: "center" });
 }
 
 // Nodes whose own name matches come first, then those that use a tensor that does.
@@ -190,7 +205,7 @@ $("main").onkeydown = ({ key, target }) => { if (key === "Enter") toggle(target.
 $("#search").oninput = () => show(0);
 $("#search").onkeydown = ({ key, shiftKey }) => { if (key === "Enter") show(shiftKey ? -1 : 1); };
 $("#unfold").onclick = () => { unfold(UNFOLDED_ITEMS, () => true); redraw(); };
-$("#fold").onclick = () => { opened.clear(); redraw(); };
+$("#fold").onclick = () => { outline(); showControlFlow(); };
 $("#smaller").onclick = () => setZoom(zoom / 1.25);
 $("#larger").onclick = () => setZoom(zoom * 1.25);
 $("#fit").onclick = () => setZoom(fittingZoom());
@@ -199,12 +214,6 @@ document.title = $("h1").textContent = title;
 for (const { name, colour } of devices) {
   $("#legend").appendChild(element("span", "", name)).style.background = colour;
 }
-// The first view opens as much control flow as stays readable.
-for (let budget = FIRST_VIEW_ITEMS; ; budget >>= 1) {
-  opened.clear();
-  unfold(budget, leadsToControlFlow);
-  redraw();
-  if (budget === 0 || fittingZoom() >= READABLE_ZOOM) break;
-}
-setZoom(Math.max(fittingZoom(), READABLE_ZOOM));
-$("main").scrollTo(($("main").scrollWidth - $("main").clientWidth) / 2, 0);
+outline();
+unfoldWhileReadable(({ kind }) => ["loop", "branch", "part"].includes(kind));
+showControlFlow();

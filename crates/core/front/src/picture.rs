@@ -36,6 +36,17 @@ pub struct Item {
     pub details: String,
     pub device: Option<usize>,
     pub inside: Option<usize>,
+    /// The number of nodes in a scope, and 0 for any other item.
+    pub grouped: usize,
+}
+
+impl Item {
+    /// A box around `nodes` nodes, which are in the panel `inside`.
+    pub fn scope(label: String, nodes: usize, inside: usize) -> Self {
+        let (heading, details) = (format!("{nodes} nodes"), label.clone());
+        let (device, inside) = (None, Some(inside));
+        Self { kind: "scope", heading, label, details, device, inside, grouped: nodes }
+    }
 }
 
 /// The choices of whoever draws.
@@ -150,7 +161,7 @@ impl Artist<'_> {
         let inputs = inst.op.operands().map(|it| format!("\nin: {}", self.describe(it)));
         let details = format!("{label}\n{heading}{}", String::from_iter(outputs.chain(inputs)));
         let device = self.picture.device(inst.origin.device().unwrap_or_default());
-        Item { kind, heading, label, details, device, inside }
+        Item { kind, heading, label, details, device, inside, grouped: 0 }
     }
 
     /// A panel with an item for each region of `inst`.

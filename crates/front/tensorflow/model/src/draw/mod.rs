@@ -104,14 +104,9 @@ impl Artist<'_> {
     fn scope(&mut self, instance: &Rc<Instance>, group: Group) -> Item {
         let mut devices = group.members.iter().map(|&id| &instance.function.body[id].device);
         let device = devices.next().filter(|&first| devices.all(|other| other == first));
-        Item {
-            kind: "scope",
-            heading: format!("{} nodes", group.members.len()),
-            label: group.label.clone(),
-            details: group.label.clone(),
-            device: device.and_then(|device| self.picture.device(device)),
-            inside: Some(self.panel_for(instance.clone(), group)),
-        }
+        let device = device.and_then(|device| self.picture.device(device));
+        let (label, nodes) = (group.label.clone(), group.members.len());
+        Item { device, ..Item::scope(label, nodes, self.panel_for(instance.clone(), group)) }
     }
 
     fn node(&mut self, instance: &Instance, id: NodeId, label: String) -> Item {
@@ -147,6 +142,7 @@ impl Artist<'_> {
             details: self.details(instance, id),
             device: self.picture.device(&node.device),
             inside,
+            grouped: 0,
         }
     }
 

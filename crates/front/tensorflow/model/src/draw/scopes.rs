@@ -1,4 +1,4 @@
-//! Splits a graph that is too big to read at once into groups: by name scope, or else into runs.
+//! Splits a graph that is too big to read at once into groups, by name scope.
 
 use std::collections::HashMap;
 
@@ -8,8 +8,6 @@ use anabranch_graph::{Graph, NodeId};
 const READABLE: usize = 48;
 /// A scope with fewer nodes is not worth a box.
 const SMALLEST_SCOPE: usize = 4;
-/// Laying out more items than this is slow (measured on the drawings of the test models).
-const MOST_ITEMS: usize = 120;
 
 pub struct Group {
     pub label: String,
@@ -44,19 +42,7 @@ pub fn group(graph: &Graph, members: &[NodeId], prefix: usize) -> Vec<Group> {
         ..SMALLEST_SCOPE => scope.members.into_iter().map(single).collect(),
         _ => vec![scope],
     };
-    let groups: Vec<_> = scopes.into_iter().flat_map(dissolve).collect();
-    if groups.len() <= MOST_ITEMS {
-        return groups;
-    }
-    let run = |groups: &[Group]| match groups {
-        [only] if only.members.len() == 1 => single(only.members[0]),
-        _ => Group {
-            label: format!("{} … {}", groups[0].label, groups[groups.len() - 1].label),
-            members: groups.iter().flat_map(|group| &group.members).copied().collect(),
-            prefix,
-        },
-    };
-    groups.chunks(READABLE.max(groups.len().div_ceil(READABLE))).map(run).collect()
+    scopes.into_iter().flat_map(dissolve).collect()
 }
 
 /// The length of the longest scope, with its slash, that all these names are in.
