@@ -44,6 +44,7 @@ def _forward(name: str, swap: bool = False) -> Callable[..., "Array"]:
         result: Array = getattr(numpy, name)(*((*args, self) if swap else (self, *args)), **kwargs)
         return result
 
+    method.__doc__ = f"`anabranch.numpy.{name}` of this array."
     return method
 
 

@@ -59,6 +59,7 @@ class List(Leaf):
 
     @property
     def length(self) -> Array:
+        """The number of elements, as a scalar that may be traced."""
         return apply(Prim.list_len(), self, weak=True)
 
     def __getitem__(self, index: Any) -> Array:
@@ -102,6 +103,7 @@ class Variable(Leaf):
         return apply(Prim.read(), self)
 
     def assign(self, value: Any) -> None:
+        """Replaces the value, each time the program gets here."""
         self._item.assign(_fitted(value, self._item)._item)
 
     def assign_add(self, change: Any) -> None:

@@ -3,6 +3,9 @@
 import subprocess
 import sys
 
+import manual
+
+OWN_NETWORK = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 SCRIPT = """
 import subprocess, numpy as np, ray, anabranch.ray
 
@@ -17,8 +20,7 @@ for line in subprocess.check_output(["ss", "-Hltnp"], text=True).splitlines():
 
 
 def test_a_local_ray_asks_nothing_of_other_hosts():
-    own_network = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
-    subprocess.run([*own_network, sys.executable, "-c", SCRIPT], check=True, timeout=300)
+    subprocess.run([*OWN_NETWORK, sys.executable, "-c", SCRIPT], check=True, timeout=300)
 
 
 def test_an_address_where_nothing_listens_is_unavailable():
@@ -26,3 +28,7 @@ def test_an_address_where_nothing_listens_is_unavailable():
     command = [sys.executable, "-c", script]
     result = subprocess.run(command, capture_output=True, text=True, timeout=60)
     assert "Error: no Ray cluster answers at 127.0.0.1:9" in result.stderr
+
+
+def test_the_examples_of_the_manual_run(tmp_path):
+    manual.check("docs/ray.md", tmp_path, under=OWN_NETWORK)

@@ -1,6 +1,6 @@
 //! Runs tensor programs whose branches and loops depend on their data as native code.
 //!
-//! A [`Model`] is a TensorFlow graph with its variables and signatures, read from a file. A
+//! A [`Model`] is a TensorFlow or ONNX graph with its weights and signatures, read from a file. A
 //! [`Session`] compiles and runs it.
 //!
 //! ```
@@ -55,3 +55,7 @@ pub use save::SaveOptions;
 pub use session::{Call, Device, Engine, Interrupt, RunOptions, Session, SessionOptions};
 pub use session::{PlacedNode, Placement, Transfer};
 pub use signature::Signature;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/rust.md")]
+struct Manual;

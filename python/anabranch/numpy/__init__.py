@@ -1,6 +1,7 @@
 """NumPy's everyday functions, on arrays that can be traced.
 
-Python numbers take the dtype of the array that they meet, and an integer does not widen a float.
+Each has NumPy's meaning. Python numbers take the dtype of the array that they meet, and an
+integer does not widen a float.
 """
 
 from numpy import (
@@ -40,3 +41,8 @@ from anabranch.numpy._statistics import *
 
 # isort: split
 from anabranch.numpy import fft, linalg, random
+
+# Functions that a factory made get their own names, for `help`, errors and the reference.
+for _name, _function in list(globals().items()):
+    if "<locals>" in getattr(_function, "__qualname__", ""):
+        _function.__name__ = _function.__qualname__ = _name

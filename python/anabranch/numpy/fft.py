@@ -13,6 +13,8 @@ from anabranch.numpy._elementwise import reals
 
 __all__ = ["fft", "fftfreq", "ifft", "irfft", "rfft", "rfftfreq"]
 
+__all__ = ["fft", "fftfreq", "ifft", "irfft", "rfft", "rfftfreq"]
+
 
 def _lines(x: Any, n: int | None, axis: int) -> Array:
     """`x` with `axis` last, and cut or padded to `n`."""

@@ -22,6 +22,13 @@ __all__ = [
 ]
 # fmt: on
 
+# fmt: off
+__all__ = [
+    "cholesky", "det", "eigh", "eigvalsh", "inv", "lstsq", "matrix_power", "norm", "pinv", "qr",
+    "slogdet", "solve", "solve_triangular", "svd",
+]
+# fmt: on
+
 
 def _square(a: Any, *others: Any) -> list[Array]:
     xs = promote(a, *others, inexact=True)

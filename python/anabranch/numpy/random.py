@@ -26,6 +26,13 @@ __all__ = [
 ]
 # fmt: on
 
+# fmt: off
+__all__ = [
+    "bernoulli", "categorical", "choice", "exponential", "fold_in", "gumbel", "key",
+    "multivariate_normal", "normal", "permutation", "randint", "split", "uniform",
+]
+# fmt: on
+
 
 def _words(n: Any) -> tuple[Array, Array]:
     n = asarray(n, np.int64)
@@ -44,6 +51,7 @@ def _counters(shape: Any) -> Array:
 
 
 def key(seed: Any) -> Array:
+    """The key for an integer."""
     return anp.stack(_words(seed))
 
 
@@ -60,6 +68,7 @@ def fold_in(key: Any, data: Any) -> Array:
 def uniform(
     key: Any, shape: Any = (), dtype: Any = float, minval: Any = 0.0, maxval: Any = 1.0
 ) -> Array:
+    """Floats from `minval` up to, but not including, `maxval`."""
     high, low = _draw(key, _counters(shape))
     if np.dtype(dtype) == np.float64:
         whole = (high.astype(np.int64) << 20) | (low.astype(np.int64) >> 12)
@@ -72,10 +81,12 @@ def uniform(
 
 
 def exponential(key: Any, shape: Any = (), dtype: Any = float) -> Array:
+    """Exponential draws with a mean of 1."""
     return -anp.log1p(-uniform(key, shape, dtype))
 
 
 def normal(key: Any, shape: Any = (), dtype: Any = float) -> Array:
+    """Standard normal draws."""
     radius, angle = split(key)
     return anp.sqrt(2 * exponential(radius, shape, dtype)) * anp.cos(
         uniform(angle, shape, dtype, 0, 2 * np.pi)
@@ -83,6 +94,7 @@ def normal(key: Any, shape: Any = (), dtype: Any = float) -> Array:
 
 
 def bernoulli(key: Any, p: Any = 0.5, shape: Any = None) -> Array:
+    """Bools that are true with the probability `p`."""
     return asarray(uniform(key, anp.shape(p) if shape is None else shape) < p)
 
 
@@ -98,16 +110,19 @@ def randint(key: Any, shape: Any, minval: Any, maxval: Any, dtype: Any = int) ->
 
 
 def gumbel(key: Any, shape: Any = (), dtype: Any = float) -> Array:
+    """Standard Gumbel draws."""
     return -anp.log(exponential(key, shape, dtype))
 
 
 def categorical(key: Any, logits: Any, axis: int = -1, shape: Any = None) -> Array:
+    """Indices along `axis`, with the probabilities `softmax(logits)`."""
     logits = anp.moveaxis(logits, axis, -1)
     shape = logits.shape[:-1] if shape is None else shape_tuple(shape)
     return anp.argmax(logits + gumbel(key, (*shape, logits.shape[-1])), -1)
 
 
 def multivariate_normal(key: Any, mean: Any, cov: Any, shape: Any = ()) -> Array:
+    """Normal vectors. `cov` must be positive definite."""
     factor = anp.linalg.cholesky(cov)
     draws = normal(key, (*shape_tuple(shape), factor.shape[-1]), factor.dtype)
     return asarray(mean + draws @ factor.T)
