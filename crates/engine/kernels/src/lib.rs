@@ -31,5 +31,5 @@ pub use matmul::{
 pub use movement::{BadIndex, Indices, StridedCopy, compress, count_nonzero, gather, nonzero};
 pub use reduce::{Axes, Extreme, Positions, Reduction, arg_reduce, reduce};
 pub use scan::{Scan, scan};
-pub use scratch::prefer_huge_pages;
+pub use scratch::{prefer_huge_pages, return_freed_pages};
 pub use softmax::softmax;

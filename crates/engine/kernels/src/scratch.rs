@@ -32,6 +32,15 @@ pub fn prefer_huge_pages(memory: *mut u8, len: usize) {
     }
 }
 
+/// Gives freed pages back to the system. glibc keeps those that lie between live allocations.
+pub fn return_freed_pages() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: it touches only memory that has been freed.
+    unsafe {
+        libc::malloc_trim(0)
+    };
+}
+
 impl Buffer {
     /// Room for `len` elements, whose values are arbitrary.
     pub fn reserve<T: Pod>(&mut self, len: usize) -> &mut [T] {

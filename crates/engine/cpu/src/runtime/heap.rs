@@ -220,9 +220,10 @@ impl Heap {
             // The first block of its size is the start of a larger job, which has little use for the old.
             let is_largest = size > self.largest;
             self.largest = self.largest.max(size);
-            if (is_largest && size >= LARGE_BYTES)
-                || self.bytes.saturating_add(size) > memory::room()
-            {
+            if is_largest && size >= LARGE_BYTES {
+                self.shrink();
+                anabranch_kernels::return_freed_pages();
+            } else if self.bytes.saturating_add(size) > memory::room() {
                 self.shrink();
             }
             (self.bytes.saturating_add(size) <= memory::room()).then_some(())?;

@@ -34,6 +34,9 @@ const STRIP: usize = 8;
 const LEAST_CHANNELS: usize = 16;
 /// With fewer, reading the larger filter does.
 const LEAST_TILES: usize = 32;
+/// From so many pairs of channels on, each image must have that many. Otherwise a change of the batch
+/// size would have a large filter packed in both ways.
+const MANY_PAIRS: usize = 512 * 512;
 /// A band's points stay in the second-level cache beside a small filter. A large one passes through
 /// once for each band, which must then be long.
 const POINTS_BYTES: usize = 96 << 10;
@@ -47,7 +50,9 @@ impl Conv {
         let fits = (size, strides, dilations, self.groups) == ([3; 2], [1; 2], [1; 2], 1);
         fits && self.in_channels.min(self.out_channels) >= LEAST_CHANNELS && {
             let tiles = tiling(&self.window).output_pixels();
-            tiles >= LEAST_TILES && 3 * tiles <= self.window.output_pixels()
+            let is_large = self.in_channels * self.out_channels >= MANY_PAIRS;
+            let images = if is_large { self.window.batch.max(1) } else { 1 };
+            tiles >= LEAST_TILES * images && 3 * tiles <= self.window.output_pixels()
         }
     }
 }
