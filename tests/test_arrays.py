@@ -94,3 +94,10 @@ def test_a_result_shares_memory_with_nothing(echo, fixtures):
     session = ab.Session(ab.load(fixtures / "dtypes.pb"))
     session.run("float32/dense:0")[:] = -1
     assert session.run("float32/dense:0").tolist() == [0, 1, 100]
+
+
+@pytest.mark.parametrize("code", "ilqILQ")
+def test_each_of_the_integer_types_of_c_is_taken(code):
+    given = np.arange(3, dtype=code)
+    result = np.asarray(ab.jit(lambda x: x + x)(given))
+    assert (result.dtype, result.tolist()) == (given.dtype, [0, 2, 4])

@@ -17,18 +17,23 @@ use crate::error::raise;
 /// Up to this size, copying a result is quicker than making an object to own it.
 const COPIED_BYTES: usize = 1024;
 
+/// C's `long` has 32 bits on Windows.
+const IS_LONG_WIDE: bool = size_of::<std::ffi::c_long>() == 8;
+
 /// NumPy's number for a dtype, if it has one.
 fn type_number(dtype: DType) -> Option<i32> {
     Some(match dtype {
         DType::Bool => NPY_BOOL,
         DType::I8 => NPY_BYTE,
         DType::I16 => NPY_SHORT,
-        DType::I32 => NPY_INT,
-        DType::I64 => NPY_LONG,
+        DType::I32 if IS_LONG_WIDE => NPY_INT,
+        DType::I64 if !IS_LONG_WIDE => NPY_LONGLONG,
+        DType::I32 | DType::I64 => NPY_LONG,
         DType::U8 => NPY_UBYTE,
         DType::U16 => NPY_USHORT,
-        DType::U32 => NPY_UINT,
-        DType::U64 => NPY_ULONG,
+        DType::U32 if IS_LONG_WIDE => NPY_UINT,
+        DType::U64 if !IS_LONG_WIDE => NPY_ULONGLONG,
+        DType::U32 | DType::U64 => NPY_ULONG,
         DType::F16 => NPY_HALF,
         DType::F32 => NPY_FLOAT,
         DType::F64 => NPY_DOUBLE,
@@ -66,7 +71,14 @@ fn borrow(value: &Bound<'_, PyAny>, dtype: DType) -> Option<Tensor> {
     let descr = array.dtype();
     let is_same_type = match dtype {
         DType::BF16 => bfloat16(value.py()).ok()?.is_some_and(|ours| descr.is(ours)),
-        _ => Some(descr.num()) == type_number(dtype) && descr.is_native_byteorder() != Some(false),
+        _ => type_number(dtype).is_some_and(|number| {
+            // SAFETY: NumPy knows both numbers. Two of C's integer types may be the same.
+            let is_twin = || unsafe {
+                PY_ARRAY_API.PyArray_EquivTypenums(value.py(), descr.num(), number) != 0
+            };
+            (descr.num() == number || (matches!(descr.kind(), b'i' | b'u') && is_twin()))
+                && descr.is_native_byteorder() != Some(false)
+        }),
     };
     if !is_same_type || !array.is_c_contiguous() || !array.is_aligned() {
         return None;

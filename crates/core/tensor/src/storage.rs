@@ -18,6 +18,7 @@ pub(crate) struct Storage {
     foreign: bool,
     is_writable: bool,
     pub charge: Charge,
+    #[cfg_attr(not(unix), expect(dead_code))]
     owner: Box<dyn Any + Send + Sync>,
 }
 
