@@ -11,6 +11,10 @@ ROOT = Path(__file__).resolve().parent.parent
 # A shell starts a background job with Ctrl-C ignored, and the tests of it would then never end.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+# TensorFlow's own kernels are the reference. With AVX-512 it would take oneDNN's, which differ at
+# the edges: their convolution of an empty batch has the shape of its input.
+os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
+
 
 @pytest.fixture
 def fixtures():
