@@ -125,6 +125,20 @@ CASES = [
         STEPS,
         dict(w=floats(1, 6, 4), r=floats(1, 6, 2), b=floats(1, 12)),
     ),
+    *(
+        (
+            "y, z, t = com.microsoft.DynamicQuantizeLSTM<hidden_size = 2, "
+            'direction = "bidirectional">(x, w, r, b, "", "", "", "", s, p, s, p)',
+            STEPS,
+            dict(
+                w=bytes_of(np.int8, 2, 4, 8) // 2,
+                r=bytes_of(np.int8, 2, 2, 8) // 2,
+                b=floats(2, 16),
+            )
+            | dict(s=abs(floats(*grid)) / 100, p=np.zeros(grid, np.int8)),
+        )
+        for grid in [(2,), (2, 8)]
+    ),
     (
         "y = STFT(x, s, w) z = DFT<onesided = 1>(x, n)",
         floats(2, 16, 1),
@@ -229,6 +243,15 @@ def test_float16_arithmetic_is_rounded_once(tmp_path):
     text = "g (float16 x) => (float16 y) { sum = Add(x, one) y = Sub(sum, one) }"
     session = ab.Session(ab.load(write(tmp_path, text, one=np.float16(1))))
     assert session.run("y", {"x": 2**-12}) == 2**-12
+
+
+def test_the_faint_bins_of_a_windowed_frame_have_a_phase(tmp_path):
+    text = "g (float[1, 20, 1] x) => (float[1, 1, 11, 2] y) { y = STFT(x, step, window) }"
+    window = F32(np.hanning(21)[:-1])
+    session = ab.Session(ab.load(write(tmp_path, text, step=np.int64(5), window=window)))
+    real, imaginary = session.run("y", {"x": np.full((1, 20, 1), 0.3, F32)})[0, 0].T
+    exact = np.fft.rfft(np.float64(F32(0.3)) * window.astype(float))
+    np.testing.assert_allclose(real + 1j * imaginary, exact, rtol=1e-5, atol=1e-14)
 
 
 def test_an_index_out_of_range_names_its_node(tmp_path):

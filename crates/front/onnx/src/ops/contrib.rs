@@ -30,9 +30,8 @@ pub const OPS: &[Op] = &[
         Ok(vec![affine(y, s.input(2), s.optional(3)), average, inverse, sum])
     }),
     single("com.microsoft.DynamicQuantizeMatMul", |s| {
-        let [a, scale, zero] = quantize_to_fit(s.input(0));
-        let sums = product([a, s.input(1)], [Some(zero), s.optional(3)])?;
-        Ok(rescaled(sums, scale * s.input(2), s.optional(4)))
+        let y = quantized_matmul(s.input(0), s.input(1), s.input(2), s.optional(3))?;
+        Ok(s.optional(4).map_or(y, |bias| y + bias))
     }),
     single("com.microsoft.MatMulIntegerToFloat", |s| {
         let sums = product([s.input(0), s.input(1)], [s.optional(4), s.optional(5)])?;
@@ -44,6 +43,17 @@ pub const OPS: &[Op] = &[
 fn biased_gelu(s: NodeSite, is_exact: bool) -> Term {
     let x = s.input(0).widened();
     gelu(s.optional(1).map_or(x, |bias| x + bias.widened()), is_exact).cast(s.input(0).dtype())
+}
+
+/// The product of `x`, quantized to fit its range, and of quantized `weights`.
+pub fn quantized_matmul<'a>(
+    x: Term<'a>,
+    weights: Term<'a>,
+    scale: Term<'a>,
+    zero: Option<Term<'a>>,
+) -> Result<Term<'a>> {
+    let [x, own_scale, own_zero] = quantize_to_fit(x);
+    Ok(rescaled(product([x, weights], [Some(own_zero), zero])?, own_scale * scale, None))
 }
 
 fn rescaled<'a>(sums: Term<'a>, scale: Term<'a>, bias: Option<Term<'a>>) -> Term<'a> {

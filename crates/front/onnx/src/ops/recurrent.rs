@@ -4,6 +4,7 @@ use anabranch_ir::{Combine, Unary};
 use anabranch_library::formula::{Site, Term};
 use anabranch_tensor::{Result, bail, ensure};
 
+use super::contrib::quantized_matmul;
 use super::elementwise::{elu, hard_sigmoid, leaky_relu, softsign, thresholded};
 use super::products::matmul;
 use super::{NodeSite, Op, several};
@@ -11,8 +12,41 @@ use super::{NodeSite, Op, several};
 pub const OPS: &[Op] = &[
     several("RNN", |s| unroll(s, &["Tanh"], 1, simple)),
     several("GRU", |s| unroll(s, &["Sigmoid", "Tanh"], 1, gated)),
-    several("LSTM", |s| unroll(s, &["Sigmoid", "Tanh", "Tanh"], 2, long_short)),
+    several("LSTM", lstm),
+    several("com.microsoft.DynamicQuantizeLSTM", lstm),
 ];
+
+fn lstm(s: NodeSite<'_>) -> Result<Vec<Term<'_>>> {
+    unroll(s, &["Sigmoid", "Tanh", "Tanh"], 2, long_short)
+}
+
+/// The weights of one direction.
+#[derive(Clone, Copy)]
+struct Weights<'a> {
+    /// `[inputs, gates * hidden]`
+    matrix: Term<'a>,
+    /// The scale and the zero point, if it is quantized.
+    grid: Option<(Term<'a>, Option<Term<'a>>)>,
+}
+
+impl<'a> Weights<'a> {
+    /// Those of the input if `which` is 0, and of the state if it is 1.
+    fn of(s: NodeSite<'a>, which: usize, direction: Term<'a>) -> Self {
+        let matrix = s.input(1 + which).expect_rank(3).at(0, direction);
+        let own = |position| s.optional(position).map(|it: Term<'a>| it.at(0, direction));
+        match own(8 + 2 * which) {
+            Some(scale) => Self { matrix, grid: Some((scale, own(9 + 2 * which))) },
+            None => Self { matrix: matrix.widened().transpose(&[1, 0]), grid: None },
+        }
+    }
+
+    fn apply(self, x: Term<'a>) -> Result<Term<'a>> {
+        match self.grid {
+            Some((scale, zero)) => quantized_matmul(x, self.matrix, scale, zero),
+            None => matmul(x, self.matrix),
+        }
+    }
+}
 
 type Function = fn(Term, f64, f64) -> Term;
 
@@ -24,8 +58,7 @@ struct Activation(Function, [f64; 2]);
 struct Cell<'a> {
     s: NodeSite<'a>,
     direction: Term<'a>,
-    /// `[hidden, gates * hidden]`
-    recurrence: Term<'a>,
+    recurrence: Weights<'a>,
     /// The bias of the recurrent product, unless it has been added to the inputs' share.
     bias: Option<Term<'a>>,
     activations: Vec<Activation>,
@@ -47,13 +80,13 @@ impl<'a> Cell<'a> {
 }
 
 fn simple<'a>(cell: &Cell<'a>, share: Term<'a>, states: &[Term<'a>]) -> Result<Vec<Term<'a>>> {
-    Ok(vec![cell.gate(0, share + states[0].matmul(cell.recurrence))])
+    Ok(vec![cell.gate(0, share + cell.recurrence.apply(states[0])?)])
 }
 
 fn gated<'a>(cell: &Cell<'a>, share: Term<'a>, states: &[Term<'a>]) -> Result<Vec<Term<'a>>> {
     let (h, [update, reset, new]) = (states[0], share.parts(1));
     let resets_last = cell.s.attr_or("linear_before_reset", false)?;
-    let (size, weights) = (h.dim(1), cell.recurrence);
+    let (size, weights) = (h.dim(1), cell.recurrence.matrix);
     let own = h.matmul(if resets_last { weights } else { weights.slice(1, 0, size * 2) });
     let own = cell.bias.map_or(own, |bias| own + bias);
     let part = |number: i64| own.slice(1, size * number, size);
@@ -66,7 +99,7 @@ fn gated<'a>(cell: &Cell<'a>, share: Term<'a>, states: &[Term<'a>]) -> Result<Ve
 }
 
 fn long_short<'a>(cell: &Cell<'a>, share: Term<'a>, states: &[Term<'a>]) -> Result<Vec<Term<'a>>> {
-    let [input, output, forget, new] = (share + states[0].matmul(cell.recurrence)).parts(1);
+    let [input, output, forget, new] = (share + cell.recurrence.apply(states[0])?).parts(1);
     let peepholes = cell.s.optional(7).map(|it| it.at(0, cell.direction).widened().parts::<3>(0));
     let gate = |x: Term<'a>, which: usize, memory: Term<'a>| {
         cell.gate(0, peepholes.map_or(x, |weights| x + weights[which] * memory))
@@ -137,9 +170,8 @@ fn unroll<'a>(
     let mut outputs = vec![vec![]; 1 + states];
     for (number, &is_backward) in backwards.iter().enumerate() {
         let direction = s.size(number);
-        let [weights, recurrence] = [1, 2]
-            .map(|it| s.input(it).expect_rank(3).at(0, direction).widened().transpose(&[1, 0]));
-        let (mut shares, mut bias) = (matmul(x, weights)?, None);
+        let [weights, recurrence] = [0, 1].map(|which| Weights::of(s, which, direction));
+        let (mut shares, mut bias) = (weights.apply(x)?, None);
         if let Some([outer, inner]) = s.optional(3).map(|it| it.at(0, direction).widened().parts(0))
         {
             bias = s.attr_or("linear_before_reset", false)?.then_some(inner);
@@ -147,7 +179,7 @@ fn unroll<'a>(
         }
         let activations = activations[number * defaults.len()..].into();
         let cell = Cell { s, direction, recurrence, bias, activations, clip: s.attr_opt("clip")? };
-        let dims = [x.dim(1), recurrence.dim(0)];
+        let dims = [x.dim(1), recurrence.matrix.dim(0)];
         let first =
             |state| s.optional(5 + state).map_or(zero, |it| time_major(it).at(0, direction));
         let firsts = Vec::from_iter((0..states).map(|state| first(state).broadcast(&dims)));

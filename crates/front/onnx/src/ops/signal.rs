@@ -75,7 +75,10 @@ fn short_time(s: NodeSite) -> Result<Term> {
     (step.gt(0) & len.le(x.dim(1))).require("the frames do not fit the signal", &[step, len])?;
     let starts = s.iota((x.dim(1) - len) / step + 1) * step;
     let frames = x.gather(1, starts.expand(&[1]) + s.iota(len));
-    let frames = window.map_or(frames, |window| frames * window.cast(x.dtype()));
+    // A window pushes far bins below float32's precision. They would cancel to exact zeros, whose
+    // phase vocoders then compute as 0 / 0.
+    let frames = frames.cast(if x.dtype().is_complex() { DType::C128 } else { DType::F64 });
+    let frames = window.map_or(frames, |window| frames * window.cast(frames.dtype()));
     parts(spectrum(frames, 2, s.attr_or("onesided", true)?), input.dtype())
 }
 
