@@ -6,6 +6,7 @@ use anabranch_simd::{Builder, Condition, Ty, Value, Variable};
 use anabranch_tensor::DType;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::uniform::{Sources, uniform_indices};
 use super::{ABANDON, OPERANDS, ROUNDS, STOP, give_up_if};
 use crate::form::MAX_IN_REGISTERS;
 use crate::fused::conversion::{self, lane_type, stored_type};
@@ -35,6 +36,9 @@ pub struct Trips<'a, 'b> {
     values: FxHashMap<ir::Value, Elements<'b>>,
     /// For integers that rise by one from lane to lane, the first lane's.
     pub consecutive: FxHashMap<ir::Value, Value<'b>>,
+    /// The indices that are the same in all lanes, and the number for each that the body computes.
+    pub sources: Sources,
+    pub uniforms: FxHashMap<ir::Value, Value<'b>>,
     rounds_left: Variable<'b>,
     has_looped: bool,
     /// Whether a trip can fail after it has entered a loop.
@@ -100,6 +104,8 @@ impl<'a, 'b> Trips<'a, 'b> {
             used,
             values: FxHashMap::default(),
             consecutive: FxHashMap::default(),
+            sources: uniform_indices(program, body),
+            uniforms: FxHashMap::default(),
             rounds_left: b.variable(b.index(0)),
             has_looped: false,
             may_fail_late: false,
@@ -262,8 +268,15 @@ impl<'a, 'b> Trips<'a, 'b> {
         let first_kept = inits.iter().zip(&kept).find(|it| *it.1).and_then(|it| it.0.first());
         let (b, carries) = (self.b, self.variables(&inits));
         let running = b.variable(active.convert(first_kept.unwrap_or(&active).ty().mask()));
+        let mut counters = vec![];
+        for (carry, param) in body.params.iter().enumerate() {
+            if self.sources.contains_key(param) {
+                counters.push((carry, b.variable(self.uniform(repeat.inits[carry])?)));
+            }
+        }
         self.has_looped = true;
         let mut round = || {
+            self.uniforms.extend(counters.iter().map(|it| (body.params[it.0], it.1.get())));
             let current = get(&carries);
             for region in [cond, body] {
                 self.values.extend(region.params.iter().copied().zip(current.clone()));
@@ -280,6 +293,9 @@ impl<'a, 'b> Trips<'a, 'b> {
                         .for_each(|(new, &old)| *new = live.select(*new, old));
                 }
                 set(&carries, &next);
+                for &(carry, variable) in &counters {
+                    variable.set(this.uniform(body.results[carry])?);
+                }
                 Some(())
             };
             match cost(self.program, body) < WORTH_SKIPPING {

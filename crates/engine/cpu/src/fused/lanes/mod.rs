@@ -7,6 +7,7 @@ mod control;
 mod tensors;
 #[cfg(test)]
 mod tests;
+mod uniform;
 
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicUsize, Ordering::Relaxed};
 

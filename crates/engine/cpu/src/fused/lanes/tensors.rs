@@ -58,6 +58,7 @@ impl<'b> Trips<'_, 'b> {
         }
         let (program, &[result]) = (self.program, &inst.results[..]) else { return None };
         let (dtype, count) = self.tiny(result)?;
+        self.compute_uniform(inst, prim);
         match prim {
             Prim::ListGet(_) => {
                 (program.ty(args[0]).element()? == program.ty(result)).then_some(())?;
@@ -71,6 +72,9 @@ impl<'b> Trips<'_, 'b> {
                 return Some(row);
             }
             Prim::Cast(DType::I64) if let Some(&first) = self.consecutive.get(&args[0]) => {
+                self.consecutive.insert(result, first);
+            }
+            &Prim::Binary(op) if let Some(first) = self.shifted(op, [args[0], args[1]]) => {
                 self.consecutive.insert(result, first);
             }
             _ => {}
@@ -89,6 +93,13 @@ impl<'b> Trips<'_, 'b> {
     ) -> Option<Elements<'b>> {
         (self.row_len)(source).filter(|&len| len == count)?;
         let (row, (data, len)) = (self.scalar(index)?, self.input(source)?);
+        if let Some(row) = self.uniform(index) {
+            let (start, exists) = self.uniform_row((data, len), row, (count * dtype.size()) as i64);
+            self.fail_where(active & exists.splat(Ty::I32).eq(0));
+            let element = |position| start.element(exists & position, dtype.size());
+            let load = |position| conversion::load_one(element(position), dtype);
+            return Some((0..count as i64).map(load).collect());
+        }
         self.fail_where(active & (row.lt(0) | row.ge(len.splat(row.ty()))));
         let (ty, size) = (stored_type(dtype), dtype.size());
         let load = |position: i64| match self.consecutive.get(&index) {

@@ -169,6 +169,72 @@ fn every_primitive_on_small_tensors_runs_in_lanes() {
     }
 }
 
+/// Each trip adds up rows of `%table` at `INDEX`, in a loop of its own length.
+const SUMS_ROWS: &str =
+    "func main(%table: int64[90,2], %flat: int64[90], %from: T[], %n: T[]) -> (int64[]) {
+  %end, %total = while(T(0), 0) |%a, %b| {
+    %more = lt(%a, %n)
+    yield %more
+  } |%i, %sum| {
+    %limit = add(%from, %i)
+    %last, %unused, %term = while(%from, T(0), 0) |%c, %d, %e| {
+      %go = lt(%c, %limit)
+      yield %go
+    } |%k, %before, %part| {
+      %is_negative = lt(%k, T(0))
+      %from_end = add(%k, T(90))
+      %wrapped = select(%is_negative, %from_end, %k)
+      %at = INDEX
+      %row = gather<axis=0>(%table, %at)
+      %best = reduce<max, axes=[0]>(%row)
+      %element = gather<axis=0>(%flat, %at)
+      %product = mul(%best, %element)
+      %tripled = mul(%part, 3)
+      %mixed = add(%tripled, %product)
+      %after = add(%k, T(1))
+      yield %after, %k, %mixed
+    }
+    %next = add(%i, T(1))
+    %new = add(%sum, %term)
+    yield %next, %new
+  }
+  yield %total
+}";
+
+#[test]
+fn an_index_that_all_lanes_share_reads_and_fails_as_a_gather_would() {
+    let numbers = |len: i64| Vec::from_iter((0..len).map(|it| it * 37 % 101));
+    let tables = [Tensor::new(&[90, 2], numbers(180)).unwrap(), Tensor::vector(numbers(90))];
+    let indices = [
+        "add(%k, T(0))",
+        "max(%before, T(1))",
+        "min(%wrapped, T(90))",
+        "mul(%k, %k)",
+        "add(%k, %i)",
+        "sub(%i, %k)",
+        "sub(%k, %i)",
+    ];
+    for (index, dtype) in indices.iter().flat_map(|it| [(it, "int32"), (it, "int64")]) {
+        let text = SUMS_ROWS.replace("INDEX", index).replace('T', dtype);
+        let program = parse(&text).unwrap();
+        let executable = compile_in_lanes(&program);
+        for range in [[0, 9], [0, 40], [-20, 21], [50, 41], [50, 42], [65536, 8], [-95, 30]] {
+            let scalar = |n: i32| match dtype {
+                "int32" => Tensor::scalar(n),
+                _ => Tensor::scalar(i64::from(n)),
+            };
+            let args = Vec::from_iter(
+                [tables.clone(), range.map(scalar)].concat().into_iter().map(Datum::from),
+            );
+            let actual = executable.run(&args, &Env::default());
+            let expected = anabranch_interp::run(&program, args, &Env::default());
+            if let Err(difference) = compare_outcomes(&expected, &actual, Failures::Same) {
+                panic!("{index} of {dtype} on {range:?}: {difference}");
+            }
+        }
+    }
+}
+
 /// Trip 3 never ends, and the trip that the argument names divides by zero after its inner loop.
 const HANGS_OR_FAILS: &str = "func main(%bad: int64[]) -> (int64[]) {
   %end: int64[], %total: int64[] = while(0, 0) |%a: int64[], %b: int64[]| {
