@@ -19,7 +19,7 @@ mod views;
 
 pub use buffers::Buffers;
 pub use decoding::trim_products;
-pub use elements::{carry_elements, is_one_sweep, vectorize};
+pub use elements::{Bound, Ranges, carry_elements, is_one_sweep, vectorize};
 pub use exclusive::{Exclusive, exclusive_carry};
 pub use fusion::{Target, fuse};
 pub use independent::{Carry, Independent, Rows};

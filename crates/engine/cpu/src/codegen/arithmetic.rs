@@ -269,7 +269,11 @@ impl Codegen<'_, '_> {
             Compare::Ge => (FloatCC::GreaterThanOrEqual, IntCC::SignedGreaterThanOrEqual),
         };
         if dtype.is_float() {
-            return self.b.ins().fcmp(float, x, y);
+            // Cranelift finds a minimum or a maximum, which needs no branch, only after a `<`.
+            return match float {
+                FloatCC::GreaterThan => self.b.ins().fcmp(FloatCC::LessThan, y, x),
+                _ => self.b.ins().fcmp(float, x, y),
+            };
         }
         self.b.ins().icmp(if dtype.is_signed() { signed } else { signed.unsigned() }, x, y)
     }

@@ -98,6 +98,9 @@ impl Codegen<'_, '_> {
     /// The value of a scalar index. The function fails unless it is below `len`.
     pub(super) fn checked_index(&mut self, value: Value, len: Extent) -> Option<Extent> {
         let index = self.index(value)?;
+        if self.current.inst.is_some_and(|inst| self.is_settled(inst)) {
+            return Some(index);
+        }
         let mut recent = self.checked.iter().rev().take(RECENT_CHECKS);
         if let Some(known) = recent.find(|it| (it.index, it.len) == (index, len)) {
             return Some(known.position);

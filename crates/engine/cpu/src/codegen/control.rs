@@ -23,6 +23,8 @@ pub struct Scope {
     pub epoch: clif::Value,
     /// Where a failure inside goes.
     unwind: clif::Block,
+    /// Whether any code goes there.
+    pub may_fail: bool,
     /// Where a run that has been told to stop goes, once some code looks.
     pub stopped: Option<clif::Block>,
     /// Whether threads may finish this loop.
@@ -38,8 +40,9 @@ fn always_fails(region: &Region) -> bool {
 }
 
 impl<'p> Codegen<'p, '_> {
-    pub(super) fn unwind(&self) -> clif::Block {
-        self.scopes.last().expect("a function is a scope").unwind
+    pub(super) fn unwind(&mut self) -> clif::Block {
+        self.scope().may_fail = true;
+        self.scope().unwind
     }
 
     pub(super) fn scope(&mut self) -> &mut Scope {
@@ -60,6 +63,7 @@ impl<'p> Codegen<'p, '_> {
             invariant_depth,
             epoch,
             unwind,
+            may_fail: false,
             stopped: None,
             is_offered: false,
         });

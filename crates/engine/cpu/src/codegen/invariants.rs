@@ -4,7 +4,7 @@
 //! would load and store them on every trip. A copy lives only for the loop, and gets a register.
 
 use anabranch_ir::{Op, Value, While};
-use cranelift_codegen::ir::{self as clif, InstBuilder, InstructionData, MemFlagsData};
+use cranelift_codegen::ir::{self as clif, InstBuilder, InstructionData};
 use rustc_hash::FxHashMap;
 
 use super::dense::{Dense, Repr, Storage};
@@ -22,14 +22,18 @@ fn is_innermost(While { body, .. }: &While) -> bool {
         && body.walk().all(|it| matches!(it.op, Op::Prim(..) | Op::Case(_)))
 }
 
+fn own_values(While { cond, body, .. }: &While) -> impl Iterator<Item = &Value> {
+    body.walk().flat_map(|it| &it.results).chain(&cond.params).chain(&body.params)
+}
+
 impl Codegen<'_, '_> {
     pub(super) fn copy_invariants(&mut self, repeat: &While) -> Originals {
         let While { cond, body, .. } = repeat;
         if !is_innermost(repeat) {
             return Originals(vec![]);
         }
-        let inner = body.walk().flat_map(|it| &it.results).chain(&cond.params).chain(&body.params);
-        let mut values = Vec::from_iter(inner.filter(|it| self.unit.exclusive.contains_key(it)));
+        let is_exclusive = |value: &&Value| self.unit.exclusive.contains_key(value);
+        let mut values = Vec::from_iter(own_values(repeat).filter(is_exclusive));
         values.extend(cond.captures.iter().chain(&body.captures));
         values.sort_unstable();
         values.dedup();
@@ -43,7 +47,11 @@ impl Codegen<'_, '_> {
         Originals(originals)
     }
 
-    pub(super) fn restore_invariants(&mut self, originals: Originals) {
+    pub(super) fn restore_invariants(&mut self, repeat: &While, originals: Originals) {
+        // Another version of the loop may follow, and must find nothing of this one.
+        if is_innermost(repeat) {
+            own_values(repeat).for_each(|it| self.unit.bindings[it.index()] = None);
+        }
         for (value, original) in originals.0 {
             self.place_of(value).into_iter().for_each(|place| *place = original.clone());
         }
@@ -54,10 +62,7 @@ impl Codegen<'_, '_> {
     fn fresh(&mut self, x: clif::Value) -> clif::Value {
         match self.b.func.dfg.value_type(x) {
             WORD => self.b.ins().imul_imm_s(x, 1),
-            ty if ty.is_float() => {
-                let bits = self.b.ins().bitcast(ty.as_int(), MemFlagsData::new(), x);
-                self.b.ins().bitcast(ty, MemFlagsData::new(), bits)
-            }
+            ty if ty.is_float() => self.b.ins().bor(x, x),
             _ => x,
         }
     }
@@ -69,7 +74,9 @@ impl Codegen<'_, '_> {
                 && let [x] = &mut scalars[..]
                 && !matches!(self.definition(*x), Some(InstructionData::UnaryImm { .. }))
             {
-                *x = self.fresh(*x);
+                // A sum is quicker than a product, and no carry is part of an address yet.
+                let is_word = self.b.func.dfg.value_type(*x) == WORD;
+                *x = if is_word { self.b.ins().iadd_imm_s(*x, 0) } else { self.fresh(*x) };
             }
         }
     }

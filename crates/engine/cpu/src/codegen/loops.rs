@@ -1,7 +1,8 @@
 //! Loops. A short test is made before the first trip and again at the end of each, so that a trip
 //! takes one branch.
 
-use anabranch_ir::{Inst, Op, Prim, Type, Value, While};
+use anabranch_ir::{Effects, Inst, Op, Prim, Type, Value, While};
+use anabranch_plan::Ranges;
 use anabranch_tensor::{DType, Result};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{self as clif, BlockArg, InstBuilder};
@@ -9,6 +10,7 @@ use rustc_hash::FxHashSet;
 
 use super::dense::Repr;
 use super::spread::Offer;
+use super::trips::Tally;
 use super::{Codegen, WORD};
 use crate::form::Form;
 
@@ -78,7 +80,7 @@ impl<'p> Codegen<'p, '_> {
                 let (pause, (again, carries)) =
                     (self.pause(&offer, &inits), self.join_block(forms));
                 let end = self.b.append_block_param(again, WORD);
-                self.jump_with(again, &inits, forms, pause);
+                self.jump_with(again, &inits, forms, Some(pause));
                 self.b.switch_to_block(again);
                 let until = Some((offer.counter(), end));
                 let (results, unwind) =
@@ -91,7 +93,7 @@ impl<'p> Codegen<'p, '_> {
                 let mut carries = results.clone();
                 self.scratch.recycle();
                 self.hand_over(&offer, repeat, &mut carries);
-                self.jump_with(again, &carries, forms, limit);
+                self.jump_with(again, &carries, forms, Some(limit));
                 self.b.switch_to_block(over);
                 (results, unwind)
             }
@@ -108,25 +110,60 @@ impl<'p> Codegen<'p, '_> {
         Ok(results)
     }
 
-    fn jump_with(&mut self, to: clif::Block, carries: &[Repr], forms: &[Form], last: clif::Value) {
+    fn jump_with(
+        &mut self,
+        to: clif::Block,
+        carries: &[Repr],
+        forms: &[Form],
+        last: Option<clif::Value>,
+    ) {
         let passed = |(carry, form): (&Repr, &Form)| match form {
             Form::Never => Repr::Never,
             _ => carry.clone(),
         };
         let carries = Vec::from_iter(carries.iter().zip(forms).map(passed));
         let mut args = self.block_args(&carries, forms);
-        args.push(last.into());
+        args.extend(last.map(BlockArg::from));
         self.b.ins().jump(to, &args);
     }
 
-    /// The loop itself. Gives the carries at its exit, and the block that a failure in it goes to.
+    /// The loop, in two versions if guards can settle its checks. Gives the carries at its exit, and
+    /// the block that a failure in it goes to.
     fn trips_until(
         &mut self,
         repeat: &'p While,
         forms: &[Form],
         inits: &[Repr],
         end: Option<(usize, clif::Value)>,
-        tally: super::trips::Tally,
+        tally: Tally,
+        is_offered: bool,
+    ) -> Result<(Vec<Repr>, clif::Block)> {
+        let Some(ranges) = Ranges::of(self.unit.program, repeat) else {
+            return self.version(repeat, forms, inits, end, tally, is_offered);
+        };
+        let (ordinary, (exit, left)) = (self.b.create_block(), self.join_block(forms));
+        self.guard_trips(repeat, &ranges, inits, end.map(|it| it.1), ordinary);
+        self.settled = ranges.settled;
+        let (results, failed) = self.version(repeat, forms, inits, end, tally, is_offered)?;
+        self.jump_with(exit, &results, forms, None);
+        self.settled.clear();
+
+        self.b.switch_to_block(ordinary);
+        let (results, unwind) = self.version(repeat, forms, inits, end, tally, is_offered)?;
+        self.jump_with(exit, &results, forms, None);
+        self.b.switch_to_block(failed);
+        self.b.ins().jump(unwind, &[]);
+        self.b.switch_to_block(exit);
+        Ok((self.with_exclusive(&repeat.body.params, left), unwind))
+    }
+
+    fn version(
+        &mut self,
+        repeat: &'p While,
+        forms: &[Form],
+        inits: &[Repr],
+        end: Option<(usize, clif::Value)>,
+        tally: Tally,
         is_offered: bool,
     ) -> Result<(Vec<Repr>, clif::Block)> {
         let While { cond, body, .. } = repeat;
@@ -160,21 +197,24 @@ impl<'p> Codegen<'p, '_> {
         self.b.switch_to_block(inside);
         let carries = self.with_exclusive(&body.params, passed);
         self.define_params(&body.params, &carries);
-        if !anabranch_plan::is_one_sweep(self.unit.program, repeat) {
+        if self.settled.is_empty() && !anabranch_plan::is_one_sweep(self.unit.program, repeat) {
             self.poll();
         }
         let checked = self.checked.len();
         self.note_counter(repeat);
         let next = self.region(body, &body.params, forms)?;
         self.checked.truncate(checked);
-        self.count_trip(tally, &next);
+        let may_fail = self.scope().may_fail || !is_short || cond.effects != Effects::NONE;
+        if may_fail || self.unit.counters.is_some() {
+            self.count_trip(tally, &next);
+        }
         let args = self.block_args(&next, forms);
         match shared {
             Some((block, _)) => _ = self.b.ins().jump(block, &args),
             None => self.test(repeat, test, &next, &args, false)?,
         }
         self.scopes.pop();
-        self.restore_invariants(originals);
+        self.restore_invariants(repeat, originals);
         self.b.switch_to_block(exit);
         self.copy_carries(repeat, &mut results);
         Ok((results, unwind))

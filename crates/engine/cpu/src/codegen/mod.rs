@@ -15,6 +15,7 @@ mod dims;
 mod exclusive;
 mod extent;
 mod fused;
+mod guarded;
 mod indexing;
 mod interpreted;
 mod invariants;
@@ -150,6 +151,8 @@ pub struct Codegen<'p, 'f> {
     /// The indices that have been checked on the way here.
     checked: Vec<bounds::Checked>,
     confines: spread::Confines,
+    /// The instructions whose checks were made before the loop that they are in.
+    settled: FxHashSet<*const Inst>,
 }
 
 /// What a compiled function does.
@@ -193,7 +196,7 @@ impl<'p> Codegen<'p, '_> {
             context,
             std::mem::offset_of!(crate::runtime::Context, stop) as i32,
         );
-        let (current, scratch, exclusive_data, checked, confines) = Default::default();
+        let (current, scratch, exclusive_data, checked, confines, settled) = Default::default();
         let mut codegen = Codegen {
             unit,
             b,
@@ -206,6 +209,7 @@ impl<'p> Codegen<'p, '_> {
             exclusive_data,
             checked,
             confines,
+            settled,
         };
         match piece {
             Piece::Function(function) => codegen.function_body(function, words)?,
@@ -218,6 +222,9 @@ impl<'p> Codegen<'p, '_> {
     }
 
     fn inst(&mut self, inst: &'p Inst) -> Result<()> {
+        if self.skip_settled(inst).is_some() {
+            return Ok(());
+        }
         self.poll_before(inst);
         self.confine(inst);
         let timer = self.start_timer(inst);

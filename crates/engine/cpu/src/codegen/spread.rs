@@ -37,6 +37,12 @@ pub struct Confines {
     pub abandon: Option<clif::Value>,
 }
 
+impl Confines {
+    pub fn strip_of(&self, buffer: Value) -> Option<[Extent; 2]> {
+        self.strips.get(&buffer).copied()
+    }
+}
+
 impl Offer {
     pub fn counter(&self) -> usize {
         self.strips.counted.counter.carry
@@ -216,8 +222,7 @@ impl<'p> Codegen<'p, '_> {
 
     /// The first position and the number of those that the code may use in a version of a buffer.
     pub(super) fn own_part(&mut self, buffer: Value) -> [Extent; 2] {
-        let own = self.confines.strips.get(&buffer).copied();
-        own.unwrap_or_else(|| [Extent::ZERO, self.dims(buffer)[0]])
+        self.confines.strip_of(buffer).unwrap_or_else(|| [Extent::ZERO, self.dims(buffer)[0]])
     }
 
     /// The conditions under which `len` positions from `start` on lie in a part.
@@ -234,7 +239,7 @@ impl<'p> Codegen<'p, '_> {
 
     /// In a run of trips, gives up if `inst` is about to leave its strips.
     pub(super) fn confine(&mut self, inst: &Inst) {
-        if self.confines.strips.is_empty() {
+        if self.confines.strips.is_empty() || self.is_settled(inst) {
             return;
         } else if let Op::Fused(region) = &inst.op {
             return region.insts.iter().for_each(|inner| self.confine(inner));

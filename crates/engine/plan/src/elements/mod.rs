@@ -7,6 +7,7 @@
 //! ```
 
 mod positions;
+mod ranges;
 mod vectorize;
 
 use anabranch_ir::{
@@ -18,10 +19,12 @@ use rustc_hash::FxHashMap;
 
 use crate::Carry;
 use positions::{Position, Positions};
+pub use ranges::{Bound, Ranges};
 pub use vectorize::vectorize;
 
 /// More would not stay in registers.
 const MAX_ADDED_CARRIES: usize = 16;
+const FEW_TRIPS: u64 = 4096;
 
 /// The rewritten program, if any loop has changed.
 pub fn carry_elements(program: &Program, builder: Builder) -> Result<Option<Program>> {
@@ -33,9 +36,7 @@ pub fn carry_elements(program: &Program, builder: Builder) -> Result<Option<Prog
         .transpose()
 }
 
-/// Whether each trip is a few steps on scalars, and moves on through a vector. Such a loop takes
-/// no longer than an elementwise kernel would.
-pub fn is_one_sweep(program: &Program, repeat: &While) -> bool {
+fn is_scalar_work(program: &Program, repeat: &While) -> bool {
     let is_step = |inst: &Inst| match &inst.op {
         Op::Prim(Prim::Scatter(..), args) => program.ty(args[2]).rank() == Some(0),
         Op::Prim(Prim::Fail { .. }, _) | Op::Case(_) => true,
@@ -43,8 +44,16 @@ pub fn is_one_sweep(program: &Program, repeat: &While) -> bool {
         Op::Prim(..) => inst.results.iter().all(|&it| program.ty(it).rank() == Some(0)),
         _ => false,
     };
-    if !repeat.body.walk().chain(repeat.cond.walk()).all(is_step) {
+    repeat.body.walk().chain(repeat.cond.walk()).all(is_step)
+}
+
+/// Whether each trip is a few steps on scalars, and the trips are few or move on through a vector.
+/// Such a loop takes no longer than an elementwise kernel would.
+pub fn is_one_sweep(program: &Program, repeat: &While) -> bool {
+    if !is_scalar_work(program, repeat) {
         return false;
+    } else if repeat.constant_trips(&program.values).is_some_and(|it| it <= FEW_TRIPS) {
+        return true;
     }
     let (positions, producers) = (Positions::new(program, repeat), Producers::new(&repeat.body));
     let moves = |index: Value| positions.of(index).is_some_and(|it| it.step != 0);

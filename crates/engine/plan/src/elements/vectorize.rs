@@ -1,6 +1,7 @@
 //! Does the work of a loop such as `y[i] += a * x[i + 1]` on slices, which then fuse into a kernel.
 //!
-//! The loop stays, after that code. It makes the trips if they are few, or if one of them fails.
+//! The loop stays, after that code. It makes the trips if they are few, if one of them fails, or if
+//! one reads what another has written.
 
 use anabranch_ir::{
     Binary, Builder, Combine, Compare, Counted, Effects, Inst, LoopPart, Op, Pass, Prim, Producers,
@@ -22,12 +23,41 @@ pub fn vectorize(program: &Program, builder: Builder) -> Result<Option<Program>>
 enum Step<'p> {
     Elementwise,
     Read(&'p [Value], Position),
+    /// Of a carry, at positions that no earlier write may have reached.
+    ReadAhead(Ahead),
+    /// A read of what this trip has written.
+    Forward(Value),
     /// Of the carry with this number.
     Write(usize, &'p [Value], Position),
     /// Fails unless a position is below this size.
     Bound(Value, Position),
     /// Does nothing if the flag has this value.
     Check(Value, bool),
+}
+
+struct Ahead {
+    carry: usize,
+    at: Position,
+    /// Where the carry is written.
+    written: Position,
+    /// Whether the read comes after this trip's write.
+    is_after: bool,
+}
+
+impl Ahead {
+    /// Whether all `trips` read the elements that the carry had before the loop.
+    fn is_clear(&self, r: &mut Rebuilder, b: &mut Builder, trips: Value) -> Result<Value> {
+        let (read, written) = (self.at.first(r, b)?, self.written.first(r, b)?);
+        let gap = b.sub(read, written)?;
+        let (zero, minus_trips) = (b.int(0), b.unary(Unary::Neg, trips)?);
+        let (is_above, is_below) = if self.at.step == 0 {
+            (b.compare(Compare::Ge, gap, trips)?, b.compare(Compare::Lt, gap, zero)?)
+        } else {
+            let above = if self.is_after { Compare::Gt } else { Compare::Ge };
+            (b.compare(above, gap, zero)?, b.compare(Compare::Le, gap, minus_trips)?)
+        };
+        b.prim(Prim::Binary(Binary::Or), &[is_above, is_below])
+    }
 }
 
 struct Sweep<'p> {
@@ -56,9 +86,22 @@ impl<'p> Sweep<'p> {
         };
         let step = |inst: &'p Inst| match (&inst.op, positions.access(inst)) {
             (_, Some((args @ [source, _], at))) => {
-                let is_own = writes.iter().any(|it| it.1[0] == *source && it.2 == at);
-                (is_own || (is_outer(*source) && matches!(at.step, 0 | 1)))
-                    .then_some(Step::Read(args, at))
+                matches!(at.step, 0 | 1).then_some(())?;
+                if is_outer(*source) {
+                    return Some(Step::Read(args, at));
+                }
+                let is_version = |carry| [body.params[carry], body.results[carry]].contains(source);
+                let (carry, write, written) = writes.iter().find(|it| is_version(it.0))?;
+                let is_after = *source != write[0];
+                match at.past(written) {
+                    Some(0) if is_after => Some(Step::Forward(write[2])),
+                    Some(0) => Some(Step::Read(args, at)),
+                    Some(..0) => None,
+                    _ => {
+                        let (carry, written) = (*carry, written.clone());
+                        Some(Step::ReadAhead(Ahead { carry, at, written, is_after }))
+                    }
+                }
             }
             (_, Some((args, at))) => writes
                 .iter()
@@ -106,6 +149,11 @@ impl<'p> Sweep<'p> {
                 Step::Read(args, at) | Step::Write(_, args, at) => {
                     (r.value(b, args[0]).and_then(|vector| b.dim(vector, 0))?, at)
                 }
+                Step::ReadAhead(ahead) => {
+                    let is_clear = ahead.is_clear(r, b, trips)?;
+                    fits = b.prim(Prim::Binary(Binary::And), &[fits, is_clear])?;
+                    (b.dim(inits[ahead.carry], 0)?, &ahead.at)
+                }
                 Step::Bound(size, at) => (r.value(b, *size)?, at),
                 _ => {
                     starts.push(trips);
@@ -131,7 +179,7 @@ impl<'p> Sweep<'p> {
             }
             let numbers = b.prim(Prim::Iota(DType::I64), &[trips])?;
             r.bind(&[repeat.body.params[counter]], &[b.add(numbers, inits[counter])?]);
-            let passed = self.compute(r, b, trips, &starts)?;
+            let passed = self.compute(r, b, inits, trips, &starts)?;
             b.branch(passed, inits.len(), |b, passed| {
                 let mut next = Values::from_slice(inits);
                 for ((_, step), &start) in self.steps.iter().zip(&starts).filter(|_| passed) {
@@ -154,22 +202,29 @@ impl<'p> Sweep<'p> {
         &self,
         r: &mut Rebuilder<'p>,
         b: &mut Builder,
+        inits: &[Value],
         trips: Value,
         starts: &[Value],
     ) -> Result<Value> {
         let mut passed = b.constant(Tensor::scalar(true));
         for ((inst, step), &start) in self.steps.iter().zip(starts) {
             b.set_origin(inst.origin.clone());
+            let read = |b: &mut Builder, vector, at: &Position| match at.step {
+                0 => b.gather(vector, start, 0),
+                _ => b.slice(vector, 0, start, trips),
+            };
             match *step {
                 Step::Elementwise => r.copy(&mut (), b, inst)?,
                 Step::Read(args, ref at) => {
-                    let vector = r.value(b, args[0])?;
-                    let part = if at.step == 0 {
-                        b.gather(vector, start, 0)
-                    } else {
-                        b.slice(vector, 0, start, trips)
-                    };
-                    r.bind(&inst.results, &[part?]);
+                    let part = r.value(b, args[0]).and_then(|vector| read(b, vector, at))?;
+                    r.bind(&inst.results, &[part]);
+                }
+                Step::ReadAhead(Ahead { carry, ref at, .. }) => {
+                    r.bind(&inst.results, &[read(b, inits[carry], at)?]);
+                }
+                Step::Forward(written) => {
+                    let written = r.value(b, written)?;
+                    r.bind(&inst.results, &[written]);
                 }
                 Step::Check(flag, passes) => {
                     let flag = r.value(b, flag)?;
