@@ -1,7 +1,7 @@
 //! What integer lanes need more than one instruction for: order, shifts and division.
 
 use anabranch_ir::Binary;
-use anabranch_simd::{Operand, Value};
+use anabranch_simd::{Condition, Operand, Value};
 use anabranch_tensor::DType;
 
 use super::conversion::{cast, highest_bit};
@@ -32,6 +32,20 @@ pub fn shift<'b>(op: Binary, dtype: DType, x: Value<'b>, count: Value<'b>) -> Va
 
 /// A lane that divides by zero gets an arbitrary result.
 pub fn divide<'b>(op: Binary, dtype: DType, x: Value<'b>, y: Value<'b>) -> Value<'b> {
+    let is_by_bits = y.constant().is_some_and(|it| it.count_ones() == 1);
+    if op != Binary::FloorMod || !x.ty().is_wide() || is_by_bits {
+        return divide_each(op, dtype, x, y);
+    }
+    // Wide lanes are divided one at a time, which a neighbour on a ring does not need.
+    let nearest =
+        x.ge(y).select(x - y, if dtype.is_signed() { x.lt(0).select(x + y, x) } else { x });
+    let (b, is_far) = (x.builder(), nearest.lt(0) | nearest.ge(y));
+    let rest = b.variable(nearest);
+    b.when(Condition::any(is_far), || rest.set(divide_each(op, dtype, x, y)));
+    rest.get()
+}
+
+fn divide_each<'b>(op: Binary, dtype: DType, x: Value<'b>, y: Value<'b>) -> Value<'b> {
     let floors = matches!(op, Binary::FloorDiv | Binary::FloorMod);
     let is_quotient = matches!(op, Binary::Div | Binary::FloorDiv);
     let quotient = match y.constant() {

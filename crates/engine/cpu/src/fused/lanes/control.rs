@@ -36,6 +36,8 @@ pub struct Trips<'a, 'b> {
     values: FxHashMap<ir::Value, Elements<'b>>,
     /// For integers that rise by one from lane to lane, the first lane's.
     pub consecutive: FxHashMap<ir::Value, Value<'b>>,
+    /// The same for int64s that do so unless they wrap around an end of a vector.
+    pub mostly_consecutive: FxHashMap<ir::Value, Value<'b>>,
     /// The indices that are the same in all lanes, and the number for each that the body computes.
     pub sources: Sources,
     pub uniforms: FxHashMap<ir::Value, Value<'b>>,
@@ -104,6 +106,7 @@ impl<'a, 'b> Trips<'a, 'b> {
             used,
             values: FxHashMap::default(),
             consecutive: FxHashMap::default(),
+            mostly_consecutive: FxHashMap::default(),
             sources: uniform_indices(program, body),
             uniforms: FxHashMap::default(),
             rounds_left: b.variable(b.index(0)),

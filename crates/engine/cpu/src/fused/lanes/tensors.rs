@@ -1,8 +1,8 @@
 //! Primitives on tiny tensors, whose elements are each a vector with one lane for each trip.
 
-use anabranch_ir::{self as ir, Indexing, Inst, Prim};
+use anabranch_ir::{self as ir, Binary, Indexing, Inst, Prim};
 use anabranch_plan::{Scalars, scalarize};
-use anabranch_simd::{Ty, Value};
+use anabranch_simd::{Condition, Ty, Value};
 use anabranch_tensor::DType;
 
 use super::control::{Elements, Trips};
@@ -77,6 +77,11 @@ impl<'b> Trips<'_, 'b> {
             &Prim::Binary(op) if let Some(first) = self.shifted(op, [args[0], args[1]]) => {
                 self.consecutive.insert(result, first);
             }
+            Prim::Select | Prim::Cast(DType::I64 | DType::U64) | Prim::Binary(Binary::FloorMod) => {
+                let plain = args[if *prim == Prim::Select { 2 } else { 0 }];
+                let first = self.consecutive.get(&plain).or(self.mostly_consecutive.get(&plain));
+                self.mostly_consecutive.extend(first.map(|&first| (result, first)));
+            }
             _ => {}
         }
         scalarize(&mut Active { trips: self, lanes: active }, program, prim, args, result)
@@ -102,6 +107,16 @@ impl<'b> Trips<'_, 'b> {
         }
         self.fail_where(active & (row.lt(0) | row.ge(len.splat(row.ty()))));
         let (ty, size) = (stored_type(dtype), dtype.size());
+        if let (Some(&first), 1, Ty::I64) = (self.mostly_consecutive.get(&index), count, row.ty()) {
+            let is_next = row.eq(first.splat(Ty::I64) + self.b.iota(Ty::I64));
+            let loaded = self.b.variable(data.element(first, size).load(ty, active & is_next));
+            let others = active & !is_next;
+            self.b.when(Condition::any(others), || {
+                let gathered = data.element(0, size).gather(ty, row.convert(Ty::I32), others);
+                loaded.set(others.select(gathered, loaded.get()));
+            });
+            return Some(vec![from_stored(loaded.get(), dtype)]);
+        }
         let load = |position: i64| match self.consecutive.get(&index) {
             Some(&first) if count == 1 => data.element(first, size).load(ty, active),
             _ => {

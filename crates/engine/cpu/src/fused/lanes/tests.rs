@@ -213,6 +213,9 @@ fn an_index_that_all_lanes_share_reads_and_fails_as_a_gather_would() {
         "add(%k, %i)",
         "sub(%i, %k)",
         "sub(%k, %i)",
+        "floor_mod(%limit, T(90))",
+        "floor_mod(%limit, %n)",
+        "select(%is_negative, %k, %limit)",
     ];
     for (index, dtype) in indices.iter().flat_map(|it| [(it, "int32"), (it, "int64")]) {
         let text = SUMS_ROWS.replace("INDEX", index).replace('T', dtype);
