@@ -5,7 +5,7 @@
 use anabranch_ir::{Binary, Inst, Op, Prim, Value, While};
 use anabranch_plan::{Bound, Ranges};
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::{self as clif, InstBuilder};
+use cranelift_codegen::ir::{self as clif, InstBuilder, InstructionData};
 use rustc_hash::FxHashMap;
 
 use super::Codegen;
@@ -34,7 +34,7 @@ impl Codegen<'_, '_> {
     ) {
         let (params, counter) = (&repeat.body.params, ranges.counted.counter);
         let limit = end.map_or_else(|| self.outer_index(ranges.counted.limit), Dynamic);
-        let first = Dynamic(self.integer_in(&inits[counter.carry]));
+        let first = self.first_value(&inits[counter.carry]);
         let [low, high] = if counter.step > 0 { [first, limit] } else { [limit, first] };
         let trips = self.wrapping(Binary::Sub, high, low);
         // If the difference has wrapped into this range, the loop makes no trip.
@@ -43,7 +43,7 @@ impl Codegen<'_, '_> {
 
         let mut lines = FxHashMap::default();
         for it in repeat.inductions(&self.unit.program.values) {
-            let first = Dynamic(self.integer_in(&inits[it.carry]));
+            let first = self.first_value(&inits[it.carry]);
             lines.insert(params[it.carry], [first, Fixed(it.step)]);
         }
         for &(result, op, operands) in &ranges.formulas {
@@ -62,10 +62,11 @@ impl Codegen<'_, '_> {
             let first = self.wrapping(Binary::Sub, first, start);
             let span = self.wrapping(Binary::Mul, stride, steps);
             let last = self.wrapping(Binary::Add, first, span);
-            self.guard_below(first, len, otherwise);
-            if last != first {
-                self.guard_below(last, len, otherwise);
+            let rises_from_zero = first == Extent::ZERO && stride == Extent::ONE;
+            if last != first && !rises_from_zero {
+                self.guard_below(first, len, otherwise);
             }
+            self.guard_below(last, len, otherwise);
         }
         for &flag in &ranges.flags {
             let flag = Dynamic(self.scalar(flag));
@@ -87,6 +88,14 @@ impl Codegen<'_, '_> {
             }
             Op::Case(_) => Some(()),
             _ => None,
+        }
+    }
+
+    fn first_value(&mut self, counter: &Repr) -> Extent {
+        let first = self.integer_in(counter);
+        match self.definition(first) {
+            Some(InstructionData::UnaryImm { imm, .. }) => Fixed(imm.bits()),
+            _ => Dynamic(first),
         }
     }
 

@@ -1,7 +1,7 @@
 //! Loops over single elements, which are rewritten in several ways, against the interpreter.
 
 use anabranch_ir::{Datum, Env, Op, Program, parse};
-use anabranch_plan::Ranges;
+use anabranch_plan::{Ranges, vectorize};
 use anabranch_tensor::Tensor;
 
 /// A loop from `%start` to `%stop` whose `body` turns `%y` into `%next`. Both of its results start
@@ -148,4 +148,36 @@ fn strided_indices_are_checked_before_the_loop_or_on_their_trip() {
 
 fn is_guarded(program: &Program) -> bool {
     program.walk().any(|it| matches!(&it.op, Op::While(it) if Ranges::of(program, it).is_some()))
+}
+
+#[test]
+fn writes_and_checks_count_only_in_the_branch_that_a_trip_takes() {
+    for least in ["-99999999999", "0"] {
+        let program = sweep(&format!(
+            "%a = gather<axis=0>(%y, %i)
+             %is_high = gt(%a, {least})
+             %next = case(%is_high) {{
+               %b = gather<axis=0>(%x, %before)
+               %w = scatter<set, axis=0>(%y, %i, %b)
+               %again = gather<axis=0>(%w, %i)
+               %is_low = lt(%again, 0)
+               %inner = case(%is_low) {{
+                 yield %w
+               }} {{
+                 %v = scatter<set, axis=0>(%w, %i, %i)
+                 yield %v
+               }}
+               yield %inner
+             }} {{
+               %is_positive = gt(%a, 0)
+               case(%is_positive) {{
+                 %never = fail<InvalidArgument, \"negative\">()
+               }} {{
+               }}
+               yield %y
+             }}"
+        ));
+        assert!(vectorize(&program, anabranch_interp::builder()).unwrap().is_some());
+        agrees_on(&program, &[(1, 99), (0, 99), (1, 101)]);
+    }
 }

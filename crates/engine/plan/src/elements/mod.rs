@@ -8,14 +8,15 @@
 
 mod positions;
 mod ranges;
+mod sweep;
 mod vectorize;
 
 use anabranch_ir::{
-    Builder, Compare, Cost, Inst, LoopPart, Op, Pass, Prim, Producers, Program, Rebuilder, Value,
-    Values, While, rebuild,
+    Builder, Compare, Cost, Inst, LoopPart, Op, Pass, Prim, Producers, Program, Rebuilder, Region,
+    Value, Values, While, rebuild,
 };
 use anabranch_tensor::{DType, Result, Tensor};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::Carry;
 use positions::{Position, Positions};
@@ -34,6 +35,34 @@ pub fn carry_elements(program: &Program, builder: Builder) -> Result<Option<Prog
         .any(changes)
         .then(|| rebuild(program, builder, &mut Rewrite::default()))
         .transpose()
+}
+
+/// The parameter that each vector is a version of, if all that a trip does to it is set elements.
+fn versions(program: &Program, body: &Region) -> FxHashMap<Value, Value> {
+    fn follow(region: &Region, roots: &mut FxHashMap<Value, Value>) {
+        for inst in &region.insts {
+            inst.op.regions().for_each(|inner| follow(inner, roots));
+            for (position, &result) in inst.results.iter().enumerate() {
+                let root = match &inst.op {
+                    Op::Prim(Prim::Scatter(..), args) => roots.get(&args[0]),
+                    Op::Case(case) => {
+                        let mut all =
+                            case.branches.iter().map(|it| roots.get(&it.results[position]));
+                        all.next().flatten().filter(|&first| all.all(|it| it == Some(first)))
+                    }
+                    _ => None,
+                };
+                roots.extend(root.copied().map(|root| (result, root)));
+            }
+        }
+    }
+    let params = body.params.iter().filter(|&&it| program.ty(it).rank() == Some(1));
+    let mut roots = params.map(|&it| (it, it)).collect();
+    follow(body, &mut roots);
+    let kept = body.params.iter().zip(&body.results).filter(|it| roots.get(it.1) == Some(it.0));
+    let kept = FxHashSet::from_iter(kept.map(|it| *it.0));
+    roots.retain(|_, root| kept.contains(root));
+    roots
 }
 
 fn is_scalar_work(program: &Program, repeat: &While) -> bool {

@@ -27,8 +27,17 @@ impl Position {
 
     /// Its value on the first trip, once the loop's parameters are bound to its inits.
     pub fn first(&self, r: &mut Rebuilder, b: &mut Builder) -> Result<Value> {
+        self.sum(b, |b, term| r.value(b, term))
+    }
+
+    /// Its value, given that of each term.
+    pub fn sum(
+        &self,
+        b: &mut Builder,
+        mut value: impl FnMut(&mut Builder, Value) -> Result<Value>,
+    ) -> Result<Value> {
         self.terms.iter().try_fold(b.int(self.constant), |sum, &(term, factor)| {
-            let (term, factor) = (r.value(b, term)?, b.int(factor));
+            let (term, factor) = (value(b, term)?, b.int(factor));
             b.mul(term, factor).and_then(|term| b.add(sum, term))
         })
     }

@@ -58,41 +58,13 @@ impl Ranges {
                 .flat_map(|it| it.results.iter().map(move |&r| (r, it)))
                 .collect(),
             linear: counters.map(|it| (it, Linear { index: it, moves: true })).collect(),
-            vectors: vectors(program, body),
+            vectors: super::versions(program, body),
             found: Self { counted, formulas, guards, flags, settled },
         };
         search.region(body, true);
         let found = search.found;
         (body.walk().count() <= MAX_INSTS_PER_CHECK * found.settled.len()).then_some(found)
     }
-}
-
-/// The parameter that each vector is a version of, if all that a trip does to it is set elements.
-fn vectors(program: &Program, body: &Region) -> FxHashMap<Value, Value> {
-    fn follow(region: &Region, roots: &mut FxHashMap<Value, Value>) {
-        for inst in &region.insts {
-            inst.op.regions().for_each(|inner| follow(inner, roots));
-            for (position, &result) in inst.results.iter().enumerate() {
-                let root = match &inst.op {
-                    Op::Prim(Prim::Scatter(..), args) => roots.get(&args[0]),
-                    Op::Case(case) => {
-                        let mut all =
-                            case.branches.iter().map(|it| roots.get(&it.results[position]));
-                        all.next().flatten().filter(|&first| all.all(|it| it == Some(first)))
-                    }
-                    _ => None,
-                };
-                roots.extend(root.copied().map(|root| (result, root)));
-            }
-        }
-    }
-    let params = body.params.iter().filter(|&&it| program.ty(it).rank() == Some(1));
-    let mut roots = params.map(|&it| (it, it)).collect();
-    follow(body, &mut roots);
-    let kept = body.params.iter().zip(&body.results).filter(|it| roots.get(it.1) == Some(it.0));
-    let kept = FxHashSet::from_iter(kept.map(|it| *it.0));
-    roots.retain(|_, root| kept.contains(root));
-    roots
 }
 
 /// An int64 that changes by the same amount on each trip.

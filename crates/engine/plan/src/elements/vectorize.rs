@@ -4,242 +4,18 @@
 //! one reads what another has written.
 
 use anabranch_ir::{
-    Binary, Builder, Combine, Compare, Counted, Effects, Inst, LoopPart, Op, Pass, Prim, Producers,
-    Program, Rebuilder, Reduction, Unary, Value, Values, While, rebuild,
+    Binary, Builder, Combine, Compare, Inst, LoopPart, Op, Pass, Prim, Program, Rebuilder,
+    Reduction, Unary, Value, Values, While, rebuild,
 };
 use anabranch_tensor::{DType, Result, Tensor};
 
-use super::positions::{Position, Positions};
-
-/// With fewer trips, the call of a kernel takes longer than the loop.
-const MIN_TRIPS: i64 = 32;
+use super::positions::Position;
+use super::sweep::{Ahead, MIN_TRIPS, Step, Steps, Sweep};
 
 /// The rewritten program, if any loop has changed. It is left with dead code.
 pub fn vectorize(program: &Program, builder: Builder) -> Result<Option<Program>> {
     let changes = |it: &Inst| matches!(&it.op, Op::While(it) if Sweep::of(program, it).is_some());
     program.walk().any(changes).then(|| rebuild(program, builder, &mut Vectorize)).transpose()
-}
-
-enum Step<'p> {
-    Elementwise,
-    Read(&'p [Value], Position),
-    /// Of a carry, at positions that no earlier write may have reached.
-    ReadAhead(Ahead),
-    /// A read of what this trip has written.
-    Forward(Value),
-    /// Of the carry with this number.
-    Write(usize, &'p [Value], Position),
-    /// Fails unless a position is below this size.
-    Bound(Value, Position),
-    /// Does nothing if the flag has this value.
-    Check(Value, bool),
-}
-
-struct Ahead {
-    carry: usize,
-    at: Position,
-    /// Where the carry is written.
-    written: Position,
-    /// Whether the read comes after this trip's write.
-    is_after: bool,
-}
-
-impl Ahead {
-    /// Whether all `trips` read the elements that the carry had before the loop.
-    fn is_clear(&self, r: &mut Rebuilder, b: &mut Builder, trips: Value) -> Result<Value> {
-        let (read, written) = (self.at.first(r, b)?, self.written.first(r, b)?);
-        let gap = b.sub(read, written)?;
-        let (zero, minus_trips) = (b.int(0), b.unary(Unary::Neg, trips)?);
-        let (is_above, is_below) = if self.at.step == 0 {
-            (b.compare(Compare::Ge, gap, trips)?, b.compare(Compare::Lt, gap, zero)?)
-        } else {
-            let above = if self.is_after { Compare::Gt } else { Compare::Ge };
-            (b.compare(above, gap, zero)?, b.compare(Compare::Le, gap, minus_trips)?)
-        };
-        b.prim(Prim::Binary(Binary::Or), &[is_above, is_below])
-    }
-}
-
-struct Sweep<'p> {
-    counted: Counted,
-    steps: Vec<(&'p Inst, Step<'p>)>,
-}
-
-impl<'p> Sweep<'p> {
-    fn of(program: &'p Program, repeat: &'p While) -> Option<Self> {
-        let (body, values) = (&repeat.body, &program.values);
-        let counted = repeat.counted(values).filter(|it| it.counter.step == 1 && !it.inclusive)?;
-        let is_long = repeat.constant_trips(values).is_none_or(|it| it >= MIN_TRIPS as u64);
-        (is_long && repeat.inits.len() > 1 && repeat.cond.effects == Effects::NONE).then_some(())?;
-        let (positions, producers) = (Positions::new(program, repeat), Producers::new(body));
-        positions.of(body.params[counted.counter.carry])?;
-        let write = |carry| match &positions.writes(&producers, carry)?[..] {
-            [(args, at)] if at.step == 1 => Some((carry, *args, at.clone())),
-            _ => None,
-        };
-        let carries = (0..repeat.inits.len()).filter(|&it| it != counted.counter.carry);
-        let writes: Vec<_> = carries.map(write).collect::<Option<_>>()?;
-        let is_outer =
-            |it| body.captures.binary_search(&it).is_ok() || program.constant(it).is_some();
-        let is_scalar = |it: Value| {
-            program.ty(it).rank() == Some(0) && program.ty(it).dtype() != Some(DType::String)
-        };
-        let step = |inst: &'p Inst| match (&inst.op, positions.access(inst)) {
-            (_, Some((args @ [source, _], at))) => {
-                matches!(at.step, 0 | 1).then_some(())?;
-                if is_outer(*source) {
-                    return Some(Step::Read(args, at));
-                }
-                let is_version = |carry| [body.params[carry], body.results[carry]].contains(source);
-                let (carry, write, written) = writes.iter().find(|it| is_version(it.0))?;
-                let is_after = *source != write[0];
-                match at.past(written) {
-                    Some(0) if is_after => Some(Step::Forward(write[2])),
-                    Some(0) => Some(Step::Read(args, at)),
-                    Some(..0) => None,
-                    _ => {
-                        let (carry, written) = (*carry, written.clone());
-                        Some(Step::ReadAhead(Ahead { carry, at, written, is_after }))
-                    }
-                }
-            }
-            (_, Some((args, at))) => writes
-                .iter()
-                .find(|it| std::ptr::eq(it.1, args))
-                .map(|it| Step::Write(it.0, args, at)),
-            (Op::Prim(prim, args), _) if prim.is_elementwise() && inst.effects == Effects::NONE => {
-                args.iter().copied().all(is_scalar).then_some(Step::Elementwise)
-            }
-            (Op::Case(case), _) if inst.results.is_empty() && inst.effects.is_repeatable() => {
-                (program.ty(case.selector).dtype() == Some(DType::Bool)).then_some(())?;
-                let passes = case.branches.iter().position(|it| it.insts.is_empty())? == 1;
-                if let Some((Prim::Compare(Compare::Lt), &[index, size])) =
-                    producers.prim(case.selector)
-                    && let Some((Prim::Cast(DType::U64), &[index])) = producers.prim(index)
-                    && let Some(at) = positions.of(index).filter(|it| it.step == 1)
-                    && passes
-                    && is_outer(size)
-                {
-                    return Some(Step::Bound(size, at));
-                }
-                Some(Step::Check(case.selector, passes))
-            }
-            _ => None,
-        };
-        let steps =
-            body.insts.iter().map(|inst| Some((inst, step(inst)?))).collect::<Option<_>>()?;
-        Some(Self { counted, steps })
-    }
-
-    /// The carries after all trips, or `inits` if the loop must make them.
-    fn build(
-        &self,
-        r: &mut Rebuilder<'p>,
-        b: &mut Builder,
-        repeat: &'p While,
-        inits: &[Value],
-    ) -> Result<Values> {
-        let counter = self.counted.counter.carry;
-        let (limit, least) = (r.value(b, self.counted.limit)?, b.int(MIN_TRIPS));
-        let trips = b.sub(limit, inits[counter])?;
-        let (mut fits, mut starts) = (b.compare(Compare::Ge, trips, least)?, vec![]);
-        r.bind(&repeat.body.params, inits);
-        for (_, step) in &self.steps {
-            let (size, at) = match step {
-                Step::Read(args, at) | Step::Write(_, args, at) => {
-                    (r.value(b, args[0]).and_then(|vector| b.dim(vector, 0))?, at)
-                }
-                Step::ReadAhead(ahead) => {
-                    let is_clear = ahead.is_clear(r, b, trips)?;
-                    fits = b.prim(Prim::Binary(Binary::And), &[fits, is_clear])?;
-                    (b.dim(inits[ahead.carry], 0)?, &ahead.at)
-                }
-                Step::Bound(size, at) => (r.value(b, *size)?, at),
-                _ => {
-                    starts.push(trips);
-                    continue;
-                }
-            };
-            let (first, before) = (at.first(r, b)?, b.int(-1));
-            let last = if at.step == 0 {
-                first
-            } else {
-                b.add(first, trips).and_then(|it| b.add(it, before))?
-            };
-            for end in [first, last] {
-                let (end, size) = (b.cast(end, DType::U64)?, b.cast(size, DType::U64)?);
-                let is_inside = b.compare(Compare::Lt, end, size)?;
-                fits = b.prim(Prim::Binary(Binary::And), &[fits, is_inside])?;
-            }
-            starts.push(first);
-        }
-        b.branch(fits, inits.len(), |b, fits| {
-            if !fits {
-                return Ok(inits.into());
-            }
-            let numbers = b.prim(Prim::Iota(DType::I64), &[trips])?;
-            r.bind(&[repeat.body.params[counter]], &[b.add(numbers, inits[counter])?]);
-            let passed = self.compute(r, b, inits, trips, &starts)?;
-            b.branch(passed, inits.len(), |b, passed| {
-                let mut next = Values::from_slice(inits);
-                for ((_, step), &start) in self.steps.iter().zip(&starts).filter(|_| passed) {
-                    let Step::Write(carry, args, _) = step else { continue };
-                    let mut part = r.value(b, args[2])?;
-                    if b.ty(part).rank() == Some(0) {
-                        part = b.shape_from(&[trips]).and_then(|shape| b.broadcast(part, shape))?;
-                    }
-                    let set = Prim::UpdateSlice { axis: 0, stride: 1, combine: Combine::Set };
-                    (next[*carry], next[counter]) =
-                        (b.prim(set, &[inits[*carry], part, start])?, limit);
-                }
-                Ok(next)
-            })
-        })
-    }
-
-    /// Makes each value for all trips, and gives whether every check has passed.
-    fn compute(
-        &self,
-        r: &mut Rebuilder<'p>,
-        b: &mut Builder,
-        inits: &[Value],
-        trips: Value,
-        starts: &[Value],
-    ) -> Result<Value> {
-        let mut passed = b.constant(Tensor::scalar(true));
-        for ((inst, step), &start) in self.steps.iter().zip(starts) {
-            b.set_origin(inst.origin.clone());
-            let read = |b: &mut Builder, vector, at: &Position| match at.step {
-                0 => b.gather(vector, start, 0),
-                _ => b.slice(vector, 0, start, trips),
-            };
-            match *step {
-                Step::Elementwise => r.copy(&mut (), b, inst)?,
-                Step::Read(args, ref at) => {
-                    let part = r.value(b, args[0]).and_then(|vector| read(b, vector, at))?;
-                    r.bind(&inst.results, &[part]);
-                }
-                Step::ReadAhead(Ahead { carry, ref at, .. }) => {
-                    r.bind(&inst.results, &[read(b, inits[carry], at)?]);
-                }
-                Step::Forward(written) => {
-                    let written = r.value(b, written)?;
-                    r.bind(&inst.results, &[written]);
-                }
-                Step::Check(flag, passes) => {
-                    let flag = r.value(b, flag)?;
-                    let flag = if passes { flag } else { b.unary(Unary::Not, flag)? };
-                    passed = b.prim(Prim::Binary(Binary::And), &[passed, flag])?;
-                }
-                Step::Write(..) | Step::Bound(..) => {}
-            }
-        }
-        if b.ty(passed).rank() == Some(0) {
-            Ok(passed)
-        } else {
-            b.reduce(Reduction::Min, passed, &[0])
-        }
-    }
 }
 
 struct Vectorize;
@@ -249,7 +25,7 @@ impl<'p> Pass<'p> for Vectorize {
         let Op::While(repeat) = &inst.op else { return r.copy(self, b, inst) };
         let Some(sweep) = Sweep::of(r.old, repeat) else { return r.copy(self, b, inst) };
         let (inits, hint) = (r.values(b, &repeat.inits)?, r.old_types(&inst.results));
-        let inits = sweep.build(r, b, repeat, &inits)?;
+        let inits = on_slices(r, b, &sweep, repeat, &inits)?;
         b.set_origin(inst.origin.clone());
         let results = b.while_loop(&inits, Some(&hint), |b, part, carries| {
             let region = if part == LoopPart::Cond { &repeat.cond } else { &repeat.body };
@@ -257,5 +33,186 @@ impl<'p> Pass<'p> for Vectorize {
         })?;
         r.bind(&inst.results, &results);
         Ok(())
+    }
+}
+
+fn both(b: &mut Builder, x: Value, y: Value) -> Result<Value> {
+    b.prim(Prim::Binary(Binary::And), &[x, y])
+}
+
+fn either(b: &mut Builder, x: Value, y: Value) -> Result<Value> {
+    b.prim(Prim::Binary(Binary::Or), &[x, y])
+}
+
+/// The carries after all trips, or `inits` if the loop must make them.
+fn on_slices<'p>(
+    r: &mut Rebuilder<'p>,
+    b: &mut Builder,
+    sweep: &Sweep<'p>,
+    repeat: &'p While,
+    inits: &[Value],
+) -> Result<Values> {
+    let (body, counter) = (&repeat.body, sweep.counted.counter.carry);
+    let limit = r.value(b, sweep.counted.limit)?;
+    let count = b.sub(limit, inits[counter])?;
+    let trips = Trips { inits, counter: (body.params[counter], inits[counter]), count };
+    let (runs, fit) = (b.compare(Compare::Lt, inits[counter], limit)?, trips.fit(r, b, sweep)?);
+    let fit = both(b, runs, fit)?;
+    b.branch(fit, inits.len(), |b, fit| {
+        if !fit {
+            return Ok(inits.into());
+        }
+        // From here on, a version of a carry stands for the elements that the trips own.
+        for (carry, at) in &sweep.written {
+            let part = trips.read(r, b, inits[*carry], at)?;
+            r.bind(&[body.params[*carry]], &[part]);
+        }
+        let numbers = b.prim(Prim::Iota(DType::I64), &[count])?;
+        r.bind(&[body.params[counter]], &[b.add(numbers, inits[counter])?]);
+        let mut passed = trips.compute(r, b, &sweep.steps)?;
+        if b.ty(passed).rank() != Some(0) {
+            passed = b.reduce(Reduction::Min, passed, &[0])?;
+        }
+        b.branch(passed, inits.len(), |b, passed| {
+            let mut next = Values::from_slice(inits);
+            for (carry, at) in sweep.written.iter().filter(|_| passed) {
+                let (mut part, start) = (r.value(b, body.results[*carry])?, trips.first(r, b, at)?);
+                if b.ty(part).rank() == Some(0) {
+                    part = b.shape_from(&[count]).and_then(|shape| b.broadcast(part, shape))?;
+                }
+                let set = Prim::UpdateSlice { axis: 0, stride: 1, combine: Combine::Set };
+                (next[*carry], next[counter]) =
+                    (b.prim(set, &[inits[*carry], part, start])?, limit);
+            }
+            Ok(next)
+        })
+    })
+}
+
+/// All the trips of one run of a loop.
+struct Trips<'a> {
+    inits: &'a [Value],
+    /// The counter's parameter, and its first value.
+    counter: (Value, Value),
+    count: Value,
+}
+
+impl Trips<'_> {
+    fn first(&self, r: &mut Rebuilder, b: &mut Builder, at: &Position) -> Result<Value> {
+        let (param, init) = self.counter;
+        at.sum(b, |b, term| if term == param { Ok(init) } else { r.value(b, term) })
+    }
+
+    /// Whether they are many, stay inside their vectors, and read nothing that another writes.
+    fn fit(&self, r: &mut Rebuilder, b: &mut Builder, sweep: &Sweep) -> Result<Value> {
+        let (least, mut limits) = (b.int(MIN_TRIPS), vec![]);
+        let mut fit = b.compare(Compare::Ge, self.count, least)?;
+        for (carry, at) in &sweep.written {
+            limits.push((b.dim(self.inits[*carry], 0)?, at));
+        }
+        for step in sweep.all_steps() {
+            limits.push(match step {
+                Step::Read(vector, at) => (r.value(b, *vector).and_then(|it| b.dim(it, 0))?, at),
+                Step::ReadAhead(ahead) => {
+                    for (_, written) in sweep.written.iter().filter(|it| it.0 == ahead.carry) {
+                        let is_clear = self.is_clear(r, b, ahead, written)?;
+                        fit = both(b, fit, is_clear)?;
+                    }
+                    (b.dim(self.inits[ahead.carry], 0)?, &ahead.at)
+                }
+                Step::Bound(size, at) => (r.value(b, *size)?, at),
+                _ => continue,
+            });
+        }
+        for (size, at) in limits {
+            let (first, before) = (self.first(r, b, at)?, b.int(-1));
+            let last = match at.step {
+                0 => first,
+                _ => b.add(first, self.count).and_then(|it| b.add(it, before))?,
+            };
+            for end in [first, last] {
+                let (end, size) = (b.cast(end, DType::U64)?, b.cast(size, DType::U64)?);
+                let is_inside = b.compare(Compare::Lt, end, size)?;
+                fit = both(b, fit, is_inside)?;
+            }
+        }
+        Ok(fit)
+    }
+
+    /// Whether they all read elements that the carry had before the loop.
+    fn is_clear(
+        &self,
+        r: &mut Rebuilder,
+        b: &mut Builder,
+        ahead: &Ahead,
+        written: &Position,
+    ) -> Result<Value> {
+        let (read, written) = (self.first(r, b, &ahead.at)?, self.first(r, b, written)?);
+        let (gap, zero) = (b.sub(read, written)?, b.int(0));
+        let (is_above, is_below) = if ahead.at.step == 0 {
+            (b.compare(Compare::Ge, gap, self.count)?, b.compare(Compare::Lt, gap, zero)?)
+        } else {
+            let above = if ahead.is_after { Compare::Gt } else { Compare::Ge };
+            let end = b.add(gap, self.count)?;
+            (b.compare(above, gap, zero)?, b.compare(Compare::Le, end, zero)?)
+        };
+        either(b, is_above, is_below)
+    }
+
+    fn read(
+        &self,
+        r: &mut Rebuilder,
+        b: &mut Builder,
+        from: Value,
+        at: &Position,
+    ) -> Result<Value> {
+        let start = self.first(r, b, at)?;
+        if at.step == 0 { b.gather(from, start, 0) } else { b.slice(from, 0, start, self.count) }
+    }
+
+    /// Makes each value for all trips, and gives whether each has passed its checks.
+    fn compute<'p>(
+        &self,
+        r: &mut Rebuilder<'p>,
+        b: &mut Builder,
+        steps: &Steps<'p>,
+    ) -> Result<Value> {
+        let mut passed = b.constant(Tensor::scalar(true));
+        for (inst, step) in steps {
+            b.set_origin(inst.origin.clone());
+            let result = match step {
+                Step::Elementwise => {
+                    r.copy(&mut (), b, inst)?;
+                    continue;
+                }
+                Step::Read(vector, at) => {
+                    let vector = r.value(b, *vector)?;
+                    self.read(r, b, vector, at)?
+                }
+                Step::ReadAhead(ahead) => self.read(r, b, self.inits[ahead.carry], &ahead.at)?,
+                Step::Own(value) => r.value(b, *value)?,
+                Step::Bound(..) => continue,
+                Step::Check(flag, passes) => {
+                    let flag = r.value(b, *flag)?;
+                    let flag = if *passes { flag } else { b.unary(Unary::Not, flag)? };
+                    passed = both(b, passed, flag)?;
+                    continue;
+                }
+                Step::Branch(case, branches) => {
+                    let [no, yes] = [0, 1].map(|side| self.compute(r, b, &branches[side]));
+                    let (flag, no, yes) = (r.value(b, case.selector)?, no?, yes?);
+                    let taken = if no == yes { no } else { b.select(flag, yes, no)? };
+                    passed = both(b, passed, taken)?;
+                    for (position, &result) in inst.results.iter().enumerate() {
+                        let [no, yes] =
+                            [0, 1].map(|it| r.value(b, case.branches[it].results[position]));
+                        r.bind(&[result], &[b.select(flag, yes?, no?)?]);
+                    }
+                    continue;
+                }
+            };
+            r.bind(&inst.results, &[result]);
+        }
+        Ok(passed)
     }
 }
